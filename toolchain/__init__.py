@@ -1,0 +1,1 @@
+"""lowerit: PyTorch models to Arm targets, with every stage cached."""

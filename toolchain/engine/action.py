@@ -1,0 +1,45 @@
+"""An action is all that decides a stage's outputs. Its key alone decides whether they are stale."""
+
+import msgspec
+from msgspec import Struct
+
+from toolchain.engine.digests import digest_bytes
+
+
+class Action(Struct, frozen=True):
+    """Holds no name of a model, case or target, so equal work is shared wherever it arises."""
+
+    function: str
+    params: msgspec.Raw
+    inputs: dict[str, str]
+    tools: dict[str, str]
+
+    def key(self) -> str:
+        return digest_bytes(msgspec.json.encode(self, order="deterministic"))
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    """What one run of an action made, as digests of blobs."""
+
+    outputs: dict[str, str]
+    log: str | None = None
+    observed: dict[str, str] = {}
+    """What the run found as it went (see probes.py). The record applies only while all of that still holds."""
+
+
+class Crash(Struct, frozen=True):
+    where: str | None
+    """The user's file and line."""
+    raised: tuple[str, ...]
+    """The class of the stage's exception and its bases; empty after a signal or a time-out."""
+
+
+class ActionError(Exception):
+    """An action crashed, timed out or could not be stored. Never cached."""
+
+    def __init__(self, message: str, *, log: bytes = b"", crash: Crash | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.log = log
+        self.crash = crash
+        """None when the fault is the machine's, such as a full disk, which no case can declare as expected."""

@@ -1,0 +1,73 @@
+"""The life of one forked child: become like the client, run one stage, reply, exit."""
+
+import contextlib
+import faulthandler
+import importlib
+import os
+import socket
+import sys
+import tempfile
+import traceback
+from typing import NoReturn
+
+import msgspec
+
+from toolchain.engine.failures import summarize
+from toolchain.engine.job import Job
+from toolchain.engine.observer import Observer
+from toolchain.engine.packages import Packages
+from toolchain.engine.probes import Probes
+from toolchain.engine.protocol import LOG, OUTPUTS, WORK, Image, Observe, Reply, Request
+from toolchain.engine.store import Store
+
+
+def serve(connection: socket.socket, image: Image) -> NoReturn:
+    request = msgspec.json.decode(connection.makefile("rb").readline(), type=Request)
+    job = Job(request.params, request.inputs, os.path.join(request.scratch, OUTPUTS), request.timeout)
+    own_pid = os.getpid()
+    try:
+        _become(request)
+        reply = _run(request, job, image)
+    except BaseException as error:  # SystemExit too: a model may call exit(), and Vela does.
+        with contextlib.suppress(OSError):
+            traceback.print_exc()
+        raised = tuple(base.__name__ for base in type(error).__mro__)
+        reply = Reply(error=summarize(error), raised=raised, subject=job.subject)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    if os.getpid() == own_pid:
+        connection.sendall(msgspec.json.encode(reply) + b"\n")
+    os._exit(0)
+
+
+def _become(request: Request) -> None:
+    log = os.open(os.path.join(request.scratch, LOG), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.environb.clear()
+    os.environb.update(request.environment)
+    tempfile.tempdir = None
+    os.chdir(request.observe.root if request.observe else os.path.join(request.scratch, WORK))
+    # Both write the Python stack to the log, which is how a crash or a hang gets its file and line.
+    faulthandler.enable(log)
+    faulthandler.dump_traceback_later(request.timeout, file=log, exit=True)
+
+
+def _run(request: Request, job: Job, image: Image) -> Reply:
+    module, _, name = request.function.partition(":")
+    stage = getattr(importlib.import_module(module), name)
+    if request.observe is None:
+        stage(job)
+        return Reply(cacheable=job.cacheable)
+    observer = _observer(request.observe, image)
+    observer.start()
+    stage(job)
+    observed, steady = observer.finish()
+    return Reply(observed=observed, cacheable=job.cacheable and steady)
+
+
+def _observer(observe: Observe, image: Image) -> Observer:
+    store = Store(observe.cache)
+    probes = Probes(observe.root, store.memo, Packages(store.memo, image.watched))
+    return Observer(probes, observe.keyed_packages, [store.root])

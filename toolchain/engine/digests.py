@@ -1,0 +1,82 @@
+"""SHA-256 of bytes, files and source trees. A run with nothing to do must not read large files again."""
+
+import contextlib
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterable
+
+from toolchain.engine import files
+
+_CHEAPER_TO_READ_THAN_TO_RECALL = 64 * 1024
+# A file this fresh could change again without its timestamps moving, on a file system with a coarse clock.
+_SETTLING_NS = 2 * 10**9
+_SOURCE_SUFFIXES = (".py", ".so", ".dylib", ".fbs", ".yaml", ".glsl", ".b64", ".ini")
+_NOT_SOURCE = frozenset(("__pycache__", "test", "tests", "third-party"))
+
+Stats = list[tuple[str, os.stat_result]]
+
+
+def digest_bytes(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def digest_lines(lines: Iterable[str]) -> str:
+    return digest_bytes("\n".join(lines).encode(errors="surrogateescape"))
+
+
+def digest_file(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def signature(status: os.stat_result) -> str:
+    """Changes with any write. The change time is in it because, unlike the modification time, no tool can keep it."""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def source_files(root: str) -> Stats:
+    """The sources under a folder, or the one file; follows links, which editable installs are made of."""
+    if not os.path.isdir(root):
+        return [(root, os.stat(root))] if os.path.exists(root) else []
+    found: Stats = []
+    for entry in os.scandir(root):
+        if entry.name.endswith(_SOURCE_SUFFIXES):
+            with contextlib.suppress(FileNotFoundError):  # An editor's lock file is a dangling link.
+                found.append((entry.path, entry.stat()))
+        elif entry.name not in _NOT_SOURCE and entry.name[0] != "." and entry.is_dir():
+            found += source_files(entry.path)
+    return sorted(found, key=lambda pair: pair[0])
+
+
+class Memo:
+    """Remembers values derived from files for as long as those files are untouched."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def recall(self, name: str, stats: Stats, compute: Callable[[], bytes]) -> bytes:
+        state = digest_lines(f"{path} {signature(status)}" for path, status in stats).encode()
+        path = os.path.join(self._folder, digest_lines([name]))
+        seal, _, value = (files.read(path) or b"").partition(b"\n")
+        if seal == digest_bytes(state + value).encode():
+            return value
+        settled = all(status.st_ctime_ns < time.time_ns() - _SETTLING_NS for _, status in stats)
+        value = compute()
+        if settled:
+            with contextlib.suppress(OSError):  # Only speed depends on it.
+                files.write(path, digest_bytes(state + value).encode() + b"\n" + value)
+        return value
+
+    def file(self, path: str, status: os.stat_result) -> str:
+        if status.st_size < _CHEAPER_TO_READ_THAN_TO_RECALL:
+            return digest_file(path)
+        return self.recall(f"file {path}", [(path, status)], lambda: digest_file(path).encode()).decode()
+
+    def tree(self, root: str) -> str:
+        stats = source_files(root)
+
+        def compute() -> bytes:
+            return digest_lines(f"{path[len(root) :]} {self.file(path, status)}" for path, status in stats).encode()
+
+        return self.recall(f"tree {root}", stats, compute).decode()

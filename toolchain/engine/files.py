@@ -1,0 +1,58 @@
+"""The engine's seam to the disk: other processes see a file whole or not at all."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
+
+
+def read(path: str) -> bytes | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        os.unlink(path)
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[BinaryIO]:
+    """Yields a file that takes the place of `path` if the block ends without an exception."""
+    folder = os.path.dirname(path)
+    os.makedirs(folder, exist_ok=True)
+    draft = os.path.join(folder, f".draft-{os.urandom(8).hex()}")
+    try:
+        with open(draft, "wb") as file:
+            yield file
+        os.replace(draft, path)
+    except BaseException as error:
+        remove(draft)
+        if isinstance(error, OSError):
+            error.filename = path
+        raise
+
+
+def write(path: str, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def locked(path: str) -> Iterator[None]:
+    """Excludes other threads and processes. The kernel releases it if we are killed; the file is left only then."""
+    while True:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if os.fstat(file.fileno()).st_nlink == 0:
+                continue  # The previous holder removed it, so a newcomer could lock a new file of that name.
+            try:
+                yield
+            finally:
+                remove(path)
+            return

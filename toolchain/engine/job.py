@@ -1,0 +1,35 @@
+"""What a stage sees of the engine: input files, parameters and a folder for outputs."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+Value = TypeVar("Value")
+
+
+class Job:
+    def __init__(self, params: bytes, inputs: dict[str, str], outputs: str, timeout: float) -> None:
+        self._params = params
+        self.inputs = {name: Path(path) for name, path in inputs.items()}
+        self.outputs = Path(outputs)
+        self.timeout = timeout
+        self.cacheable = True
+        """Cleared by a stage whose outputs say only that something is missing on this machine today."""
+        self.subject: tuple[str, int] | None = None
+        """The file and line to name if the stage fails outside the user's code."""
+
+    def params(self, schema: type[Value]) -> Value:
+        return msgspec.json.decode(self._params, type=schema)
+
+    def read_json(self, name: str, schema: type[Value]) -> Value:
+        return msgspec.json.decode(self.inputs[name].read_bytes(), type=schema)
+
+    def read_optional_json(self, name: str, schema: type[Value]) -> Value | None:
+        return self.read_json(name, schema) if name in self.inputs else None
+
+    def write(self, name: str, data: bytes) -> None:
+        (self.outputs / name).write_bytes(data)
+
+    def write_json(self, name: str, value: object) -> None:
+        self.write(name, msgspec.json.encode(value))

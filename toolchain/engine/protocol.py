@@ -1,0 +1,46 @@
+"""What passes between a build and a fork server: one request per connection, and one reply, each a line of JSON."""
+
+from msgspec import Struct
+
+
+class Observe(Struct):
+    """Asks that the action run in the workspace, and that what it reads be recorded."""
+
+    root: str
+    cache: str
+    keyed_packages: tuple[str, ...]
+
+
+class Request(Struct):
+    function: str
+    params: bytes
+    inputs: dict[str, str]
+    scratch: str
+    environment: list[tuple[bytes, bytes]]
+    timeout: float
+    observe: Observe | None
+
+
+class Reply(Struct, omit_defaults=True):
+    error: str | None = None
+    raised: tuple[str, ...] = ()
+    subject: tuple[str, int] | None = None
+    observed: dict[str, str] = {}
+    cacheable: bool = True
+    exit_code: int | None = None
+    """Set by the server itself when the child ended without replying; negative for a signal."""
+
+
+class Image(Struct, frozen=True):
+    """What a server holds in memory."""
+
+    name: str
+    preload: str
+    """A module whose `preload()` imports and warms up what the actions use."""
+    packages: tuple[str, ...] = ()
+    watched: dict[str, tuple[str, ...]] = {}
+
+
+OUTPUTS = "outputs"
+WORK = "work"
+LOG = "log"

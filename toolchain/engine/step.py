@@ -1,0 +1,65 @@
+"""The graph that the builder walks. A step becomes an action once the steps that feed it have been built."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from toolchain.engine.action import Action, ActionError, Record
+from toolchain.engine.digests import digest_bytes
+from toolchain.engine.protocol import Image
+
+
+class Stage(Struct, frozen=True):
+    name: str
+    function: str
+    """`module:function`, taking a Job."""
+    image: Image
+    tools: dict[str, str]
+    shown: tuple[str, ...]
+    """The endings of the names of outputs that are copied to the build folder."""
+    supersedes: tuple[str, ...] = ()
+    """Stages whose files, in this one's folder and below, are withdrawn when its own change."""
+    observed: bool = False
+    """It runs a user's code, so what it reads is known only afterwards."""
+    report: str | None = None
+    """An output that the planner reads."""
+
+
+class Feed(Struct, frozen=True):
+    step: "Step"
+    endings: tuple[str, ...]
+    renamed: str | None = None
+
+
+class Constant:
+    """An input that no step makes, such as a configuration file. Read once, so its digest is that of what is used."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.digest = digest_bytes(data)
+
+
+class Step(Struct, eq=False):
+    name: str
+    stage: Stage
+    folder: str
+    label: str
+    """Tells its stamp and its log from those of the other steps in that folder."""
+    params: bytes
+    feeds: tuple[Feed, ...] = ()
+    constants: dict[str, Constant] = {}
+
+
+class Finished(Struct, frozen=True):
+    record: Record
+    cacheable: bool
+    seconds: float
+
+
+class Outcome(Struct, frozen=True):
+    status: Literal["ran", "cached", "failed", "blocked"]
+    action: Action | None = None
+    record: Record | None = None
+    report: bytes | None = None
+    seconds: float = 0.0
+    error: ActionError | None = None

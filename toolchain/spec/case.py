@@ -1,0 +1,65 @@
+"""What a model file uses to describe its cases."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from toolchain.spec.errors import UserError, suggestion
+from toolchain.spec.expect import Expect
+
+
+class Case:
+    """A model, the inputs to run it on, and what to expect. See docs/models.md."""
+
+    def __init__(
+        self,
+        model: Any,
+        inputs: Any,
+        *,
+        targets: str | Iterable[str] | None = None,
+        calibration: Any = None,
+        held_out: Any = None,
+        seed: int | None = None,
+        on: Mapping[str, Expect] | None = None,
+        **expect: Any,
+    ) -> None:
+        if not callable(model):
+            raise UserError(f"a Case's model is a torch.nn.Module or a function, not {type(model).__name__}")
+        self.model = model
+        self.inputs = inputs
+        self.targets = None if targets is None else tuple(targets.split() if isinstance(targets, str) else targets)
+        if self.targets == ():
+            raise UserError("a Case with no targets would never run; use skip= to say why")
+        self.calibration = calibration
+        self.held_out = held_out
+        self.seed = seed
+        self.expect = _validated(expect)
+        self.on = {patterns: _validated(override) for patterns, override in (on or {}).items()}
+        caller = sys._getframe(1)
+        self.defined_at = (caller.f_code.co_filename, caller.f_lineno)
+
+
+def _validated(expect: Expect | Mapping[str, Any]) -> Expect:
+    fields = msgspec.to_builtins(expect)
+    for name in fields:
+        if name not in Expect.__struct_fields__:
+            known = (*Expect.__struct_fields__, "targets", "calibration", "held_out", "seed", "on")
+            raise UserError(f"a Case has no option `{name}`.{suggestion(name, known)}")
+    try:
+        return msgspec.convert(fields, Expect)
+    except msgspec.ValidationError as error:
+        raise UserError(f"bad expectation: {str(error).replace('$.', '')}") from None
+
+
+def depends_on(*paths: str | os.PathLike[str]) -> None:
+    """Declares files or folders that the model reads where Python cannot see it, in native code or a subprocess."""
+    for path in map(Path, paths):
+        # Looking is enough: the stage records every path that the model's code looks at.
+        if path.is_dir():
+            depends_on(*path.iterdir())
+        elif not path.is_file():
+            raise UserError(f"depends_on: there is no file or folder {path}")

@@ -1,0 +1,54 @@
+"""What a case expects of its build. Every field is optional; the defaults are in docs/checks.md."""
+
+from typing import Annotated, Literal, get_args
+
+from msgspec import Meta, Struct, structs
+
+Blame = Literal["rewrite", "quantization", "lowering", "compiler", "placement", "budget"]
+StageName = Literal["export", "rewrite", "quantize", "lower", "compile", "pack", "execute", "check"]
+BLAMES: tuple[Blame, ...] = get_args(Blame)
+STAGES: tuple[StageName, ...] = get_args(StageName)
+
+Tolerance = Annotated[float, Meta(ge=0)]
+Reason = Annotated[str, Meta(min_length=1)]
+
+
+class ExpectedFailure(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A known fault: either the check `blame` fails, or the stage `stage` crashes."""
+
+    reason: Reason
+    blame: Blame | None = None
+    stage: StageName | None = None
+
+    def __post_init__(self) -> None:
+        if (self.blame is None) == (self.stage is None):
+            raise ValueError("an ExpectedFailure needs either blame= or stage=, so that no other fault can hide in it")
+
+
+class Expect(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Expectations of a case, or of a case on some targets."""
+
+    aten_ops: tuple[str, ...] | None = None
+    edge_ops: tuple[str, ...] | None = None
+    quantize_nodes: bool | None = None
+    delegates: Annotated[int, Meta(ge=0)] | None = None
+    cpu_ops: tuple[str, ...] | None = None
+
+    atol: Tolerance | None = None
+    rtol: Tolerance | None = None
+    steps: Tolerance | None = None
+    against: Literal["quantized", "float"] | None = None
+
+    min_snr_db: float | None = None
+    max_relative_error: Tolerance | None = None
+    min_cosine: Annotated[float, Meta(ge=-1, le=1)] | None = None
+
+    waive: dict[Blame, Reason] | None = None
+    fails: ExpectedFailure | None = None
+    skip: Reason | None = None
+
+    def updated(self, other: "Expect") -> "Expect":
+        changes = {name: value for name, value in structs.asdict(other).items() if value is not None}
+        if self.waive and other.waive:
+            changes["waive"] = self.waive | other.waive
+        return structs.replace(self, **changes)

@@ -1,0 +1,92 @@
+"""What each stage reports beside its artifact, for `check` to judge. None of it holds a path or a source line."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+RanOn = Literal["tosa-reference", "ethos-u-simulator", "fvp", "vulkan", "cpu"]
+NotRunReason = Literal["missing-tool", "unsupported"]
+
+
+class Facts(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Exported(Facts, frozen=True):
+    operators: tuple[str, ...]
+    code: str
+    has_float_input: bool
+    narrowest_float: str | None
+    calibrated_on_example: bool
+
+
+class AppliedRewrite(Facts, frozen=True):
+    name: str
+    node: str
+
+
+class Rewritten(Facts, frozen=True):
+    applied: tuple[AppliedRewrite, ...]
+
+
+class Grid(Facts, frozen=True):
+    """The values that a quantized tensor can take."""
+
+    scale: float
+    zero_point: int
+    low: int
+    high: int
+
+
+class Quantized(Facts, frozen=True):
+    quantize_nodes: int
+    output_grids: tuple[Grid | None, ...]
+    converted_code: str
+    code: str
+
+
+class Fallback(Facts, frozen=True):
+    """An operator that stays on the CPU."""
+
+    operator: str
+    node: str | None = None
+    """The node of the exported graph that it came from."""
+    reason: str | None = None
+    source: str | None = None
+    """File and line; joined in when reporting, so that it is never stale."""
+
+
+class Lowered(Facts, frozen=True):
+    delegates: int
+    delegate_calls: tuple[int, ...]
+    """For each call in the program, the number of the .tosa file that it runs."""
+    edge_operators: tuple[str, ...]
+    fallbacks: tuple[Fallback, ...]
+    planned_bytes: int
+    edge_code: str
+    code: str
+
+
+class DelegateCost(Facts, frozen=True):
+    cycles: int
+    scratch_bytes: int
+    fast_scratch_bytes: int
+
+
+class Compiled(Facts, frozen=True):
+    costs: tuple[DelegateCost, ...] = ()
+
+
+class NotRun(Facts, frozen=True):
+    reason: NotRunReason
+    message: str
+
+
+class Executed(Facts, frozen=True):
+    ran_on: RanOn | None = None
+    not_run: NotRun | None = None
+    reference_fault: str | None = None
+    """The TOSA reference model refused the graph."""
+    compiled_fault: str | None = None
+    """The compiled program misbehaved, or one of its delegates differed from the reference."""
+    measured_cycles: int | None = None

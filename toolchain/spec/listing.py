@@ -1,0 +1,40 @@
+"""The output of `list`: all that planning knows of a model file."""
+
+from msgspec import Struct
+
+from toolchain.spec.expect import Expect
+from toolchain.spec.names import matches
+from toolchain.spec.target import Target
+
+CASES_FILE = "cases.json"
+
+
+class ListedCase(Struct, frozen=True, omit_defaults=True):
+    name: str
+    line: int | None = None
+    targets: tuple[str, ...] | None = None
+    expect: Expect = Expect()
+    on: dict[str, Expect] = {}
+
+    def runs_on(self, target: Target) -> bool:
+        return self.targets is None or any(
+            matches(pattern, name) for pattern in self.targets for name in target.lineage
+        )
+
+    def expectations_on(self, target: Target) -> Expect:
+        """What is said of a target overrides what is said of those that it extends."""
+        expect = self.expect
+        for name in target.lineage:
+            for patterns, override in self.on.items():
+                if any(matches(pattern, name) for pattern in patterns.split()):
+                    expect = expect.updated(override)
+        return expect
+
+    def target_patterns(self) -> list[str]:
+        return [*(self.targets or ()), *" ".join(self.on).split()]
+
+
+class Listing(Struct, frozen=True, kw_only=True):
+    format: int = 1
+    slow: bool = False
+    cases: tuple[ListedCase, ...]

@@ -1,0 +1,68 @@
+"""Verdicts, and the JSON that people script against. Fields are only ever added."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from toolchain.spec.expect import Blame, Expect
+from toolchain.spec.facts import AppliedRewrite, Fallback, NotRunReason, RanOn
+from toolchain.spec.recipe import Limits
+
+Verdict = Literal["pass", "fail", "error", "expected-failure", "skipped", "not-run"]
+VERDICT_FILE = "verdict.json"
+
+
+class Check(Struct, frozen=True, omit_defaults=True):
+    """The parameters of the check stage."""
+
+    expect: Expect
+    limits: Limits = Limits()
+
+
+class Comparison(Struct, frozen=True):
+    """How far one output lies from its reference. A figure that is infinite or undefined is None."""
+
+    check: Blame
+    output: int
+    data: Literal["example", "held-out"]
+    snr_db: float | None
+    cosine: float | None
+    relative_error: float | None
+    max_error: float | None
+    max_steps: float | None
+
+
+class Result(Struct, kw_only=True):
+    """One case on one target."""
+
+    format: int = 1
+    model: str = ""
+    case: str | None = None
+    target: str | None = None
+    dir: str = ""
+    verdict: Verdict
+    blame: Blame | None = None
+    message: str = ""
+    reason: NotRunReason | None = None
+    stage: str | None = None
+    log: str | None = None
+    ran_on: RanOn | None = None
+    delegates: int | None = None
+    cpu_ops: list[str] = []
+    fallbacks: list[Fallback] = []
+    cycles: int | None = None
+    measured_cycles: int | None = None
+    ram_bytes: int | None = None
+    flash_bytes: int | None = None
+    rewrites: list[AppliedRewrite] = []
+    waived: dict[Blame, str] = {}
+    comparisons: list[Comparison] = []
+
+
+class ActionReport(Struct):
+    stage: str
+    model: str
+    case: str | None
+    target: str | None
+    outcome: Literal["ran", "cached", "fetched", "failed"]
+    seconds: float

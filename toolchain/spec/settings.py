@@ -1,0 +1,27 @@
+"""A workspace's optional lowerit.toml."""
+
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from toolchain.spec.sizes import parse_size
+from toolchain.spec.toml_files import TomlFile
+
+FILE_NAME = "lowerit.toml"
+
+
+class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    model_folders: tuple[str, ...] = ()
+    timeout: Annotated[float, Meta(gt=0, le=10**7)] = 600
+    cache_size: int | str = "10 GiB"
+
+    def __post_init__(self) -> None:
+        parse_size(self.cache_size)
+
+
+def load_settings(root: Path) -> Settings:
+    if not (root / FILE_NAME).exists():
+        return Settings()
+    file = TomlFile(root / FILE_NAME, FILE_NAME)
+    return file.convert(file.table, Settings)

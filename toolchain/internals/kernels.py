@@ -1,0 +1,8 @@
+"""An operator's signature, which torch keeps under a private name."""
+
+from typing import Any
+
+
+def kernel_arguments(kernel: Any) -> list[Any]:
+    """A .pte passes every argument by position; Python wants some of them by name."""
+    return list(kernel._schema.arguments)

@@ -1,0 +1,46 @@
+"""Runs Arm's real quantizers, partitioners and backends, but stops before their compilers."""
+
+import contextlib
+from collections.abc import Iterator
+from unittest import mock
+
+from executorch.backends.arm.arm_vela import VelaCompileResult
+from executorch.backends.arm.ethosu import EthosUBackend
+from executorch.backends.arm.quantizer import TOSAQuantizer
+from executorch.backends.arm.util._factory import create_partitioner, create_quantizer
+from executorch.backends.arm.vgf import VgfBackend
+from executorch.exir import EdgeCompileConfig
+from executorch.exir.backend.utils import WhyNoPartitionReporter
+from torch.fx import Node
+
+__all__ = ["create_partitioner", "create_quantizer", "edge_config", "keeping_tosa", "quantize", "rejections"]
+
+# Unlike prepare_pt2e and convert_pt2e alone, it reaches into the branches of cond and while_loop.
+quantize = TOSAQuantizer._quantize_with_submodules
+
+
+def edge_config() -> EdgeCompileConfig:
+    """Arm's flow keeps operators that the edge dialect does not know, so it turns the verifier off."""
+    return EdgeCompileConfig(_check_ir_validity=False)
+
+
+@contextlib.contextmanager
+def keeping_tosa() -> Iterator[None]:
+    """Each backend runs its own passes and checks, and then delivers the TOSA that it would have compiled."""
+    with (
+        mock.patch.object(EthosUBackend, "_compile_tosa_flatbuffer", lambda tosa, *_: VelaCompileResult(tosa)),
+        mock.patch.object(VgfBackend, "_compile_tosa_flatbuffer", lambda tosa, *_: tosa),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def rejections() -> Iterator[dict[str, str]]:
+    """Why each node was not delegated. The partitioner only logs that, as a table with wrapped cells."""
+    reasons: dict[str, str] = {}
+
+    def report_reject(_: WhyNoPartitionReporter, node: Node, reason: str) -> None:
+        reasons.setdefault(node.name, reason)
+
+    with mock.patch.object(WhyNoPartitionReporter, "report_reject", report_reject):
+        yield reasons

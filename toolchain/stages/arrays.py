@@ -1,0 +1,40 @@
+"""A model's outputs for every sample, as an .npz that NumPy alone can read. Sample 0 is the case's example."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Outputs = list[list[np.ndarray]]
+
+
+def as_array(value: Any) -> np.ndarray:
+    if hasattr(value, "detach"):
+        value = value.detach()
+        if value.is_floating_point() and value.itemsize < 4:  # NumPy lacks most of these; float32 holds them exactly.
+            value = value.float()
+        value = value.contiguous().numpy()
+    return np.asarray(value)
+
+
+def as_arrays(outputs: Iterable[Any]) -> list[np.ndarray]:
+    return [as_array(value) for value in outputs if value is not None]
+
+
+def save_outputs(path: Path, samples: Iterable[Iterable[Any]]) -> None:
+    arrays = {
+        f"{sample}_{position}": array
+        for sample, outputs in enumerate(samples)
+        for position, array in enumerate(as_arrays(outputs))
+    }
+    with path.open("wb") as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+
+
+def load_outputs(path: Path) -> Outputs:
+    samples: dict[str, list[np.ndarray]] = {}
+    with np.load(path) as arrays:
+        for name in arrays.files:
+            samples.setdefault(name.partition("_")[0], []).append(arrays[name])
+    return list(samples.values())

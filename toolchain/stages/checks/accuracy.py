@@ -1,0 +1,97 @@
+"""The four comparisons, each between neighbouring versions of the model, so that the first to fail names its step."""
+
+from collections.abc import Iterator
+
+from toolchain.stages.checks.distance import Distance
+from toolchain.stages.checks.evidence import Evidence
+
+QUANTIZATION_DB = 20.0
+LOWERING_DB = 30.0
+_FLOAT_TOLERANCE = {None: 1e-3, "float16": 4e-3, "bfloat16": 2e-2}
+_REWRITE_TOLERANCE = {None: 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
+
+
+def rewrite(evidence: Evidence) -> Iterator[str]:
+    if "rewritten" not in evidence.outputs:
+        return
+    tolerance = _REWRITE_TOLERANCE[evidence.exported.narrowest_float]
+    names = ", ".join(sorted({applied.name for applied in evidence.rewritten.applied}))
+    for pair in evidence.compare("rewrite", "float", "rewritten"):
+        # Against the whole output: a sum in another order moves its small values by more than their own share.
+        if pair.distance.relative_error > (tolerance if pair.distance.is_float else 0):
+            difference = pair.distance.describe(pair.distance.outliers())
+            yield f"{names} changed {pair.name}: {difference}; `rewrites = false` in the target avoids it"
+
+
+def quantization(evidence: Evidence) -> Iterator[str]:
+    expect = evidence.expect
+    if "quantized" not in evidence.outputs:
+        return
+    least_db = QUANTIZATION_DB if expect.min_snr_db is None else expect.min_snr_db
+    for pair in evidence.compare("quantization", "float", "quantized"):
+        distance = pair.distance
+        figures = f"the quantized model's {pair.name} has"
+        if distance.snr_db < least_db:
+            uncalibrated = pair.held_out and evidence.exported.calibrated_on_example
+            cause = "; the example inputs were the only calibration data" if uncalibrated else ""
+            yield f"{figures} {distance.snr_db:.1f} dB against float, below {least_db:g} dB{cause}"
+        if expect.max_relative_error is not None and distance.relative_error > expect.max_relative_error:
+            yield f"{figures} a relative error of {distance.relative_error:.4g}, above {expect.max_relative_error:g}"
+        if expect.min_cosine is not None and distance.cosine < expect.min_cosine:
+            yield f"{figures} a cosine of {distance.cosine:.6g} against float, below {expect.min_cosine:g}"
+
+
+def lowering(evidence: Evidence) -> Iterator[str]:
+    if fault := evidence.executed.reference_fault:
+        yield fault
+    elif "reference" in evidence.outputs:
+        model = _model_to_match(evidence)
+        for pair in evidence.compare("lowering", model, "reference"):
+            if difference := _against_model(pair.distance, evidence):
+                yield f"the lowered program's {pair.name} differs from the {model} model: {difference}"
+
+
+def compiler(evidence: Evidence) -> Iterator[str]:
+    if fault := evidence.executed.compiled_fault:
+        yield fault
+    if "compiled" not in evidence.outputs:
+        return
+    if "reference" not in evidence.outputs:
+        model = _model_to_match(evidence)
+        for pair in evidence.compare("compiler", model, "compiled"):
+            if difference := _against_model(pair.distance, evidence):
+                yield f"the compiled program's {pair.name} differs from the {model} model: {difference}"
+        return
+    for pair in evidence.compare("compiler", "reference", "compiled"):
+        distance = pair.distance
+        if distance.grid or not distance.is_float:
+            outliers = distance.outliers(steps=1e-9)
+        else:
+            outliers = distance.outliers(*_float_tolerances(evidence))
+        if outliers:
+            yield f"the compiled program's {pair.name} differs from the TOSA reference model: {distance.describe(outliers)}"
+
+
+def _model_to_match(evidence: Evidence) -> str:
+    return "quantized" if evidence.quantized and evidence.expect.against != "float" else "float"
+
+
+def _float_tolerances(evidence: Evidence) -> tuple[float, float]:
+    default, expect = _FLOAT_TOLERANCE[evidence.exported.narrowest_float], evidence.expect
+    return (default if expect.atol is None else expect.atol), (default if expect.rtol is None else expect.rtol)
+
+
+def _against_model(distance: Distance, evidence: Evidence) -> str | None:
+    expect = evidence.expect
+    stated = expect.atol is not None or expect.rtol is not None or (expect.steps is not None and distance.grid)
+    if stated and (distance.grid or not distance.is_float):
+        outliers = distance.outliers(expect.atol or 0, expect.rtol or 0, expect.steps or 0)
+    elif distance.grid:
+        outliers = distance.outliers(steps=1)
+    else:
+        outliers = distance.outliers(*_float_tolerances(evidence)) if distance.is_float else distance.outliers()
+    # Rounding apart by a step in one layer can grow in the next, so a deep integer network is judged as a whole.
+    has_integer_layers = evidence.quantized is not None and evidence.quantized.quantize_nodes > 0
+    if not stated and has_integer_layers and distance.is_float and distance.snr_db >= LOWERING_DB:
+        return None
+    return distance.describe(outliers) if outliers else None

@@ -1,0 +1,56 @@
+"""Operators and delegates against what the case expects."""
+
+from collections.abc import Iterable, Iterator
+
+from toolchain.spec.facts import Fallback
+from toolchain.stages.checks.evidence import Evidence
+
+
+def placement(evidence: Evidence) -> Iterator[str]:
+    expect, lowered = evidence.expect, evidence.lowered
+    for graph, wanted, present in (
+        ("exported", expect.aten_ops, evidence.exported.operators),
+        ("edge", expect.edge_ops, lowered.edge_operators),
+    ):
+        if missing := _unmatched(wanted or (), present):
+            yield f"the {graph} graph has no {', '.join(missing)}; it has {', '.join(present) or 'no operator'}"
+
+    if evidence.quantized is not None:
+        count = evidence.quantized.quantize_nodes
+        if count == 0 and (
+            evidence.exported.has_float_input if expect.quantize_nodes is None else expect.quantize_nodes
+        ):
+            yield "the quantizer inserted no quantize node, so the model is still in float"
+        if count > 0 and expect.quantize_nodes is False:
+            yield f"expected no quantize node, found {count}"
+    elif expect.quantize_nodes:
+        yield "expected quantize nodes, but this target does not quantize"
+
+    on_cpu = f"; on the CPU: {_describe(lowered.fallbacks)}" if lowered.fallbacks else ""
+    if expect.delegates is None and lowered.delegates == 0:
+        yield f"nothing was delegated{on_cpu}"
+    if expect.delegates is not None and lowered.delegates != expect.delegates:
+        yield f"expected {expect.delegates} delegates, found {lowered.delegates}{on_cpu}"
+
+    if expect.cpu_ops is not None:
+        unexpected = [one for one in lowered.fallbacks if not any(_names(n, one.operator) for n in expect.cpu_ops)]
+        if unexpected:
+            yield f"not expected on the CPU: {_describe(unexpected)}"
+        if delegated := _unmatched(expect.cpu_ops, [fallback.operator for fallback in lowered.fallbacks]):
+            yield f"expected on the CPU, but not there: {', '.join(delegated)}"
+
+
+def _names(written: str, operator: str) -> bool:
+    """`add`, `add.Tensor`, `aten.add` and `torch.ops.aten.add.Tensor` all name `aten.add.Tensor`."""
+    namespace, name, *overload = operator.split(".")
+    parts = written.removeprefix("torch.ops.").replace("::", ".").split(".")
+    return parts in ([name], [name, *overload], [namespace, name], [namespace, name, *overload])
+
+
+def _unmatched(wanted: Iterable[str], present: Iterable[str]) -> list[str]:
+    return [written for written in wanted if not any(_names(written, operator) for operator in present)]
+
+
+def _describe(fallbacks: Iterable[Fallback]) -> str:
+    described = (f"{one.operator} ({one.reason.rstrip('. ')})" if one.reason else one.operator for one in fallbacks)
+    return ", ".join(dict.fromkeys(described))

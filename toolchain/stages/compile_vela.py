@@ -1,0 +1,54 @@
+"""compile, for Ethos-U: each delegate's TOSA to a command stream, by Vela."""
+
+import contextlib
+import csv
+import io
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+from executorch.backends.arm.arm_vela import vela_compile
+
+from toolchain.engine.job import Job
+from toolchain.spec.errors import UserError
+from toolchain.spec.facts import Compiled, DelegateCost
+from toolchain.spec.recipe import Compile
+from toolchain.stages import compile_specs
+from toolchain.stages.delegates import delegate_files
+
+
+def run(job: Job) -> None:
+    recipe = job.params(Compile)
+    if recipe.own_vela_ini:
+        shutil.copyfile(job.inputs[compile_specs.OWN_VELA_INI], compile_specs.OWN_VELA_INI)
+    costs = []
+    for number, tosa in enumerate(delegate_files(job, ".tosa")):
+        # Relative, because ExecuTorch splits Vela's arguments at spaces; one each, because Vela reuses its names.
+        folder = Path(f"delegate-{number}")
+        folder.mkdir()
+        job.write(f"{folder}.vela", _compile(tosa, recipe, folder))
+        costs.append(_cost(folder / "output"))
+    job.write_json("compile.json", Compiled(tuple(costs)))
+
+
+def _compile(tosa: bytes, recipe: Compile, folder: Path) -> bytes:
+    flags = list(compile_specs.for_compiler(recipe).compiler_flags)
+    said = io.StringIO()
+    try:
+        with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
+            result = vela_compile(tosa, flags, intermediate_path=str(folder), max_scratch_size=recipe.max_scratch_size)
+    except (SystemExit, FileNotFoundError) as error:  # Vela prints its complaint, and exits or writes nothing.
+        complaints = re.findall(r"(?i)error:? (.*)", said.getvalue())
+        raise UserError(f"Vela refused {folder}.tosa: {complaints[-1] if complaints else 'see the log'}") from error
+    finally:
+        print(said.getvalue())
+    return bytes(result.processed_bytes)
+
+
+def _cost(output: Path) -> DelegateCost:
+    with next(output.glob("*_summary_*.csv")).open(newline="") as file:
+        summary = next(csv.DictReader(file))
+    with np.load(output / "out_vela.npz") as blocks:
+        scratch, fast_scratch = (int(blocks[name][0]) for name in ("scratch_shape", "scratch_fast_shape"))
+    return DelegateCost(round(float(summary["cycles_total"])), scratch, fast_scratch)

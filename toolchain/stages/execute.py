@@ -1,0 +1,79 @@
+"""execute: runs the program's TOSA on the reference model, and the compiled program on the target's runner."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from toolchain.engine.job import Job
+from toolchain.runners import tosa_reference
+from toolchain.runners.base import CannotRunError, ProgramFaultError, Run, RunRequest
+from toolchain.spec.facts import Compiled, Executed, NotRun
+from toolchain.spec.recipe import Execute
+from toolchain.stages.arrays import as_array, as_arrays, save_outputs
+from toolchain.stages.samples import read_samples
+
+
+def run(job: Job) -> None:
+    recipe = job.params(Execute)
+    log: list[str] = []
+    facts: dict[str, Any] = {}
+
+    def attempt(runner: Callable[[RunRequest], Run], program: str, role: str, lines: list[str]) -> Run | None:
+        try:
+            result = runner(_request(job, recipe, program, lines))
+        except ProgramFaultError as fault:
+            facts[f"{role}_fault"] = str(fault)
+            log.append(f"fault: {fault}")
+        except CannotRunError as obstacle:
+            facts["not_run"] = NotRun(obstacle.reason, str(obstacle))
+            log.append(f"not run: {obstacle}")
+        else:
+            save_outputs(job.outputs / f"{role}.npz", result.outputs)
+            return result
+        return None
+
+    if recipe.runner == "tosa_reference":
+        result = attempt(tosa_reference.run, "model.pte", "reference", log)
+    else:
+        reference = attempt(tosa_reference.run, "skeleton.pte", "reference", [])
+        # Without a reference (a custom shader has none), `check` holds the program against the model itself.
+        facts.pop("not_run", None)
+        runner = importlib.import_module(f"toolchain.runners.{recipe.runner}")
+        result = attempt(runner.run, "model.pte", "compiled", log)
+        if reference and result and (difference := _first_difference(reference, result)):
+            facts["compiled_fault"] = difference
+
+    if result:
+        facts |= {"ran_on": result.ran_on, "measured_cycles": result.cycles}
+        np.savez(job.outputs / "outputs.npz", *as_arrays(result.outputs[0]))
+    job.cacheable = "not_run" not in facts
+    job.write("run.log", "".join(f"{line}\n" for line in log).encode())
+    job.write_json("execute.json", Executed(**facts))
+
+
+def _request(job: Job, recipe: Execute, program: str, log: list[str]) -> RunRequest:
+    compiled = job.read_optional_json("compile.json", Compiled) or Compiled()
+    return RunRequest(
+        program=job.inputs[program].read_bytes(),
+        samples=read_samples(job.inputs["inputs.samples"]),
+        log=log.append,
+        timeout=job.timeout,
+        accelerator=recipe.accelerator,
+        elf=job.inputs.get("runner.elf"),
+        fast_scratch_bytes=tuple(cost.fast_scratch_bytes for cost in compiled.costs),
+    )
+
+
+def _first_difference(reference: Run, compiled: Run) -> str | None:
+    """At the delegates' own outputs, since what follows them on the CPU could hide a difference."""
+    for (delegate, wanted), (_, found) in zip(reference.delegate_outputs, compiled.delegate_outputs, strict=False):
+        for position, pair in enumerate(zip(wanted, found, strict=True)):
+            want, got = (as_array(tensor).astype(np.int64) for tensor in pair)
+            if differing := np.count_nonzero(want != got):
+                return (
+                    f"output {position} of delegate {delegate} differs from the TOSA reference model "
+                    f"in {differing} of {want.size} values, by up to {np.abs(want - got).max()}"
+                )
+    return None

@@ -1,0 +1,12 @@
+"""list: a model file to its cases, so that planning never has to import it."""
+
+from pathlib import Path
+
+from toolchain.engine.job import Job
+from toolchain.spec.listing import CASES_FILE
+from toolchain.spec.recipe import ModelFile
+from toolchain.stages.models.kinds import open_model
+
+
+def run(job: Job) -> None:
+    job.write_json(CASES_FILE, open_model(Path(job.params(ModelFile).path).absolute()).listing())

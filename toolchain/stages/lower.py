@@ -1,0 +1,79 @@
+"""lower: a graph to TOSA, and to a .pte whose delegates hold that TOSA.
+
+For a TOSA target that .pte is the product. For the others it is a skeleton, into which `pack` puts compiled code.
+"""
+
+from typing import Any
+
+from executorch.exir import EdgeProgramManager, schema, to_edge, to_edge_transform_and_lower
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+
+from toolchain.engine.job import Job
+from toolchain.internals import lowering
+from toolchain.internals.pte import payloads, read_pte
+from toolchain.spec.facts import Fallback, Lowered
+from toolchain.spec.recipe import Lower
+from toolchain.stages import compile_specs, graphs
+
+_DELEGATE_CALL = "executorch_call_delegate"
+
+
+def run(job: Job) -> None:
+    recipe = job.params(Lower)
+    partitioner = lowering.create_partitioner(compile_specs.for_dialect(recipe.dialect))
+    edge_graph = _EdgeGraph(partitioner)
+    with lowering.keeping_tosa(), lowering.rejections() as reasons:
+        edge = _lower(graphs.load_graph(job.inputs["graph.pt2"]), partitioner, recipe)
+    remainder = edge.exported_program().graph_module
+    fallbacks, code = _fallbacks(remainder, reasons), remainder.code
+
+    program = edge.to_executorch().buffer
+    job.write("model.pte" if recipe.dialect.backend == "tosa" else "skeleton.pte", program)
+    pte = read_pte(program)
+    for number, tosa in enumerate(payloads(pte)):
+        job.write(f"delegate-{number}.tosa", tosa)
+    plan = pte.program.execution_plan[0]
+    instructions = [instruction.instr_args for instruction in plan.chains[0].instructions]
+    facts = Lowered(
+        delegates=len(plan.delegates),
+        delegate_calls=tuple(call.delegate_index for call in instructions if isinstance(call, schema.DelegateCall)),
+        edge_operators=edge_graph.operators,
+        fallbacks=fallbacks,
+        planned_bytes=sum(plan.non_const_buffer_sizes),
+        edge_code=edge_graph.code,
+        code=code,
+    )
+    job.write_json("lower.json", facts)
+
+
+def _lower(program: ExportedProgram, partitioner: Any, recipe: Lower) -> EdgeProgramManager:
+    if recipe.two_step:
+        return to_edge(program, compile_config=lowering.edge_config()).to_backend(partitioner)
+    return to_edge_transform_and_lower(program, partitioner=[partitioner], compile_config=lowering.edge_config())
+
+
+class _EdgeGraph:
+    """The graph as the partitioner receives it; the one-step flow shows it to nobody else."""
+
+    def __init__(self, partitioner: Any) -> None:
+        self.operators: tuple[str, ...] = ()
+        self.code = ""
+        partition = partitioner.partition
+
+        def note_and_partition(program: ExportedProgram) -> Any:
+            self.operators, self.code = graphs.operators(program.graph_module), program.graph_module.code
+            return partition(program)
+
+        partitioner.partition = note_and_partition
+
+
+def _fallbacks(remainder: GraphModule, reasons: dict[str, str]) -> tuple[Fallback, ...]:
+    """Without the quantize and dequantize operators, which surround every integer delegate."""
+    return tuple(
+        Fallback(name, graphs.origin(node), reasons.get(node.name))
+        for _, node in graphs.all_nodes(remainder)
+        if (name := graphs.operator_name(node))
+        and not name.startswith("quantized_decomposed.")
+        and not name.endswith(_DELEGATE_CALL)
+    )

@@ -1,0 +1,86 @@
+"""A Python model file: `CASES`, or `ModelUnderTest` and `ModelInputs` as ExecuTorch's aot_arm_compiler takes."""
+
+import inspect
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from toolchain.spec.case import Case
+from toolchain.spec.errors import UserError
+from toolchain.spec.listing import ListedCase, Listing
+from toolchain.spec.names import escape
+from toolchain.stages.models.data import many_samples, one_sample
+from toolchain.stages.models.source import Function, Subject, import_file, seed_everything
+
+
+class PythonFile:
+    def __init__(self, path: Path) -> None:
+        seed_everything(0)
+        self._path = path
+        self._module = import_file(path)
+        self._cases = {escape(name): case for name, case in _cases_of(self._module).items()}
+
+    def listing(self) -> Listing:
+        cases = [
+            ListedCase(name, self.line(name), case.targets, case.expect, case.on) for name, case in self._cases.items()
+        ]
+        return Listing(slow=bool(getattr(self._module, "SLOW", False)), cases=tuple(cases))
+
+    def line(self, case: str) -> int | None:
+        file, line = self._cases[case].defined_at
+        return line if file == str(self._path) else None
+
+    def subject(self, case: str) -> Subject:
+        chosen = self._cases[case]
+        # By its name, so that adding, removing or editing a case never changes the values of another.
+        seed_everything(zlib.crc32(case.encode()) if chosen.seed is None else chosen.seed)
+        inputs = one_sample(chosen.inputs)
+        subject = Subject(_as_module(chosen.model).eval(), inputs)
+        if chosen.calibration is not None:
+            subject.calibration = many_samples(chosen.calibration, inputs, "the calibration data")
+        if chosen.held_out is not None:
+            subject.held_out = many_samples(chosen.held_out, inputs, "the held-out data")
+        return subject
+
+
+def _cases_of(module: ModuleType) -> Mapping[str, Case]:
+    names = vars(module)
+    if "CASES" in names:
+        cases = names["CASES"]
+        if not isinstance(cases, Mapping) or not cases:
+            raise UserError("CASES must be a dict of at least one name and its Case")
+        for name, case in cases.items():
+            if not isinstance(name, str) or not name or not isinstance(case, Case):
+                raise UserError(f"CASES maps names to Case objects, but has {name!r}: {type(case).__name__}")
+        return cases
+    if "ModelUnderTest" not in names:
+        raise UserError("defines neither CASES nor ModelUnderTest; a helper module's name must start with _")
+    if "ModelInputs" not in names:
+        raise UserError("defines ModelUnderTest but no ModelInputs")
+    data = {"calibration": names.get("CalibrationInputs"), "held_out": names.get("HeldOutInputs")}
+    return {"default": Case(names["ModelUnderTest"], names["ModelInputs"], **data)}
+
+
+def _as_module(model: Any) -> torch.nn.Module:
+    if isinstance(model, torch.nn.Module):
+        return model
+    if not _makes_a_module(model):
+        return Function(model)
+    module = model()
+    if not isinstance(module, torch.nn.Module):
+        raise UserError(f"a function without parameters must make a torch.nn.Module, not {type(module).__name__}")
+    return module
+
+
+def _makes_a_module(model: Any) -> bool:
+    if inspect.isclass(model):
+        return True
+    try:
+        parameters = inspect.signature(model).parameters.values()
+    except ValueError:  # Built into torch, such as torch.div.
+        return False
+    return all(one.default is not one.empty or one.kind == one.VAR_KEYWORD for one in parameters)

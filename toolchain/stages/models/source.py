@@ -1,0 +1,65 @@
+"""What `list` and `export` need of a model file, whatever its kind."""
+
+import importlib.machinery
+import importlib.util
+import random
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from toolchain.spec.listing import Listing
+
+# One name for all: it ends up in exported graphs, and a file's own name could shadow the standard library.
+_MODULE_NAME = "lowerit_model"
+
+
+@dataclass
+class Subject:
+    """A case that is ready to export."""
+
+    module: torch.nn.Module
+    inputs: tuple[Any, ...]
+    calibration: Iterable[tuple[Any, ...]] | None = None
+    held_out: Iterable[tuple[Any, ...]] = ()
+    exported: torch.export.ExportedProgram | None = None
+
+
+class ModelSource(Protocol):
+    def listing(self) -> Listing: ...
+
+    def line(self, case: str) -> int | None: ...
+
+    def subject(self, case: str) -> Subject: ...
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function: Any) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+
+
+def import_file(path: Path) -> ModuleType:
+    # Last on the path, so that models/select.py never stands in for the standard library's `select`.
+    sys.path += [str(path.parent), str(Path.cwd())]
+    sys.argv = [str(path)]
+    loader = importlib.machinery.SourceFileLoader(_MODULE_NAME, str(path))
+    spec = importlib.util.spec_from_file_location(_MODULE_NAME, path, loader=loader)
+    assert spec is not None
+    module = sys.modules[_MODULE_NAME] = importlib.util.module_from_spec(spec)
+    exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
+    return module

@@ -1,0 +1,9 @@
+"""What the light fork server holds. Its stages need no torch, so it starts in a moment and forks for next to nothing."""
+
+from toolchain.stages import check, wrapper
+
+STAGES = (check, wrapper)
+
+
+def preload() -> None:
+    """Importing this module has done all that there is to do."""

@@ -1,0 +1,48 @@
+"""Input samples on disk: each a flat list of arguments, written and read one at a time so that any number fit."""
+
+import io
+import struct
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from toolchain.internals.trees import tree_leaves, tree_map
+
+_LENGTH = struct.Struct("<Q")
+
+
+def copied(arguments: Any) -> Any:
+    """A model may change its inputs in place; and a view would drag its whole storage into a file."""
+    return tree_map(lambda leaf: leaf.detach().clone() if isinstance(leaf, torch.Tensor) else leaf, arguments)
+
+
+def write_samples(path: Path, samples: Iterable[tuple[Any, ...]]) -> None:
+    with path.open("wb") as file:
+        for sample in samples:
+            buffer = io.BytesIO()
+            torch.save(tree_leaves(copied(sample)), buffer)
+            file.write(_LENGTH.pack(buffer.tell()) + buffer.getvalue())
+
+
+def read_samples(path: Path) -> Iterator[list[Any]]:
+    with path.open("rb") as file:
+        while header := file.read(_LENGTH.size):
+            yield torch.load(io.BytesIO(file.read(_LENGTH.unpack(header)[0])), weights_only=True)
+
+
+def evaluate(module: torch.nn.Module, samples: Iterable[tuple[Any, ...]]) -> Iterator[list[Any]]:
+    """Each sample meets the model in its first state, as it does in a freshly loaded program."""
+    state = {name: buffer.clone() for name, buffer in module.named_buffers()}
+    for sample in samples:
+        with torch.no_grad():
+            outputs = tree_leaves(copied(module(*copied(sample))))
+            for name, first in state.items():
+                owner, _, attribute = name.rpartition(".")
+                buffer = getattr(module.get_submodule(owner), attribute)
+                if buffer.shape == first.shape:
+                    buffer.copy_(first)
+                else:
+                    setattr(module.get_submodule(owner), attribute, first.clone())
+        yield outputs

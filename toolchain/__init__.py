@@ -1,1 +1,30 @@
-"""lowerit: PyTorch models to Arm targets, with every stage cached."""
+"""lowerit: PyTorch models to Arm targets, with every stage cached.
+
+The names in `__all__` are the public API; every module below this one is internal.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from toolchain.cli.testing import assert_passes, assert_wrapper_is_current
+    from toolchain.spec.case import Case, depends_on
+    from toolchain.spec.expect import Expect, ExpectedFailure
+
+__all__ = ["Case", "Expect", "ExpectedFailure", "assert_passes", "assert_wrapper_is_current", "depends_on"]
+
+_HOMES = {
+    "Case": "spec.case",
+    "Expect": "spec.expect",
+    "ExpectedFailure": "spec.expect",
+    "assert_passes": "cli.testing",
+    "assert_wrapper_is_current": "cli.testing",
+    "depends_on": "spec.case",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """On demand, so that importing one layer does not load the others."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'toolchain' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"toolchain.{_HOMES[name]}"), name)

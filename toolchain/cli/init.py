@@ -1,0 +1,57 @@
+"""The `lowerit` command."""
+
+import argparse
+import shlex
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from toolchain.cli.guard import guarded
+from toolchain.spec.errors import UsageError
+from toolchain.spec.shipped import shipped_folder
+
+# Kept under other names in templates/, where git and the wheel's builder would otherwise obey or skip them.
+_RENAMED = {"gitignore": ".gitignore"}
+_OURS_ALONE = ("doit.cfg",)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; {self.format_usage().strip()}")
+
+
+def main() -> None:
+    sys.exit(guarded(_init))
+
+
+def _init() -> None:
+    parser = _Parser(prog="lowerit", description="Makes a workspace. All else is done there with doit.")
+    init = parser.add_subparsers(required=True, metavar="init").add_parser("init", help="make a workspace")
+    init.add_argument("folder", metavar="DIR", type=Path)
+    folder = parser.parse_args().folder
+    for name in write_workspace(folder):
+        print(f"kept your {name}")
+    print(f"The workspace is ready. Next:\n  cd {shlex.quote(str(folder))}\n  doit test:u55")
+
+
+def write_workspace(folder: Path) -> list[str]:
+    """Never overwrites. Returns the files that were there already."""
+    template = shipped_folder("templates") / "workspace"
+    sources = [path for path in sorted(template.rglob("*")) if path.is_file() and "__pycache__" not in path.parts]
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file, not a folder")
+    for name in _OURS_ALONE:
+        if (folder / name).exists() and b"toolchain.cli" not in (folder / name).read_bytes():
+            raise UsageError(
+                f"{folder / name} exists; add these lines to it and try again:\n{(template / name).read_text()}"
+            )
+    kept = []
+    for source in sources:
+        name = str(source.relative_to(template))
+        destination = folder / _RENAMED.get(name, name)
+        if destination.exists():
+            kept.append(str(destination))
+        else:
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            destination.write_bytes(source.read_bytes())
+    return kept

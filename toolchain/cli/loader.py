@@ -1,0 +1,66 @@
+"""doit's loader, for workspaces. Workspaces name this class in their configuration, so it cannot move.
+
+It makes tasks only for what a command selects: doit needs seconds to load tens of thousands.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+from doit.cmd_base import DodoTaskLoader
+from doit.exceptions import InvalidCommand
+from doit.task import Task
+
+from toolchain.cli.tasks import Ledger, our_task
+from toolchain.plan.selector import for_file, is_selector
+from toolchain.spec.errors import UsageError
+
+
+class Loader(DodoTaskLoader):
+    def __init__(self) -> None:
+        super().__init__()
+        self.build: Callable[[str], bool] | None = None
+        """Set by `run`. Takes selectors separated by spaces."""
+        self._users_tasks: list[Task] | None = None
+
+    def load_doit_config(self) -> dict[str, Any]:
+        # Unlike doit's default, SQLite keeps its state whole when two runs overlap.
+        return {"backend": "sqlite3", "default_tasks": ["test"]} | dict(super().load_doit_config())
+
+    def users_tasks(self, cmd: Any, words: list[str]) -> list[Task]:
+        if self._users_tasks is None:
+            self._users_tasks = super().load_tasks(cmd, words)
+        return self._users_tasks
+
+    def as_selector(self, word: str) -> str | None:
+        """A user's task keeps its name even if a verb has the same, so a new verb never breaks a dodo.py."""
+        if any(word.partition(":")[0] == task.name or word in task.targets for task in self._users_tasks or ()):
+            return None
+        return word if is_selector(word) else for_file(os.path.relpath(word) if "/" in word else word)
+
+    def load_tasks(self, cmd: Any, pos_args: list[str]) -> list[Task]:
+        tasks = self.users_tasks(cmd, pos_args)
+        wanted = [word for word in pos_args or cmd.sel_tasks or () if self.as_selector(word) == word]
+        needed = [selector for task in tasks for selector in self._selectors_needed_by(task)]
+        if self.build:
+            names = dict.fromkeys((*wanted, *needed))
+            ours = [our_task(name, actions=[functools.partial(self.build, name)]) for name in names]
+        else:
+            from toolchain.cli.inspection import tasks_to_inspect
+
+            try:
+                ours = tasks_to_inspect(cmd.name, wanted if pos_args else None, needed, [task.name for task in tasks])
+            except UsageError as error:
+                raise InvalidCommand(str(error)) from None
+        cmd.dep_manager = Ledger(ours, cmd.dep_manager)
+        if cmd.name == "info" and len(pos_args) == 1 and pos_args[0] not in [task.name for task in (*tasks, *ours)]:
+            raise InvalidCommand(not_found=pos_args[0])
+        return [*tasks, *ours]
+
+    def _selectors_needed_by(self, task: Task) -> list[str]:
+        for_files = [selector for path in sorted(task.file_dep) if "/" in path and (selector := self.as_selector(path))]
+        patterns = [pattern for pattern in task.wild_dep if self.as_selector(pattern)]
+        task.wild_dep = [pattern for pattern in task.wild_dep if pattern not in patterns]
+        task.task_dep += (*patterns, *for_files)
+        return [name for name in (*task.task_dep, *task.setup_tasks) if self.as_selector(name) == name]

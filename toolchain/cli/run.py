@@ -1,0 +1,119 @@
+"""doit's `run`, for workspaces. Workspaces name this class in their configuration, so it cannot move.
+
+doit's own would take its exit status from its tasks, stop at the first failure, refuse options after a selector
+and let a wildcard match nothing.
+"""
+
+import itertools
+from typing import Any
+
+from doit.cmd_base import Command, DoitCmdBase
+from doit.cmd_run import Run as DoitsRun
+from doit.cmdparse import CmdOption
+
+from toolchain.cli.guard import BAD_USAGE, complain, guarded
+from toolchain.cli.invocation import Invocation
+from toolchain.cli.loader import Loader
+from toolchain.cli.variables import watch_variables
+from toolchain.plan.selector import VERBS, is_selector
+from toolchain.plan.session import Options
+from toolchain.plan.workspace import Workspace
+from toolchain.spec.errors import UsageError, suggestion
+from toolchain.spec.names import matches
+
+_STRICT = {"name": "strict", "long": "strict", "type": bool, "default": False, "help": "any not-run fails the run"}
+_TIMEOUT = {"name": "timeout", "long": "timeout", "type": float, "default": None, "help": "seconds for one action"}
+
+
+class Run(Command):
+    name = "run"
+    doc_purpose = "build what selectors select, and run tasks"
+    doc_usage = "[VERB[:MODEL][:CASE][:TARGET] | TASK ...]"
+    doc_description = "\n".join(f"{verb}: {purpose}" for verb, purpose in VERBS.items())
+    execute_tasks = True
+
+    def __init__(self, task_loader: Loader, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._loader = task_loader
+        self._kwargs = kwargs
+
+    def get_options(self) -> list[CmdOption]:
+        options = (*DoitCmdBase.base_options, *self._loader.cmd_options, *DoitsRun.cmd_options, _STRICT, _TIMEOUT)
+        return [CmdOption(option) for option in options]
+
+    def parse_execute(self, in_args: list[str]) -> int:
+        params, rest = self.cmdparser.parse(in_args)
+        words: list[str] = []
+        while rest:
+            words.append(rest.pop(0))
+            # The options after a task of the user's are that task's own.
+            if is_selector(words[-1]):
+                params, rest = self.cmdparser.parse_only(rest, params)
+        params.update(self.opt_vals)
+        return guarded(lambda: self.execute(params, words))
+
+    def execute(self, params: Any, words: list[str]) -> int:
+        variables = watch_variables()
+        self._loader.setup(params)
+        params.update_defaults(self._loader.load_doit_config())
+        users_tasks = self._loader.users_tasks(self, words)
+        invocation = Invocation(
+            Workspace("."),
+            _options(params),
+            strict=params["strict"],
+            keep_going=_given(params, "continue") is not False,
+        )
+        variables.refuse_unread()
+        words = [self._loader.as_selector(word) or word for word in words or params.get("default_tasks") or ["test"]]
+        if all(map(self._loader.as_selector, words)):
+            invocation.build(words)
+            return invocation.finish()
+        self._refuse_unknown(
+            words, [task.name for task in users_tasks], {t for task in users_tasks for t in task.targets}
+        )
+        status = self._run_with_users_tasks(params, words, invocation)
+        return max(invocation.finish(), status)
+
+    def _refuse_unknown(self, words: list[str], tasks: list[str], targets: set[str]) -> None:
+        """Only the first word that is not a selector; any after it may be that task's arguments."""
+        word = next(word for word in words if not self._loader.as_selector(word))
+        if (
+            word.partition(":")[0] not in tasks
+            and word not in targets
+            and not any(matches(word, task) for task in tasks)
+        ):
+            verb = word.partition(":")[0]
+            known = [*VERBS, *tasks, *self._loader.cmd_names]
+            hint = f" Did you mean test:{word}?" if verb in Workspace(".").models else suggestion(verb, known)
+            raise UsageError(f"{word}: there is no verb, command or task {verb}.{hint}")
+
+    def _run_with_users_tasks(self, params: Any, words: list[str], invocation: Invocation) -> int:
+        """doit runs these in its usual way. Each selector among them, or in a task_dep, is a task that builds it."""
+
+        def build(selectors: str) -> bool:
+            try:
+                return invocation.build(selectors.split())
+            except UsageError as error:
+                invocation.status = complain(str(error), BAD_USAGE)
+                return False
+
+        names: list[str] = []
+        for are_selectors, group in itertools.groupby(words, lambda word: bool(self._loader.as_selector(word))):
+            names += [" ".join(group)] if are_selectors else group
+        self._loader.build = build
+        params["par_type"] = "thread"  # The verdicts have to come back to this process.
+        status = int(DoitsRun(task_loader=self._loader, **self._kwargs).execute(params, names))
+        # doit calls it an error when a task is held back by a failed one.
+        return invocation.status or status
+
+
+def _given(params: Any, name: str) -> Any:
+    """None unless the command line sets it."""
+    return params[name] if name in params._non_default_keys else None
+
+
+def _options(params: Any) -> Options:
+    if params["num_process"] < 0 or (params["timeout"] is not None and not 0 < params["timeout"] <= 10**7):
+        raise UsageError("-n and --timeout take a positive number")
+    jobs = 1 if _given(params, "num_process") == 0 else params["num_process"]
+    return Options(jobs or None, params["always"], params["timeout"])

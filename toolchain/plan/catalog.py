@@ -1,0 +1,124 @@
+"""Each stage as the engine sees it: its code, the tools that are in its key, and the files that it shows."""
+
+import functools
+import os
+import sys
+
+from msgspec import Struct
+
+from toolchain.engine.digests import Memo
+from toolchain.engine.own_code import OwnCode
+from toolchain.engine.packages import Packages
+from toolchain.engine.protocol import Image
+from toolchain.engine.step import Stage
+from toolchain.spec.expect import STAGES
+from toolchain.spec.listing import CASES_FILE
+from toolchain.spec.result import VERDICT_FILE
+
+RESULT = "result"
+"""The label under which result.json is stamped, as if it were a last stage."""
+
+# People who work on ExecuTorch edit it in place, so each stage is keyed on the source of the parts that it runs.
+_PROGRAM = ("exir/_serialize", "exir/schema.py", "exir/scalar_type.py", "exir/tensor.py")
+_SPECS = tuple(
+    f"backends/arm/{part}"
+    for part in ("common/arm_compile_spec.py", "common/pipeline_config.py", "tosa/specification.py")
+)
+_VELA = (*_SPECS, "backends/arm/ethosu/compile_spec.py", "backends/arm/arm_vela.py")
+_CONVERTER = ("backends/arm/vgf/backend.py", "backends/arm/vgf/model_converter.py")
+_PACKING = (*_PROGRAM, *_SPECS, "backends/arm/ethosu/compile_spec.py", "backends/arm/vgf/compile_spec.py")
+_KERNELS = (*_PROGRAM, "exir/passes", "exir/operator", "kernels/quantized")
+_RUNTIME = (*_KERNELS, "runtime", "extension/pybindings")
+_COMPILER = ("exir", "backends/arm", "backends/transforms", "extension/pytree", "extension/flat_tensor")
+_HARNESS = ("backends/arm/test/tester", "backends/arm/test/common.py", "backends/arm/test/conftest.py")
+WATCHED = {
+    "executorch": (*_COMPILER, *_HARNESS, "backends/test", "kernels/quantized", "runtime", "extension/pybindings")
+}
+
+_TORCH = ("torch", "numpy")
+_LOWERING = (*_TORCH, "torchao", "tosa_serializer")
+_TORCH_IMAGE = Image(
+    "torch",
+    "toolchain.stages.preload_torch",
+    (*_TORCH, "torchao", "executorch", "ethosu", "tosa_serializer", "tosa_reference_model"),
+    WATCHED,
+)
+_LIGHT_IMAGE = Image("light", "toolchain.stages.preload_light", ("numpy", "jinja2"))
+
+
+class _Definition(Struct, frozen=True):
+    name: str
+    module: str
+    shown: tuple[str, ...]
+    packages: tuple[str, ...] = _TORCH
+    executorch: tuple[str, ...] = ()
+    light: bool = False
+
+
+_DEFINITIONS = {
+    "list": _Definition("list", "list_cases", (CASES_FILE,)),
+    "export": _Definition("export", "export", ("exported.pt2",)),
+    "rewrite": _Definition("rewrite", "rewrite", ("rewritten.pt2",)),
+    "quantize": _Definition("quantize", "quantize", ("quantized.pt2",), (*_TORCH, "torchao"), _COMPILER),
+    "lower": _Definition("lower", "lower", (".tosa", "model.pte"), _LOWERING, _COMPILER),
+    "skeleton": _Definition("lower", "lower", (".tosa", "skeleton.pte"), _LOWERING, _COMPILER),
+    "ethos-u": _Definition("compile", "compile_vela", (".vela",), ("ethosu", "numpy"), _VELA),
+    "vgf": _Definition("compile", "compile_vgf", (".vgf",), ("model_converter",), _CONVERTER),
+    "pack": _Definition("pack", "pack", ("model.pte",), ("flatbuffers",), _PACKING),
+    "execute": _Definition(
+        "execute", "execute", ("run.log", "outputs.npz"), (*_TORCH, "tosa_reference_model"), _KERNELS
+    ),
+    "check": _Definition("check", "check", (), ("numpy",), light=True),
+    "wrappers": _Definition("wrappers", "wrapper", (".py",), ("jinja2",), light=True),
+}
+_REPORTS = {"list": CASES_FILE, "check": VERDICT_FILE}
+_TOOL_NAMES = {"ethosu": "vela", "model_converter": "model-converter", "emulation_layer": "emulation-layer"}
+
+
+def after(stage: str) -> tuple[str, ...]:
+    order = ("list", *STAGES, RESULT)
+    return order[order.index(stage) + 1 :] if stage in order else ()
+
+
+class Catalog:
+    def __init__(self, memo: Memo, packages: Packages, code: OwnCode) -> None:
+        self._memo = memo
+        self._packages = packages
+        self._code = code
+        self.stage = functools.cache(self._stage)
+        self.execute = functools.cache(self._execute)
+
+    def _stage(self, kind: str, *, also_supersedes: tuple[str, ...] = (), runner: str | None = None) -> Stage:
+        definition = _DEFINITIONS[kind]
+        module = f"toolchain.stages.{definition.module}"
+        tools = {_TOOL_NAMES.get(name, name): self._packages.identity(name) for name in definition.packages}
+        tools["python"] = f"{sys.version_info.major}.{sys.version_info.minor} {os.uname().machine}"
+        modules = [module, "toolchain.engine.child", "toolchain.internals.speedups"]
+        tools["lowerit"] = self._code.digest(*modules, *([f"toolchain.runners.{runner}"] if runner else []))
+        if definition.executorch:
+            parts = _RUNTIME if runner == "vulkan" else definition.executorch
+            tools["executorch"] = self._packages.identity("executorch", parts)
+        # Targets without rewrites lie below the rewritten graph's folder too, and do not depend on it.
+        supersedes = () if kind == "rewrite" else (*after(definition.name), *also_supersedes)
+        return Stage(
+            name=definition.name,
+            function=f"{module}:run",
+            image=_LIGHT_IMAGE if definition.light else _TORCH_IMAGE,
+            tools=tools,
+            shown=definition.shown,
+            supersedes=supersedes,
+            observed=kind in ("list", "export"),
+            report=_REPORTS.get(kind),
+        )
+
+    def _execute(self, runner: str, accelerator: str | None) -> Stage:
+        stage = self._stage("execute", runner=runner)
+        if runner in ("vulkan", "fvp"):
+            from toolchain.plan import drivers
+
+            if accelerator:
+                stage.tools["fvp"] = drivers.fvp_identity(accelerator, self._memo)
+            else:
+                stage.tools["emulation-layer"] = self._packages.identity("emulation_layer")
+                stage.tools["vulkan-driver"] = drivers.vulkan_identity(self._memo)
+        return stage

@@ -1,0 +1,67 @@
+"""A target's settings, dealt out to the stages that read them."""
+
+import os
+from pathlib import Path
+
+from toolchain.spec.errors import UsageError
+from toolchain.spec.recipe import Build, Compile, Dialect, Execute, Limits, Lower, Quantize, QuantizeRule, Scheme
+from toolchain.spec.sizes import parse_size
+from toolchain.spec.target import TargetConfig
+
+
+def build_recipe(config: TargetConfig) -> Build:
+    dialect = _dialect(config)
+    return Build(config.rewrites, _quantize(config, dialect), Lower(dialect), _compile(config, dialect))
+
+
+def execute_recipe(build: Build, config: TargetConfig, runner: str | None) -> Execute:
+    """`runner` overrides the target's choice for Ethos-U."""
+    if build.compile is None:
+        return Execute("tosa_reference")
+    if build.compile.dialect.backend == "vgf":
+        return Execute("vulkan")
+    chosen = runner or os.environ.get("LOWERIT_RUNNER") or config.runner
+    if chosen not in ("simulator", "fvp"):
+        raise UsageError(f'LOWERIT_RUNNER is "{chosen}"; it can be simulator or fvp')
+    return Execute("fvp", build.compile.accelerator) if chosen == "fvp" else Execute("simulator")
+
+
+def runner_elf(config: TargetConfig) -> str | None:
+    """A target's own comes first: each ELF is built for one NPU, and the variable speaks for all targets."""
+    chosen = config.fvp.elf or os.environ.get("LOWERIT_FVP_ELF") or None
+    if chosen and not Path(chosen).is_file():
+        raise UsageError(f"LOWERIT_FVP_ELF: there is no file {chosen}")
+    return chosen
+
+
+def limits(config: TargetConfig) -> Limits:
+    ram, flash = (None if size is None else parse_size(size) for size in (config.budget.ram, config.budget.flash))
+    return Limits(ram, flash, config.budget.cycles)
+
+
+def _dialect(config: TargetConfig) -> Dialect:
+    assert config.backend is not None
+    if config.backend == "ethos-u":
+        return Dialect("ethos-u", npu="u85" if "u85" in str(config.ethos_u.accelerator) else "u55")
+    precision = config.quantization.precision
+    profiles = config.tosa.profiles or ("FP" if precision == "none" else "INT",)
+    extensions = dict.fromkeys((*config.tosa.extensions, *(["int16"] if precision == "16a8w" else [])))
+    return Dialect(config.backend, "+".join((f"TOSA-{config.tosa.version}", *profiles, *extensions)))
+
+
+def _quantize(config: TargetConfig, dialect: Dialect) -> Quantize | None:
+    chosen = config.quantization
+    if chosen.precision == "none":
+        return None
+    scheme = Scheme(chosen.precision, {"is_per_channel": chosen.per_channel})
+    io_rules = (QuantizeRule("io", scheme),) if chosen.symmetric_io else ()
+    return Quantize(dialect, (*io_rules, QuantizeRule("global", scheme)))
+
+
+def _compile(config: TargetConfig, dialect: Dialect) -> Compile | None:
+    if config.backend == "tosa":
+        return None
+    if config.backend == "vgf":
+        return Compile(dialect, config.vgf.extra_flags)
+    npu = config.ethos_u
+    return Compile(dialect, npu.extra_flags, npu.accelerator, npu.system_config, npu.memory_mode, bool(npu.vela_ini))

@@ -1,0 +1,131 @@
+"""The outcomes of steps as results. Names and source lines are joined in here, so no cached verdict holds one."""
+
+import contextlib
+import os
+
+import msgspec
+
+from toolchain.engine.action import ActionError
+from toolchain.engine.failures import describe_os_error
+from toolchain.engine.step import Step
+from toolchain.plan.catalog import RESULT, after
+from toolchain.plan.chains import Chain
+from toolchain.plan.session import Goal, Session
+from toolchain.plan.workspace import BUILD
+from toolchain.spec.facts import Executed
+from toolchain.spec.result import Result
+
+_decode_result = msgspec.json.Decoder(Result).decode
+
+
+def results_of(goal: Goal, session: Session) -> list[Result]:
+    """A chain that stops short of `check` has a result only if something went wrong; being built is not a pass."""
+    results = model_errors(goal, session)
+    outcomes = session.builder.outcomes
+    for step in goal.steps:
+        if step.stage.name == "wrappers" and step in outcomes and (error := outcomes[step].error):
+            results.append(_error(step, error, session))
+    for chain in goal.chains:
+        if result := _chain_result(chain, goal.selector.last_stage, session):
+            result.model, result.case, result.target = chain.model, chain.case.name, chain.target
+            result.dir = f"{BUILD}/{chain.folder}"
+            if goal.selector.last_stage == "check":
+                _show(result, chain, session)
+            results.append(result)
+    return results
+
+
+def model_errors(goal: Goal, session: Session) -> list[Result]:
+    return [_model_error(model, session) for model, listing in goal.selection.listings.items() if listing is None]
+
+
+def fails_the_run(result: Result, *, names_target: bool, strict: bool) -> bool:
+    if result.verdict == "not-run":
+        return strict or names_target or result.reason == "unsupported"
+    return result.verdict in ("fail", "error")
+
+
+def _model_error(model: str, session: Session) -> Result:
+    step = session.planner.list_step(model)
+    if error := session.builder.outcomes[step].error:
+        return _error(step, error, session)
+    session.builder.folder.withdraw(model, after("list"))
+    return Result(
+        model=model, dir=f"{BUILD}/{model}", verdict="error", stage="list", message=session.misnamed_targets[model]
+    )
+
+
+def _error(step: Step, error: ActionError, session: Session, line: int | None = None) -> Result:
+    model = session.planner.subjects[step][0]
+    where = (error.crash and error.crash.where) or session.workspace.models[model] + (f":{line}" if line else "")
+    log = f"{BUILD}/{step.folder}/{session.builder.folder.log_name(step)}"
+    return Result(
+        model=model,
+        dir=f"{BUILD}/{step.folder}",
+        verdict="error",
+        stage=step.stage.name,
+        message=f"{where}: {step.stage.name}: {error.message}",
+        log=log if os.path.exists(session.workspace.root / log) else None,
+    )
+
+
+def _chain_result(chain: Chain, last_stage: str, session: Session) -> Result | None:
+    if chain.expect.skip is not None:
+        session.builder.folder.withdraw(chain.folder, after("rewrite")[:-1])
+        return Result(verdict="skipped", message=chain.expect.skip)
+    outcomes = session.builder.outcomes
+    for step in chain.steps.values():
+        if step in outcomes and (error := outcomes[step].error):
+            return _crashed(chain, step, error, session)
+    last = next(reversed(chain.steps.values()))
+    if last not in outcomes or outcomes[last].record is None:
+        return None
+    if report := outcomes[last].report:
+        return _with_sources(_decode_result(report), chain, session)
+    return _unexecuted(last, chain, session) if last_stage == "execute" else None
+
+
+def _crashed(chain: Chain, step: Step, error: ActionError, session: Session) -> Result:
+    with contextlib.suppress(OSError):
+        session.builder.folder.withdraw(chain.folder, after(step.stage.name)[:-1])
+    result = _error(step, error, session, chain.case.line)
+    expected = chain.expect.fails
+    if expected and expected.stage == step.stage.name and error.crash:
+        result.verdict, result.message = "expected-failure", f"{expected.reason} ({result.message})"
+    return result
+
+
+def _unexecuted(execute: Step, chain: Chain, session: Session) -> Result | None:
+    """`execute` leaves judging to `check`, but `doit execute` must not succeed without outputs."""
+    executed = msgspec.json.decode(session.builder.read(execute, "execute.json") or b"{}", type=Executed)
+    if executed.ran_on:
+        return None
+    if executed.not_run:
+        return Result(verdict="not-run", reason=executed.not_run.reason, message=executed.not_run.message)
+    result = Result(verdict="fail", blame="compiler" if executed.compiled_fault else "lowering")
+    result.message = executed.compiled_fault or executed.reference_fault or ""
+    if chain.expect.fails and chain.expect.fails.blame:
+        result.verdict = "expected-failure"
+    return result
+
+
+def _with_sources(result: Result, chain: Chain, session: Session) -> Result:
+    if result.fallbacks:
+        data = session.builder.read(chain.steps["export"], "sources.json")
+        sources = msgspec.json.decode(data or b"{}", type=dict[str, str])
+        result.fallbacks = [
+            msgspec.structs.replace(one, source=sources.get(one.node or "")) for one in result.fallbacks
+        ]
+    result.log = f"{BUILD}/{chain.folder}/run.log"
+    return result
+
+
+def _show(result: Result, chain: Chain, session: Session) -> None:
+    text = msgspec.json.format(msgspec.json.encode(result)) + b"\n"
+    try:
+        session.builder.folder.show_text(chain.folder, RESULT, "result.json", text)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.unlink(session.workspace.root / result.dir / "result.json")
+        if result.verdict != "error":
+            result.verdict, result.blame, result.message = "error", None, describe_os_error(error)

@@ -1,0 +1,90 @@
+"""Finds the cases and targets that a selector means. One that means none is an error, never a quiet success."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from toolchain.plan.selector import ANY, Selector
+from toolchain.plan.workspace import Workspace
+from toolchain.spec.errors import UsageError, suggestion
+from toolchain.spec.listing import ListedCase, Listing
+from toolchain.spec.names import matches
+from toolchain.spec.target import Target
+
+Listings = dict[str, Listing | None]
+"""None for a model whose file could not be listed."""
+
+
+class Pick(Struct, frozen=True):
+    model: str
+    case: ListedCase
+    target: Target
+
+
+class Selection(Struct, frozen=True):
+    picks: list[Pick]
+    listings: Listings
+    names_target: bool
+
+
+def select(selector: Selector, workspace: Workspace, list_models: Callable[[list[str]], Listings]) -> Selection:
+    if not workspace.models:
+        raise UsageError(f"there is no model file in {workspace.root / 'models'}; `lowerit init` writes an example")
+    parts = selector.parts
+    names_target_alone = len(parts) == 1 and _means_target(selector, list(workspace.models), "model", workspace)
+    model = ANY if names_target_alone or not parts else parts[0]
+    models = _matching(model, list(workspace.models))
+    if not models:
+        known = [*workspace.models, *(workspace.targets.names if len(parts) == 1 else ())]
+        what = "model or target" if len(parts) == 1 else "model"
+        raise UsageError(f"{selector.text}: no {what} matches {model}.{suggestion(model, known)}")
+    if len(parts) == 3:
+        _require_target(selector, workspace)
+
+    listings = list_models(models)
+    usable = {name: listing for name, listing in listings.items() if listing and (name == model or not listing.slow)}
+    case_names = [case.name for listing in usable.values() for case in listing.cases]
+    case, target = ANY, parts[0] if names_target_alone else ANY
+    if len(parts) == 3:
+        case, target = parts[1:]
+    elif len(parts) == 2:
+        means_target = _means_target(selector, case_names, "case", workspace)
+        case, target = (ANY, parts[1]) if means_target else (parts[1], ANY)
+
+    targets = [workspace.targets[name] for name in _matching(target, workspace.targets.names)]
+    cases = [(name, one) for name, listing in usable.items() for one in listing.cases if matches(case, one.name)]
+    picks = [Pick(name, one, target) for name, one in cases for target in targets if one.runs_on(target)]
+    if not picks and all(listings.values()):
+        if not usable:
+            raise UsageError(
+                f"{selector.text}: only slow models match, and those run only by name: {', '.join(models)}"
+            )
+        if not cases:
+            known = [*case_names, *(workspace.targets.names if len(parts) == 2 else ())]
+            raise UsageError(f"{selector.text}: no case of {model} matches {case}.{suggestion(case, known)}")
+        patterns = sorted({pattern for _, one in cases for pattern in one.targets or ()})
+        raise UsageError(f"{selector.text}: no selected case has the target {target}; they have {', '.join(patterns)}")
+    return Selection(picks, {name: one for name, one in listings.items() if name in usable or not one}, target != ANY)
+
+
+def _matching(pattern: str, names: list[str]) -> list[str]:
+    return [name for name in names if matches(pattern, name)]
+
+
+def _require_target(selector: Selector, workspace: Workspace) -> None:
+    pattern, names = selector.parts[-1], workspace.targets.names
+    if not _matching(pattern, names):
+        raise UsageError(f"{selector.text}: no target matches {pattern}.{suggestion(pattern, names)}")
+
+
+def _means_target(selector: Selector, rivals: list[str], rival_kind: str, workspace: Workspace) -> bool:
+    *before, last = selector.parts
+    targets = [] if last == ANY else _matching(last, workspace.targets.names)
+    if targets and (others := _matching(last, rivals)):
+        as_rival = ":".join((selector.verb, *(*selector.parts, ANY, ANY)[:3]))
+        as_target = ":".join((selector.verb, *(*before, ANY, ANY)[:2], last))
+        raise UsageError(
+            f"{selector.text}: {last} matches both the {rival_kind} {others[0]} and the target {targets[0]}; "
+            f"write '{as_rival}' or '{as_target}'"
+        )
+    return bool(targets)

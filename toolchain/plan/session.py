@@ -1,0 +1,121 @@
+"""One look at a workspace: its files and tools are read once, and every step is settled at most once."""
+
+import os
+import threading
+
+import msgspec
+from msgspec import Struct
+
+from toolchain.engine.build_folder import BuildFolder
+from toolchain.engine.builder import Builder, Executor
+from toolchain.engine.own_code import OwnCode
+from toolchain.engine.packages import Packages
+from toolchain.engine.probes import Probes
+from toolchain.engine.step import Step
+from toolchain.engine.store import Store, default_location
+from toolchain.plan.catalog import WATCHED, Catalog
+from toolchain.plan.chains import Chain, Planner
+from toolchain.plan.selection import Listings, Selection, select
+from toolchain.plan.selector import ANY, Selector
+from toolchain.plan.workspace import BUILD, Workspace
+from toolchain.spec.errors import suggestion
+from toolchain.spec.listing import Listing
+from toolchain.spec.names import matches
+from toolchain.spec.recipe import WrappedTest
+
+
+class Options(Struct, frozen=True):
+    jobs: int | None = None
+    always: bool = False
+    timeout: float | None = None
+
+
+class Goal(Struct, frozen=True):
+    """What one selector asks for."""
+
+    selector: Selector
+    selection: Selection
+    chains: list[Chain]
+    steps: list[Step]
+    """Each after those that feed it."""
+
+
+class Session:
+    def __init__(self, workspace: Workspace, options: Options) -> None:
+        self.workspace = workspace
+        self.jobs = options.jobs or available_cores()
+        self.store = Store(default_location())
+        self.packages = Packages(self.store.memo, WATCHED)
+        self._code = OwnCode(self.store.memo)
+        self._timeout = options.timeout or workspace.settings.timeout
+        probes = Probes(str(workspace.root), self.store.memo, self.packages)
+        self.builder = Builder(self.store, BuildFolder(str(workspace.root / BUILD), self.store), probes, self._executor)
+        self.builder.always = options.always
+        self.planner = Planner(workspace, Catalog(self.store.memo, self.packages, self._code), probes)
+        self.misnamed_targets: dict[str, str] = {}
+        """For each model that names a target which does not exist, what to tell its author."""
+        self._listings: Listings = {}
+        self._workers: Executor | None = None
+        self._lock = threading.Lock()
+
+    def plan(self, selector: Selector, runner: str | None = None) -> Goal:
+        """Runs `list` where it is stale, and nothing else."""
+        selection = select(selector, self.workspace, self.list_models)
+        listed = [model for model, listing in selection.listings.items() if listing]
+        steps = [self.planner.list_step(model) for model in selection.listings]
+        chains = []
+        if selector.last_stage == "wrappers":
+            picked = {pick.model for pick in selection.picks}
+            steps += [self.planner.wrapper_step(model, self.tests_of(model)) for model in listed if model in picked]
+        elif selector.last_stage != "list":
+            last = selector.last_stage
+            chains = [self.planner.chain(pick.model, pick.case, pick.target, last, runner) for pick in selection.picks]
+            steps += dict.fromkeys(step for chain in chains for step in chain.steps.values())
+        return Goal(selector, selection, chains, steps)
+
+    def tests_of(self, model: str) -> list[WrappedTest]:
+        picks = select(Selector(model, "test", (model, ANY, ANY)), self.workspace, self.list_models).picks
+        return [WrappedTest(pick.case.name, pick.target.name) for pick in picks]
+
+    def list_models(self, models: list[str]) -> Listings:
+        steps = {model: self.planner.list_step(model) for model in models if model not in self._listings}
+        if stale := [step for step in steps.values() if not self.builder.reuse(step)]:
+            from concurrent.futures import ThreadPoolExecutor
+
+            pool = ThreadPoolExecutor(self.jobs)
+            try:
+                list(pool.map(self.builder.build, stale))
+            finally:
+                pool.shutdown(wait=False, cancel_futures=True)
+        for model, step in steps.items():
+            report = self.builder.outcomes[step].report
+            self._listings[model] = (
+                self._validated(model, msgspec.json.decode(report, type=Listing)) if report else None
+            )
+        return {model: self._listings[model] for model in models}
+
+    def _validated(self, model: str, listing: Listing) -> Listing | None:
+        """A misspelt target would otherwise mean that a case, or an expectation, quietly never applies."""
+        names = self.workspace.targets.names
+        lines = {pattern: case.line for case in reversed(listing.cases) for pattern in case.target_patterns()}
+        for pattern, line in lines.items():
+            if not any(matches(pattern, name) for name in names):
+                place = self.workspace.models[model] + (f":{line}" if line else "")
+                self.misnamed_targets[model] = f"{place}: no target matches {pattern}.{suggestion(pattern, names)}"
+                return None
+        return listing
+
+    def _executor(self) -> Executor:
+        with self._lock:
+            if self._workers is None:
+                from toolchain.engine.workers import Workers
+
+                root = str(self.workspace.root)
+                self._workers = Workers(
+                    self.store, root, self.packages, self._code, jobs=self.jobs, timeout=self._timeout
+                )
+            return self._workers
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,42 @@
+"""A folder of models and targets."""
+
+import functools
+import os
+from pathlib import Path
+
+from toolchain.spec.errors import UsageError
+from toolchain.spec.names import escape
+from toolchain.spec.settings import FILE_NAME, load_settings
+from toolchain.spec.shipped import shipped_folder
+from toolchain.spec.target_files import TargetFiles
+
+BUILD = "build"
+
+
+class Workspace:
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self.root = Path(os.path.realpath(root))
+        self.settings = load_settings(self.root)
+        self.targets = TargetFiles(self.root)
+
+    @functools.cached_property
+    def models(self) -> dict[str, str]:
+        """Each model's name and the path of its file."""
+        for folder in self.settings.model_folders:
+            if not (self.root / folder).is_dir():
+                raise UsageError(f"{FILE_NAME}: model_folders names {folder}, which is not a folder")
+        models: dict[str, str] = {}
+        for folder in dict.fromkeys(map(os.path.normpath, ("models", *self.settings.model_folders))):
+            for file in sorted(os.listdir(self.root / folder)) if (self.root / folder).is_dir() else ():
+                stem, suffix = os.path.splitext(file)
+                if suffix in (".py", ".pt2") and file[0] not in "_." and file != "conftest.py":
+                    path = os.path.join(folder, file)
+                    if models.setdefault(escape(stem), path) != path:
+                        raise UsageError(
+                            f"{models[escape(stem)]} and {path} would both be the model {stem}; rename one"
+                        )
+        return dict(sorted(models.items()))
+
+    def template(self, name: str) -> Path:
+        own = self.root / "templates" / name
+        return own if own.is_file() else shipped_folder("templates") / name

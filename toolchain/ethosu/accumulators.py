@@ -33,6 +33,9 @@ def initial_accumulators(npu: Npu) -> Tensor | None:
         return read_input(npu, "IFM2", shape)
     if npu.accumulators is None or npu.accumulators.values.shape != shape:
         raise DamagedPayload(f"continues from the accumulators, which hold no result of the shape {shape}")
+    block = [npu.registers.size(f"OFM_BLK_{axis}") for axis in ("HEIGHT", "WIDTH", "DEPTH")]
+    if any(size > limit for size, limit in zip(shape, block, strict=True)):
+        raise DamagedPayload(f"continues from the accumulators, which hold only one block of its {shape}")
     npu.operands.append("kept accumulators")
     return npu.accumulators
 

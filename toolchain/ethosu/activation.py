@@ -8,7 +8,7 @@ from .feature_maps import as_type, element_type, write_output, zero_point
 from .memory import INTERNAL, Integers, Tensor
 from .state import Npu
 
-_TYPES = {"U8": np.dtype("u1"), "S8": np.dtype("i1"), "S16": np.dtype("<i2"), "S32": np.dtype("<i4")}
+_TYPES: dict[str, np.dtype] = {"U8": np.dtype("u1"), "S8": np.dtype("i1"), "S16": np.dtype("i2"), "S32": np.dtype("i4")}
 _U55_SLOT_BYTES = 256
 _FRACTION_BITS = 7
 

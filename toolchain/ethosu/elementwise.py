@@ -72,10 +72,11 @@ def _binary(npu: Npu, mode: str) -> Tensor:
 
     if mode == "DIV" and not b.all():
         taints = merge_taints(taints, (b == 0) * np.uint16(npu.memory.new_taint(UnsupportedCommand, "divided by zero")))
-    if mode == "LSR":
-        a = a & ((1 << 8 * element_type(npu, "IFM").itemsize) - 1)
-    if mode in ("SHR", "LSR"):
-        return Tensor(Scale(1, b & 63, output_rounding(npu) if mode == "SHR" else "FLOOR").apply(a), taints)
+    if mode == "LSR":  # Zeros enter at the top of the input's type.
+        bits = 8 * element_type(npu, "IFM").itemsize
+        return Tensor(np.where(b == 0, a, a % (1 << bits) >> (b & 63)), taints)
+    if mode == "SHR":
+        return Tensor(Scale(1, b & 63, output_rounding(npu)).apply(a), taints)
     return Tensor(_BINARY[mode](a, b), taints)
 
 

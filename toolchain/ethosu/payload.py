@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from .accelerator import Accelerator
 from .errors import DamagedPayload, UnsupportedCommand
 
-MAX_REGION_BYTES = 1 << 30
+MAX_REGION_BYTES = 1 << 28
 
 _BLOCK_HEADER = struct.Struct("<16sIB11x")  # name, length, whether the data lies outside the payload
 _ARGUMENT = struct.Struct("<9i")  # six dimensions, element size, offset, region

@@ -21,6 +21,7 @@ class Scale(NamedTuple):
             return values
         largest = max(int(values.max()), -int(values.min())) * int(np.max(self.multiplier))
         shift = np.asarray(self.shift, np.int64)
+        values = np.broadcast_to(values, np.broadcast_shapes(values.shape, shift.shape))
         if largest >> _SAFE_BITS == 0:
             return self._round(values * self.multiplier, shift)
         exact = self._round(values.astype(object) * np.asarray(self.multiplier).astype(object), shift)
@@ -43,7 +44,9 @@ class Scale(NamedTuple):
                 term = np.where(product < 0, ~(-1 << shift), 0)
             case _:  # FLOOR
                 term = np.zeros_like(shift)
-        return (product + term.astype(product.dtype)) >> shift.astype(product.dtype)
+        product += term.astype(product.dtype, copy=False)
+        product >>= shift.astype(product.dtype, copy=False)
+        return product
 
 
 def output_rounding(npu: Npu) -> str:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from numpy.typing import NDArray
 
 from .accelerator import Accelerator
-from .errors import DamagedPayload
+from .errors import DamagedPayload, UnsupportedCommand
 from .memory import Memory, Tensor
 from .registers import Registers
 
 Shape = tuple[int, int, int]  # height, width, depth
 
+_MAX_ELEMENTS = 1 << 26
 _MAX_WORK = 1 << 32
 
 
@@ -40,8 +41,10 @@ class Npu:
         """Keeps a damaged size from exhausting the host's memory."""
         if math.prod(shape) > allowance * self.memory.largest_region:
             raise DamagedPayload(f"has {what} of {'x'.join(map(str, shape))}, which no region could hold")
+        if math.prod(shape) > _MAX_ELEMENTS:
+            raise UnsupportedCommand(f"has {what} of {math.prod(shape)} elements, above the simulator's limit")
 
     def check_work(self, shape: Shape, taps: int) -> None:
         """Keeps a damaged kernel from taking hours."""
         if math.prod(shape) * taps > _MAX_WORK:
-            raise DamagedPayload(f"applies {taps} taps to {math.prod(shape)} elements, above the simulator's limit")
+            raise UnsupportedCommand(f"applies {taps} taps to {math.prod(shape)} elements, above the simulator's limit")

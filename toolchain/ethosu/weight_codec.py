@@ -28,10 +28,13 @@ class _Bits:
         self.length = 8 * len(data)
         self.position = 0
         self.data = data + bytes(8)
-        self._words = np.ndarray(len(data) + 1, "<u4", self.data, 0, (1,))  # the 32 bits from each byte on
+        # The 32 bits that begin at each byte.
+        self._words = np.array(np.ndarray(len(data) + 1, "<u4", self.data, 0, (1,)), np.uint32)
+        self.words = self._words.data  # the same, for quick access to one at a time
 
     def take(self, width: int) -> int:
-        return int(self.at(np.array(self.skip(width)), width))
+        start = self.skip(width)
+        return self.words[start >> 3] >> (start & 7) & ((1 << width) - 1)
 
     def take_many(self, count: int, width: int) -> Integers:
         return self.at(self.skip(count * width) + width * np.arange(count), width)
@@ -90,9 +93,7 @@ def decode_standard(data: bytes, count: int) -> NDArray[np.int16]:
         indices = _Codes(length, index_width if compressed else palette.index_width)
         # A run follows each weight, and with a new palette one comes first as well.
         runs = _Codes(0 if run_width == _NO_ZERO_RUNS else length + new_palette, run_width)
-        _find_chunks(bits, indices, runs, compressed, bool(truncated))
-
-        index_values = indices.values(bits, _index_quotients(indices, bool(truncated)) if compressed else 0)
+        index_values = _read_slice(bits, indices, runs, compressed, bool(truncated))
         if index_values.max() >= len(palette.weights):
             raise DamagedPayload("the weight stream holds an index of more than 9 bits")
         zeros_before = np.zeros(length + 1, np.int64)  # before each weight, and before the end
@@ -123,15 +124,49 @@ def _run_chunk_width(runs: _Codes) -> int:
     return _CHUNK if runs.remainder_width < 3 else 8
 
 
-def _find_chunks(bits: _Bits, indices: _Codes, runs: _Codes, compressed: bool, truncated: bool) -> None:
-    """Walks over a slice. As a chunk's size depends on its bits, this is serial, so it does no more than it must."""
+def _read_slice(bits: _Bits, indices: _Codes, runs: _Codes, compressed: bool, truncated: bool) -> Integers:
+    """Returns the indices, and leaves the pieces of the run lengths in `runs`.
+
+    A chunk's size depends on its bits, so finding the chunks is serial and takes most of a simulation's time. It does
+    no more than note where things are, and has shorter ways for slices without runs.
+    """
+    if runs.count:
+        _find_mixed_chunks(bits, indices, runs, compressed, truncated)
+    elif compressed:
+        _find_index_chunks(bits, indices, truncated)
+    else:
+        return bits.take_many(indices.count, indices.remainder_width)
+    return indices.values(bits, _index_quotients(indices, truncated) if compressed else 0)
+
+
+def _find_index_chunks(bits: _Bits, indices: _Codes, truncated: bool) -> None:
+    words, position, end = bits.words, bits.position, bits.length
+    unary, counts, remainder_positions = indices.unary, indices.counts, indices.remainder_positions
+    remaining, remainder_width, owed_bits = indices.count, indices.remainder_width, 0
+    while remaining > 0 and position <= end:
+        chunk = words[position >> 3] >> (position & 7)
+        width = _CHUNK + (chunk & 0xFFF).bit_count()
+        chunk &= (1 << width) - 1
+        count = _CHUNK if truncated else _CHUNK - (chunk >> _CHUNK).bit_count()
+        unary.append(chunk)
+        counts.append(count)
+        remainder_positions.append(position + width)
+        position += width + owed_bits
+        owed_bits = count * remainder_width
+        remaining -= count
+    counts[-1] += min(remaining, 0)
+    remainder_positions[:] = [*remainder_positions[1:], position]  # Each was noted a chunk early.
+    bits.skip(position + counts[-1] * remainder_width - bits.position)
+
+
+def _find_mixed_chunks(bits: _Bits, indices: _Codes, runs: _Codes, compressed: bool, truncated: bool) -> None:
     data, position = bits.data, bits.position
     run_chunk = _run_chunk_width(runs)
     index_chunk = 8 if not compressed and indices.remainder_width > 5 else _CHUNK
     indices_seen = runs_seen = 0
     indices_due = runs_due = -1  # how many remainders the previous chunk owes, if it had this kind of code
     while position <= bits.length:
-        lead = indices_seen - runs_seen if runs.count else 0
+        lead = indices_seen - runs_seen
         has_indices = lead < _MAX_LEAD and indices_seen < indices.count
         has_runs = lead >= 0 and runs_seen < runs.count
         chunk = int.from_bytes(data[position >> 3 : (position >> 3) + 6], "little") >> (position & 7)
@@ -173,10 +208,12 @@ def _index_quotients(indices: _Codes, truncated: bool) -> Integers:
     """A chunk has twelve digits. Each is 0, or 1 plus its bit of a second field. A 2 carries on, unless truncated."""
     unary = np.array(indices.unary, np.int32)[:, None]
     nonzero = unary >> np.arange(_CHUNK, dtype=np.int32) & 1
-    digits = (nonzero + (nonzero & unary >> (_CHUNK - 1 + nonzero.cumsum(axis=1)))).ravel()
+    second_bits = unary >> (_CHUNK - 1 + nonzero.cumsum(axis=1, dtype=np.int32))
+    digits = (nonzero + (nonzero & second_bits)).ravel()
     if truncated:
-        return digits[: indices.count]
-    return np.diff(digits.cumsum()[digits < 2][: indices.count], prepend=0)
+        return digits[: indices.count].astype(np.int64)
+    ends = np.flatnonzero(digits < 2)[: indices.count]
+    return 2 * (np.diff(ends, prepend=-1) - 1) + digits[ends]
 
 
 def _run_quotients(runs: _Codes) -> Integers:

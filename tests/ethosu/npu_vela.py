@@ -1,0 +1,97 @@
+"""Compiles TOSA with Vela, and runs it on the reference model. Both may abort, so each runs in a child process."""
+
+import importlib.metadata
+import os
+import pickle
+import runpy
+import signal
+import tempfile
+
+import numpy as np
+import tosa_reference_model
+
+from toolchain.ethosu import simulate
+
+U55 = [f"ethos-u55-{macs}" for macs in (32, 64, 128, 256)]
+U65 = [f"ethos-u65-{macs}" for macs in (256, 512)]
+U85 = [f"ethos-u85-{macs}" for macs in (128, 256, 512, 1024, 2048)]
+ACCELERATORS = U55 + U65 + U85
+SYSTEMS = {"u55": "Ethos_U55_High_End_Embedded", "u65": "Ethos_U65_High_End", "u85": "Ethos_U85_SYS_DRAM_Mid"}
+
+# ExecuTorch's own packer, run by its path because importing its package would import torch.
+ARM_VELA = importlib.metadata.distribution("executorch").locate_file("executorch/backends/arm/arm_vela.py")
+vela_compile = runpy.run_path(str(ARM_VELA))["vela_compile"]
+
+
+class Refused(Exception):
+    """Vela or the reference model gave no answer for a graph."""
+
+
+def memory_modes(accelerator):
+    return ["Shared_Sram", "Sram_Only"] + ([] if accelerator in U55 else ["Dedicated_Sram_384KB"])
+
+
+def in_child(tool, function):
+    with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as log:
+        child = os.fork()
+        if child == 0:
+            try:
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                signal.alarm(120)
+                os.dup2(log.fileno(), 1)
+                os.dup2(log.fileno(), 2)
+                pickle.dump(function(), answer)
+                answer.flush()
+                os._exit(0)
+            except BaseException as error:
+                os.write(2, repr(error).encode())
+            finally:
+                os._exit(1)
+        _, status = os.waitpid(child, 0)
+        answer.seek(0)
+        log.seek(0)
+        if status:
+            raise Refused(f"{tool} ended with status {status}: {log.read().decode(errors='replace')[-400:]}")
+        return pickle.load(answer)
+
+
+def compile_tosa(tosa, accelerator, memory_mode="Shared_Sram", *extra_flags):
+    flags = [
+        f"--accelerator-config={accelerator}",
+        "--config=Arm/vela.ini",
+        "--output-format=raw",
+        f"--system-config={SYSTEMS[accelerator.split('-')[1]]}",
+        f"--memory-mode={memory_mode}",
+        *extra_flags,
+    ]
+    return in_child("Vela", lambda: vela_compile(tosa, flags).processed_bytes)
+
+
+def run_reference(tosa, inputs):
+    outputs, status = tosa_reference_model.run(tosa, inputs)
+    if status != tosa_reference_model.GraphStatus.TOSA_VALID:
+        raise Refused(str(status))
+    return outputs
+
+
+def reference(tosa, inputs):
+    return in_child("The reference model", lambda: run_reference(tosa, inputs))
+
+
+def simulate_like(expected, payload, inputs):
+    """The simulation, and its outputs as arrays like the expected ones."""
+    simulation = simulate(payload, [array.tobytes() for array in inputs])
+    pairs = zip(simulation.outputs, expected, strict=True)
+    types = {np.dtype(bool): np.uint8}  # so that a true other than 1 shows
+    return simulation, [
+        np.frombuffer(data, types.get(like.dtype, like.dtype)).reshape(like.shape) for data, like in pairs
+    ]
+
+
+def assert_matches_reference(graph, accelerator, *options):
+    tosa = graph.serialize()
+    expected = reference(tosa, graph.inputs)
+    simulation, actual = simulate_like(expected, compile_tosa(tosa, accelerator, *options), graph.inputs)
+    for got, wanted in zip(actual, expected, strict=True):
+        np.testing.assert_array_equal(got, wanted, "\n".join([accelerator, *options, *graph.operators]))
+    return simulation

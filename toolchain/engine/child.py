@@ -15,6 +15,7 @@ import msgspec
 from toolchain.engine.failures import summarize
 from toolchain.engine.job import Job
 from toolchain.engine.observer import Observer
+from toolchain.engine.own_code import PACKAGE
 from toolchain.engine.packages import Packages
 from toolchain.engine.probes import Probes
 from toolchain.engine.protocol import LOG, OUTPUTS, WORK, Image, Observe, Reply, Request
@@ -55,16 +56,22 @@ def _become(request: Request) -> None:
 
 
 def _run(request: Request, job: Job, image: Image) -> Reply:
+    preloaded = len(sys.modules)
     module, _, name = request.function.partition(":")
     stage = getattr(importlib.import_module(module), name)
-    if request.observe is None:
-        stage(job)
-        return Reply(cacheable=job.cacheable)
-    observer = _observer(request.observe, image)
-    observer.start()
+    observer = _observer(request.observe, image) if request.observe else None
+    if observer:
+        observer.start()
     stage(job)
-    observed, steady = observer.finish()
-    return Reply(observed=observed, cacheable=job.cacheable and steady)
+    observed, steady = observer.finish() if observer else ({}, True)
+    as_keyed = _are_older(list(sys.modules)[preloaded:], (PACKAGE, *image.packages), request.keyed_at_ns)
+    return Reply(observed=observed, cacheable=job.cacheable and steady and as_keyed)
+
+
+def _are_older(modules: list[str], packages: tuple[str, ...], time_ns: int) -> bool:
+    """What the server did not preload is read now, and may be newer than the code that the key speaks of."""
+    paths = (getattr(sys.modules[name], "__file__", None) for name in modules if name.partition(".")[0] in packages)
+    return all(os.stat(path).st_ctime_ns <= time_ns for path in paths if path and os.path.exists(path))
 
 
 def _observer(observe: Observe, image: Image) -> Observer:

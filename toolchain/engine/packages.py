@@ -5,6 +5,7 @@ import importlib.util
 import os
 import site
 import sys
+import time
 from collections.abc import Iterable, Mapping
 
 import msgspec
@@ -21,6 +22,7 @@ def installed_folders() -> tuple[str, ...]:
     library = os.path.dirname(os.__file__)
     folders = [library, os.path.join(os.path.dirname(library), "python{}{}.zip".format(*sys.version_info))]
     folders += [*site.getsitepackages(), site.getusersitepackages()]
+    folders += [entry for entry in sys.path if os.path.basename(entry) in ("site-packages", "dist-packages")]
     return tuple({os.path.join(form, "") for folder in folders for form in (folder, os.path.realpath(folder))})
 
 
@@ -38,6 +40,7 @@ class Packages:
         self._memo = memo
         self.watched = {name: tuple(parts) for name, parts in watched.items()}
         self._trees: dict[str, str] = {}
+        self.opened_at_ns = time.time_ns()
 
     @functools.cached_property
     def wheels(self) -> dict[str, str]:

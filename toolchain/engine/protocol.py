@@ -19,6 +19,8 @@ class Request(Struct):
     environment: list[tuple[bytes, bytes]]
     timeout: float
     observe: Observe | None
+    keyed_at_ns: int
+    """When the client began to compute its keys."""
 
 
 class Reply(Struct, omit_defaults=True):

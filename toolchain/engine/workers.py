@@ -59,6 +59,7 @@ class Workers:
             scratch=scratch,
             environment=list(os.environb.items()),
             timeout=self._timeout,
+            keyed_at_ns=self._packages.opened_at_ns,
             observe=Observe(self._root, self._store.location, stage.image.packages) if stage.observed else None,
         )
 

@@ -1,6 +1,7 @@
 """Runs Arm's real quantizers, partitioners and backends, but stops before their compilers."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from unittest import mock
 
@@ -14,6 +15,8 @@ from executorch.exir.backend.utils import WhyNoPartitionReporter
 from torch.fx import Node
 
 __all__ = ["create_partitioner", "create_quantizer", "edge_config", "keeping_tosa", "quantize", "rejections"]
+
+_OPERATOR_REPR = re.compile(r"<EdgeOpOverload: ([\w.]+)>: schema = .*? -> (\(.*?\)|[\w\[\]]+)")
 
 # Unlike prepare_pt2e and convert_pt2e alone, it reaches into the branches of cond and while_loop.
 quantize = TOSAQuantizer._quantize_with_submodules
@@ -40,7 +43,7 @@ def rejections() -> Iterator[dict[str, str]]:
     reasons: dict[str, str] = {}
 
     def report_reject(_: WhyNoPartitionReporter, node: Node, reason: str) -> None:
-        reasons.setdefault(node.name, reason)
+        reasons.setdefault(node.name, _OPERATOR_REPR.sub(r"\1", reason))
 
     with mock.patch.object(WhyNoPartitionReporter, "report_reject", report_reject):
         yield reasons

@@ -93,8 +93,10 @@ class Catalog:
         module = f"toolchain.stages.{definition.module}"
         tools = {_TOOL_NAMES.get(name, name): self._packages.identity(name) for name in definition.packages}
         tools["python"] = f"{sys.version_info.major}.{sys.version_info.minor} {os.uname().machine}"
-        modules = [module, "toolchain.engine.child", "toolchain.internals.speedups"]
+        modules = [module, "toolchain.engine.child"]
         tools["lowerit"] = self._code.digest(*modules, *([f"toolchain.runners.{runner}"] if runner else []))
+        if definition.name in ("quantize", "lower") and os.environ.get("LOWERIT_SPEEDUPS") == "0":
+            tools["speedups"] = "off"
         if definition.executorch:
             parts = _RUNTIME if runner == "vulkan" else definition.executorch
             tools["executorch"] = self._packages.identity("executorch", parts)

@@ -89,6 +89,8 @@ def _crashed(chain: Chain, step: Step, error: ActionError, session: Session) -> 
     with contextlib.suppress(OSError):
         session.builder.folder.withdraw(chain.folder, after(step.stage.name)[:-1])
     result = _error(step, error, session, chain.case.line)
+    if step.folder == chain.folder and error.crash:
+        result.message += f" (with {session.workspace.targets[chain.target].shown_as})"
     expected = chain.expect.fails
     if expected and expected.stage == step.stage.name and error.crash:
         result.verdict, result.message = "expected-failure", f"{expected.reason} ({result.message})"

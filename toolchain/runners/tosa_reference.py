@@ -23,11 +23,21 @@ def _run_delegate(number: int, tosa: bytes, arguments: list[torch.Tensor], log: 
     for name in names:
         log(name)
     ports = tosa_graph.input_ports(tosa)
-    inputs = [_as_array(argument).reshape(port.shape) for argument, port in zip(arguments, ports, strict=False)]
+    inputs = [_as_input(argument, port) for argument, port in zip(arguments, ports, strict=False)]
     outputs, status = tosa_reference_model.run(tosa, inputs, initialize_variable_tensor_from_numpy=True)
     if status != tosa_reference_model.GraphStatus.TOSA_VALID:
         raise ProgramFaultError(f"the TOSA reference model answers {status.name} for delegate {number}")
-    return [output.tobytes() for output in outputs]
+    return [_as_output(output, place) for output, place in zip(outputs, arguments[len(ports) :], strict=True)]
+
+
+def _as_input(tensor: torch.Tensor, port: tosa_graph.Port) -> np.ndarray:
+    """TOSA 1.0 has no int64, so Arm's passes narrow such tensors inside a delegate while the program keeps them wide."""
+    narrowed = tensor.int() if tensor.dtype == torch.int64 and port.dtype == "INT32" else tensor
+    return _as_array(narrowed).reshape(port.shape)
+
+
+def _as_output(array: np.ndarray, place: torch.Tensor) -> bytes:
+    return (array.astype(np.int64) if place.dtype == torch.int64 and array.dtype == np.int32 else array).tobytes()
 
 
 def _as_array(tensor: torch.Tensor) -> np.ndarray:

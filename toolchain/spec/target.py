@@ -80,7 +80,7 @@ class TargetConfig(Section, frozen=True):
 
 class Target(Struct, frozen=True):
     name: str
-    file: str
+    shown_as: str
     lineage: tuple[str, ...]
     """The names of the targets that it extends, the most general first, and then its own."""
     config: TargetConfig

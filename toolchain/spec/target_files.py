@@ -53,7 +53,12 @@ class TargetFiles:
             table, lineage = _merge(inherited, file.table), parent.lineage
         config = file.convert(table, TargetConfig)
         _check_consistent(config, file)
-        return Target(name, file.shown_as, (*lineage, name), config), table
+        return Target(
+            name,
+            file.shown_as if path.is_relative_to(self._root) else f"the built-in target {name}",
+            (*lineage, name),
+            config,
+        ), table
 
 
 def _toml_files(folder: Path) -> dict[str, Path]:

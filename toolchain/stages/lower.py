@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from toolchain.engine.job import Job
-from toolchain.internals import lowering
+from toolchain.internals import lowering, speedups
 from toolchain.internals.pte import payloads, read_pte
 from toolchain.spec.facts import Fallback, Lowered
 from toolchain.spec.recipe import Lower
@@ -19,6 +19,7 @@ from toolchain.stages import compile_specs, graphs
 _DELEGATE_CALL = "executorch_call_delegate"
 
 
+@speedups.faster_passes()
 def run(job: Job) -> None:
     recipe = job.params(Lower)
     partitioner = lowering.create_partitioner(compile_specs.for_dialect(recipe.dialect))

@@ -11,7 +11,7 @@ from torch.export.graph_signature import OutputKind
 from torch.fx import Node
 
 from toolchain.engine.job import Job
-from toolchain.internals import lowering
+from toolchain.internals import lowering, speedups
 from toolchain.spec.facts import Grid, Quantized
 from toolchain.spec.recipe import Quantize, QuantizeRule
 from toolchain.stages import compile_specs, graphs
@@ -36,12 +36,13 @@ def run(job: Job) -> None:
     quantizer = lowering.create_quantizer(compile_specs.for_dialect(recipe.dialect))
     for rule in recipe.rules:
         _apply(rule, quantizer)
-    converted = lowering.quantize(quantizer, graphs.runnable(program), calibration, recipe.qat, recipe.fold)
-    DuplicateDynamicQuantChainPass()(converted)
+    with speedups.faster_passes():
+        converted = lowering.quantize(quantizer, graphs.runnable(program), calibration, recipe.qat, recipe.fold)
+        DuplicateDynamicQuantChainPass()(converted)
 
     samples = graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"]))
     save_outputs(job.outputs / "quantized.npz", evaluate(converted, samples))
-    quantized = torch.export.export(converted, example, strict=True)
+    quantized = torch.export.export(speedups.ready_to_export(converted), example, strict=True)
     names = (graphs.operator_name(node) or "" for _, node in graphs.all_nodes(quantized.graph_module))
     facts = Quantized(
         quantize_nodes=sum(name.startswith("quantized_decomposed.quantize") for name in names),

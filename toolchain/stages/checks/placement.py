@@ -26,7 +26,7 @@ def placement(evidence: Evidence) -> Iterator[str]:
     elif expect.quantize_nodes:
         yield "expected quantize nodes, but this target does not quantize"
 
-    on_cpu = f"; on the CPU: {_describe(lowered.fallbacks)}" if lowered.fallbacks else ""
+    on_cpu = f"; on the CPU: {_describe(lowered.fallbacks)}" if lowered.fallbacks and expect.cpu_ops is None else ""
     if expect.delegates is None and lowered.delegates == 0:
         yield f"nothing was delegated{on_cpu}"
     if expect.delegates is not None and lowered.delegates != expect.delegates:
@@ -52,5 +52,5 @@ def _unmatched(wanted: Iterable[str], present: Iterable[str]) -> list[str]:
 
 
 def _describe(fallbacks: Iterable[Fallback]) -> str:
-    described = (f"{one.operator} ({one.reason.rstrip('. ')})" if one.reason else one.operator for one in fallbacks)
-    return ", ".join(dict.fromkeys(described))
+    reasons = {one.operator: one.reason for one in reversed(list(fallbacks))}
+    return ", ".join(f"{name} ({reason.rstrip('. ')})" if reason else name for name, reason in sorted(reasons.items()))

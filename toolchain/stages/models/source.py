@@ -2,9 +2,10 @@
 
 import importlib.machinery
 import importlib.util
+import os
 import random
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -53,10 +54,21 @@ def seed_everything(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
 
 
+def _observed(read: Callable[..., Any]) -> Callable[..., Any]:
+    """For a reader in native code, which Python's audit hooks do not see."""
+
+    def look_and_read(filename: str, *args: Any, **kwargs: Any) -> Any:
+        os.path.exists(filename)
+        return read(filename, *args, **kwargs)
+
+    return look_and_read
+
+
 def import_file(path: Path) -> ModuleType:
     # Last on the path, so that models/select.py never stands in for the standard library's `select`.
     sys.path += [str(path.parent), str(Path.cwd())]
     sys.argv = [str(path)]
+    torch.from_file = _observed(torch.from_file)
     loader = importlib.machinery.SourceFileLoader(_MODULE_NAME, str(path))
     spec = importlib.util.spec_from_file_location(_MODULE_NAME, path, loader=loader)
     assert spec is not None

@@ -4,7 +4,7 @@ import torch
 from torch import rand, randn
 from torch.nn import functional
 
-from toolchain import Case, Expect
+from toolchain import Case, Expect, ExpectedFailure
 
 IMAGE = (1, 6, 16, 16)
 INDEXING = "add arange unsqueeze_copy"
@@ -23,6 +23,10 @@ def case(function, inputs, fp=DELEGATED, int8=DELEGATED):
 
 # Only the check that the classes are in range is delegated; the encoding itself compares int64 tensors.
 ONE_HOT = placed(1, "_assert_async _to_dim_order_copy eq ge lt unsqueeze_copy")
+WRITES_ZEROS = ExpectedFailure(
+    "ExecuTorch samples only one image of 3 or 4 channels; for any other, its grid_sampler.glsl writes zeros",
+    blame="compiler",
+)
 
 # Where an int8 case has no delegate, the quantizer does not know the function, and what it decomposes into stays float.
 CASES = {
@@ -32,6 +36,12 @@ CASES = {
         lambda: (rand(1, 1, 4, 4), rand(1, 5, 5, 2)),
         fp=placed(0, "grid_sampler_2d"),
         int8=placed(0, "grid_sampler_2d"),
+    ),
+    "grid_sample_4_channels": Case(
+        functional.grid_sample, lambda: (rand(1, 4, 4, 4), rand(1, 5, 5, 2)), targets="vgf-fp", delegates=1, cpu_ops=[]
+    ),
+    "grid_sample_1_channel": Case(
+        functional.grid_sample, lambda: (rand(1, 1, 4, 4), rand(1, 5, 5, 2)), targets="vgf-fp", fails=WRITES_ZEROS
     ),
     "one_hot": case(functional.one_hot, lambda: (torch.randint(0, 5, (2, 2, 5, 5)), 5), fp=ONE_HOT, int8=ONE_HOT),
     "softplus": case(functional.softplus, lambda: rand(IMAGE)),

@@ -65,7 +65,7 @@ def test_awkward_programs_give_the_models_own_values(space):
         CASES = {
             "state": Case(Counter, two, held_out=lambda: [two(), two()]),
             "in_place": Case(in_place, two),
-            "nested": Case(lambda pair, k: {"sum": pair[0] + pair[1], "more": pair[0] > k}, lambda: ((two(), two()), 1)),
+            "nested": Case(lambda pair, k: {"sum": pair[0] + pair[1], "big": pair[0] > k}, lambda: ((two(), two()), 1)),
             "cpu_between": Case(lambda x: torch.sort(-x).values * 2, two, cpu_ops=["sort"], delegates=2),
             "channels_last": Case(lambda x: x + 1, grid),
         }

@@ -9,7 +9,8 @@ from support.space import IMPORTS
 EVERY_BACKEND = ["tosa-fp", "tosa-int", "u55", "u65", "u85", "u85-a16w8", "vgf-fp", "vgf-int"]
 MODELS = {
     "classifier": (
-        "nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(64, 5), nn.Softmax(1))",
+        "nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(64, 5),"
+        " nn.Softmax(1))",
         "torch.randn(1, 3, 6, 6),",
         EVERY_BACKEND,
     ),

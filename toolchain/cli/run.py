@@ -99,7 +99,8 @@ class Run(Command):
 
         names: list[str] = []
         for are_selectors, group in itertools.groupby(words, lambda word: bool(self._loader.as_selector(word))):
-            names += [" ".join(group)] if are_selectors else group
+            members = list(group)
+            names += [" ".join(members)] if are_selectors else members
         self._loader.build = build
         params["par_type"] = "thread"  # The verdicts have to come back to this process.
         status = int(DoitsRun(task_loader=self._loader, **self._kwargs).execute(params, names))

@@ -71,12 +71,12 @@ class Connector:
                 raise ActionError(f"the fork server could not start: {cause}", log=log)
         rendezvous.retire(self._family, keep=self._name)
         arguments = [self._address, msgspec.json.encode(self._image).decode(), self._cache]
-        with open(self._address + ".log", "ab") as log:
+        with open(self._address + ".log", "ab") as output:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-u", "-m", rendezvous.SERVER_MODULE, *arguments],
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
                 cwd="/",
                 env=os.environ | _SERVER_VARIABLES | _anchored_python_path(),
                 start_new_session=True,

@@ -31,7 +31,7 @@ _KERNELS = (*_PROGRAM, "exir/passes", "exir/operator", "kernels/quantized")
 _RUNTIME = (*_KERNELS, "runtime", "extension/pybindings")
 _COMPILER = ("exir", "backends/arm", "backends/transforms", "extension/pytree", "extension/flat_tensor")
 _HARNESS = ("backends/arm/test/tester", "backends/arm/test/common.py", "backends/arm/test/conftest.py")
-WATCHED = {
+WATCHED: dict[str, tuple[str, ...]] = {
     "executorch": (*_COMPILER, *_HARNESS, "backends/test", "kernels/quantized", "runtime", "extension/pybindings")
 }
 

@@ -31,7 +31,7 @@ def _run_delegate(number: int, tosa: bytes, arguments: list[torch.Tensor], log: 
 
 
 def _as_input(tensor: torch.Tensor, port: tosa_graph.Port) -> np.ndarray:
-    """TOSA 1.0 has no int64, so Arm's passes narrow such tensors inside a delegate while the program keeps them wide."""
+    """TOSA 1.0 has no int64, so Arm's passes narrow such tensors in a delegate while the program keeps them wide."""
     narrowed = tensor.int() if tensor.dtype == torch.int64 and port.dtype == "INT32" else tensor
     return _as_array(narrowed).reshape(port.shape)
 

@@ -1,4 +1,4 @@
-"""What the light fork server holds. Its stages need no torch, so it starts in a moment and forks for next to nothing."""
+"""What the light fork server holds. Its stages need no torch, so it starts in a moment and forks cheaply."""
 
 from toolchain.stages import check, wrapper
 

@@ -69,7 +69,8 @@ def compiler(evidence: Evidence) -> Iterator[str]:
         else:
             outliers = distance.outliers(*_float_tolerances(evidence))
         if outliers:
-            yield f"the compiled program's {pair.name} differs from the TOSA reference model: {distance.describe(outliers)}"
+            difference = distance.describe(outliers)
+            yield f"the compiled program's {pair.name} differs from the TOSA reference model: {difference}"
 
 
 def _model_to_match(evidence: Evidence) -> str:

@@ -37,7 +37,7 @@ class Distance:
 
     @property
     def snr_db(self) -> float:
-        return -20 * math.log10(self.relative_error) if self.relative_error else math.inf
+        return 0.0 - 20 * math.log10(self.relative_error) if self.relative_error else math.inf
 
     @property
     def cosine(self) -> float:
@@ -58,7 +58,8 @@ class Distance:
 
     def describe(self, outliers: int) -> str:
         steps = f" ({self.max_steps:.0f} steps)" if self.max_steps is not None else ""
-        return f"{outliers} of {self.equal.size} values are off, by up to {self.max_error:.4g}{steps}; {self.snr_db:.1f} dB"
+        share = f"{outliers} of {self.equal.size} values"
+        return f"{share} are off, by up to {self.max_error:.4g}{steps}; {self.snr_db:.1f} dB"
 
     def as_comparison(self, check: Blame, output: int, held_out: bool) -> Comparison:
         figures = (self.snr_db, self.cosine, self.relative_error, self.max_error, self.max_steps)

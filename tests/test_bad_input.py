@@ -65,7 +65,7 @@ def test_cases_that_crash_hang_or_do_not_export(space):
     assert messages["branches"].startswith("models/net.py:10: export: ")
     assert messages["shape"].startswith("models/net.py:15: export: RuntimeError: mat1 and mat2")
     assert (
-        "sample 1 of the calibration data is (float32[3]), but the example inputs are (float32[2])" in messages["data"]
+        "sample 1 of the calibration data are (float32[3]), but the example inputs are (float32[2])" in messages["data"]
     )
     assert messages[None].startswith("models/other.py:4")
     assert run.verdicts["good"] == "pass"

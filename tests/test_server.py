@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 import stat
-import sys
 import tempfile
 import threading
 import time
@@ -71,7 +70,6 @@ def toy(tmp_path, monkeypatch):
     toy, runtime = Toy(tmp_path), tempfile.mkdtemp(dir="/tmp")
     monkeypatch.setenv("XDG_RUNTIME_DIR", runtime)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "path"))
-    monkeypatch.setattr(sys, "path", [str(tmp_path / "path"), *sys.path])
     yield toy
     rendezvous.retire("", wait=10)
     shutil.rmtree(runtime)

@@ -20,6 +20,7 @@ from toolchain.engine.packages import Packages
 from toolchain.engine.probes import Probes
 from toolchain.engine.protocol import LOG, OUTPUTS, WORK, Image, Observe, Reply, Request
 from toolchain.engine.store import Store
+from toolchain.spec.errors import UserError
 
 
 def serve(connection: socket.socket, image: Image) -> NoReturn:
@@ -32,7 +33,11 @@ def serve(connection: socket.socket, image: Image) -> NoReturn:
     except BaseException as error:  # SystemExit too: a model may call exit(), and Vela does.
         with contextlib.suppress(OSError):
             traceback.print_exc()
-        raised = tuple(base.__name__ for base in type(error).__mro__)
+        # A stage may put a clearer message in front of the tool's own exception.
+        kinds = (
+            (type(error), type(error.__cause__)) if isinstance(error, UserError) and error.__cause__ else (type(error),)
+        )
+        raised = tuple(base.__name__ for kind in kinds for base in kind.__mro__)
         reply = Reply(error=summarize(error), raised=raised, subject=job.subject)
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):

@@ -1,12 +1,13 @@
 """The identity of installed Python packages, found without importing them."""
 
 import functools
-import importlib.util
+import itertools
 import os
 import site
 import sys
 import time
 from collections.abc import Iterable, Mapping
+from importlib.machinery import PathFinder
 
 import msgspec
 
@@ -39,16 +40,16 @@ class Packages:
     def __init__(self, memo: Memo, watched: Mapping[str, Iterable[str]]) -> None:
         self._memo = memo
         self.watched = {name: tuple(parts) for name, parts in watched.items()}
+        self._locations = functools.cache(_locations)
         self._trees: dict[str, str] = {}
         self.opened_at_ns = time.time_ns()
 
     @functools.cached_property
     def wheels(self) -> dict[str, str]:
         """For each top-level package, the version and content of the wheels that provide it."""
-        folders = [folder for folder in dict.fromkeys(sys.path) if folder and os.path.isdir(folder)]
         stats = [
             (entry.path, entry.stat())
-            for folder in folders
+            for folder in filter(os.path.isdir, _search_path())
             for entry in sorted(os.scandir(folder), key=lambda entry: entry.name)
             if entry.name.endswith(".dist-info")
         ]
@@ -67,16 +68,23 @@ class Packages:
         return f"{wheel} source {digest_lines(self._trees[path] for path in sources)[:24]}"
 
     def source_paths(self, name: str, parts: Iterable[str] | None = None) -> list[str]:
-        locations = _locations(name)
+        locations = self._locations(name)
         if name in self.watched:
             chosen = tuple(self.watched[name] if parts is None else parts)
             return [os.path.join(location, part) for location in locations for part in chosen]
         return [location for location in locations if not is_installed(location)]
 
 
-@functools.cache
+def _search_path() -> list[str]:
+    """The path that a fork server starts with: without what doit, pytest or a library has added to ours."""
+    given = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    standard = itertools.dropwhile(lambda entry: not is_installed(entry), sys.path)
+    return list(dict.fromkeys((*given, *(entry for entry in standard if "-packages/" not in entry))))
+
+
 def _locations(name: str) -> list[str]:
-    spec = importlib.util.find_spec(name)
+    specs = (finder.find_spec(name, _search_path() if finder is PathFinder else None) for finder in sys.meta_path)
+    spec = next(filter(None, specs), None)
     if spec is None:
         return []
     return list(spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else []))

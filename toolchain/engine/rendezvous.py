@@ -17,7 +17,17 @@ from toolchain.spec.errors import UsageError
 SERVER_MODULE = "toolchain.engine.server"
 _LONGEST_RUNTIME_FOLDER = 50  # A socket's whole path must fit 104 bytes.
 # These take effect as libraries load, so a server that started with other values cannot stand in.
-_START_UP_VARIABLES = ("PYTHONPATH", "PYTHONOPTIMIZE", "LD_", "TORCH", "PYTORCH", "ATEN_", "MKL_", "OPENBLAS_")
+_START_UP_VARIABLES = (
+    "PYTHONPATH",
+    "PYTHONOPTIMIZE",
+    "LD_",
+    "TORCH_",
+    "TORCHDYNAMO_",
+    "PYTORCH_",
+    "ATEN_",
+    "MKL_",
+    "OPENBLAS_",
+)
 
 
 def server_folder() -> str:

@@ -30,7 +30,7 @@ _PACKING = (*_PROGRAM, *_SPECS, "backends/arm/ethosu/compile_spec.py", "backends
 _KERNELS = (*_PROGRAM, "exir/passes", "exir/operator", "kernels/quantized")
 _RUNTIME = (*_KERNELS, "runtime", "extension/pybindings")
 _COMPILER = ("exir", "backends/arm", "backends/transforms", "extension/pytree", "extension/flat_tensor")
-_HARNESS = ("backends/arm/test/tester", "backends/arm/test/common.py", "backends/arm/test/conftest.py")
+_HARNESS = tuple(f"backends/arm/test/{part}" for part in ("tester", "common.py", "conftest.py", "runner_utils.py"))
 WATCHED: dict[str, tuple[str, ...]] = {
     "executorch": (*_COMPILER, *_HARNESS, "backends/test", "kernels/quantized", "runtime", "extension/pybindings")
 }

@@ -15,7 +15,7 @@ from toolchain.plan.workspace import Workspace
 from toolchain.spec.errors import UsageError
 from toolchain.spec.expect import Expect
 from toolchain.spec.listing import ListedCase
-from toolchain.spec.recipe import Build, ExportCase, ModelFile, WrappedTest, Wrapper
+from toolchain.spec.recipe import Build, ExportCase, Limits, ModelFile, WrappedTest, Wrapper
 from toolchain.spec.result import Check
 from toolchain.spec.target import Target
 
@@ -36,7 +36,7 @@ class Chain(Struct, eq=False):
     target: str
     expect: Expect
     steps: dict[str, Step]
-    """By the name of their stage, in order. Empty for a case that is skipped."""
+    """By the name of their stage, in order. Empty for a case that is skipped or cannot be expressed."""
 
     @property
     def folder(self) -> str:
@@ -51,6 +51,7 @@ class Planner:
         self._steps: dict[str, Step] = {}
         self._constant = functools.cache(_read_constant)
         self._build_recipe = functools.cache(lambda name: recipes.build_recipe(workspace.targets[name].config))
+        self._test_seed = functools.cache(recipes.test_seed)
         self.subjects: dict[Step, Subject] = {}
 
     def list_step(self, model: str) -> Step:
@@ -59,8 +60,12 @@ class Planner:
     def chain(self, model: str, case: ListedCase, target: Target, last: str, runner: str | None = None) -> Chain:
         """Plans no further than the stage `last`, so that lowering never has to look for a runner."""
         chain = Chain(model, case, target.name, case.expectations_on(target), {})
-        if chain.expect.skip is None:
-            build = self._build_recipe(target.name)
+        test = case.test
+        if chain.expect.skip is not None or (test and test.unsupported):
+            return chain
+        build = test.build if test else self._build_recipe(target.name)
+        self._plan_export(chain)
+        if build is not None:
             self._plan_graph(chain, build, last)
             if last not in ("export", "rewrite", "quantize"):
                 self._plan_program(chain, build, target, last)
@@ -68,9 +73,9 @@ class Planner:
                 self._plan_execution(chain, build, target, runner)
             if last == "check":
                 feeds = [Feed(step, _EVIDENCE) for step in chain.steps.values()]
-                self._add(
-                    chain, self._catalog.stage("check"), Check(chain.expect, recipes.limits(target.config)), *feeds
-                )
+                limits = Limits() if test else recipes.limits(target.config)
+                check = Check(chain.expect, limits, test.assertions if test else None)
+                self._add(chain, self._catalog.stage("check"), check, *feeds)
         return chain
 
     def wrapper_step(self, model: str, tests: list[WrappedTest]) -> Step:
@@ -81,10 +86,12 @@ class Planner:
         step.folder, step.label = WRAPPERS_FOLDER, f"wrappers.{model}"
         return step
 
-    def _plan_graph(self, chain: Chain, build: Build, last: str) -> None:
-        stage, subject = self._catalog.stage, (chain.model, chain.case.name, None)
+    def _plan_export(self, chain: Chain) -> None:
         params = ExportCase(*self._model_file(chain.model), chain.case.name)
-        export = chain.steps["export"] = self._step(stage("export"), subject, params)
+        chain.steps["export"] = self._step(self._catalog.stage("export"), (chain.model, chain.case.name, None), params)
+
+    def _plan_graph(self, chain: Chain, build: Build, last: str) -> None:
+        stage, subject, export = self._catalog.stage, (chain.model, chain.case.name, None), chain.steps["export"]
         if build.rewrites and last != "export":
             feeds = (_graph(chain), Feed(export, ("inputs.samples",)))
             chain.steps["rewrite"] = self._step(stage("rewrite"), subject, None, feeds)
@@ -119,9 +126,9 @@ class Planner:
         constants = {"runner.elf": self._constant(elf)} if elf else {}
         self._add(chain, stage, recipe, *feeds, constants=constants, variant=runner)
 
-    def _model_file(self, model: str) -> tuple[str, str]:
+    def _model_file(self, model: str) -> tuple[str, str, int]:
         path = self._workspace.models[model]
-        return path, self._probes.answer(f"file:{path}")
+        return path, self._probes.answer(f"file:{path}"), self._test_seed() if model.startswith("test_") else 0
 
     def _add(self, chain: Chain, stage: Stage, params: object, *feeds: Feed, **options: Any) -> Step:
         step = self._step(stage, (chain.model, chain.case.name, chain.target), params, feeds, **options)

@@ -34,6 +34,14 @@ def runner_elf(config: TargetConfig) -> str | None:
     return chosen
 
 
+def test_seed() -> int:
+    """As ExecuTorch's conftest.py reads it."""
+    chosen = os.environ.get("TEST_SEED", "0")
+    if not chosen.isdecimal() or int(chosen) >= 2**32:
+        raise UsageError(f'TEST_SEED is "{chosen}"; a cached result needs a fixed number below 2**32')
+    return int(chosen)
+
+
 def limits(config: TargetConfig) -> Limits:
     ram, flash = (None if size is None else parse_size(size) for size in (config.budget.ram, config.budget.flash))
     return Limits(ram, flash, config.budget.cycles)

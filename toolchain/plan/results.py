@@ -5,7 +5,7 @@ import os
 
 import msgspec
 
-from toolchain.engine.action import ActionError
+from toolchain.engine.action import ActionError, Crash
 from toolchain.engine.failures import describe_os_error
 from toolchain.engine.step import Step
 from toolchain.plan.catalog import RESULT, after
@@ -29,6 +29,7 @@ def results_of(goal: Goal, session: Session) -> list[Result]:
         if result := _chain_result(chain, goal.selector.last_stage, session):
             result.model, result.case, result.target = chain.model, chain.case.name, chain.target
             result.dir = f"{BUILD}/{chain.folder}"
+            result.test = chain.case.test.id if chain.case.test else None
             if goal.selector.last_stage == "check":
                 _show(result, chain, session)
             results.append(result)
@@ -41,7 +42,7 @@ def model_errors(goal: Goal, session: Session) -> list[Result]:
 
 def fails_the_run(result: Result, *, names_target: bool, strict: bool) -> bool:
     if result.verdict == "not-run":
-        return strict or names_target or result.reason == "unsupported"
+        return strict or names_target or (result.reason == "unsupported" and result.test is None)
     return result.verdict in ("fail", "error")
 
 
@@ -70,14 +71,20 @@ def _error(step: Step, error: ActionError, session: Session, line: int | None = 
 
 
 def _chain_result(chain: Chain, last_stage: str, session: Session) -> Result | None:
-    if chain.expect.skip is not None:
+    if not chain.steps:
         session.builder.folder.withdraw(chain.folder, after("rewrite")[:-1])
-        return Result(verdict="skipped", message=chain.expect.skip)
+        if chain.case.test and chain.case.test.unsupported:
+            return Result(verdict="not-run", reason="unsupported", message=chain.case.test.unsupported)
+        return Result(verdict="skipped", message=chain.expect.skip or "")
     outcomes = session.builder.outcomes
     for step in chain.steps.values():
         if step in outcomes and (error := outcomes[step].error):
             return _crashed(chain, step, error, session)
     last = next(reversed(chain.steps.values()))
+    if chain.case.test and not chain.case.test.build and last in outcomes:
+        return Result(
+            verdict="error", stage="list", message="the test raises after the others in its file, but not alone"
+        )
     if last not in outcomes or outcomes[last].record is None:
         return None
     if report := outcomes[last].report:
@@ -89,12 +96,19 @@ def _crashed(chain: Chain, step: Step, error: ActionError, session: Session) -> 
     with contextlib.suppress(OSError):
         session.builder.folder.withdraw(chain.folder, after(step.stage.name)[:-1])
     result = _error(step, error, session, chain.case.line)
-    if step.folder == chain.folder and error.crash:
+    if step.folder == chain.folder and error.crash and not chain.case.test:
         result.message += f" (with {session.workspace.targets[chain.target].shown_as})"
-    expected = chain.expect.fails
-    if expected and expected.stage == step.stage.name and error.crash:
-        result.verdict, result.message = "expected-failure", f"{expected.reason} ({result.message})"
+    if error.crash and (reason := _reason_to_expect(error.crash, step, chain)):
+        result.verdict, result.message = "expected-failure", f"{reason} ({result.message})"
     return result
+
+
+def _reason_to_expect(crash: Crash, step: Step, chain: Chain) -> str | None:
+    if (expected := chain.expect.fails) and expected.stage == step.stage.name:
+        return expected.reason
+    # To pytest, a signal or a time-out is not a failure that xfail can excuse.
+    xfail = chain.case.test and chain.case.test.assertions.xfail
+    return xfail.reason if xfail and crash.raised and xfail.allows(crash.raised) else None
 
 
 def _unexecuted(execute: Step, chain: Chain, session: Session) -> Result | None:

@@ -61,6 +61,8 @@ class Lowered(Facts, frozen=True):
     delegate_calls: tuple[int, ...]
     """For each call in the program, the number of the .tosa file that it runs."""
     edge_operators: tuple[str, ...]
+    tosa_operators: dict[str, dict[str, int]]
+    """How many there are of each, by the type of their output."""
     fallbacks: tuple[Fallback, ...]
     planned_bytes: int
     edge_code: str

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from toolchain.spec.expect import Expect
 from toolchain.spec.names import matches
+from toolchain.spec.recorded import RecordedTest
 from toolchain.spec.target import Target
 
 CASES_FILE = "cases.json"
@@ -15,8 +16,11 @@ class ListedCase(Struct, frozen=True, omit_defaults=True):
     targets: tuple[str, ...] | None = None
     expect: Expect = Expect()
     on: dict[str, Expect] = {}
+    test: RecordedTest | None = None
 
     def runs_on(self, target: Target) -> bool:
+        if self.test:  # It brings a configuration of its own, so it says nothing about a target that extends its own.
+            return self.targets == (target.name,)
         return self.targets is None or any(
             matches(pattern, name) for pattern in self.targets for name in target.lineage
         )

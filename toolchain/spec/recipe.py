@@ -18,10 +18,12 @@ class ModelFile(Recipe, frozen=True):
     """Relative to the workspace."""
     digest: str
     """The file is observed as well; having it in the key gives each of its versions an entry of its own."""
+    seed: int = 0
+    """For ExecuTorch's test files, which take theirs from TEST_SEED."""
 
 
 class ExportCase(ModelFile, frozen=True):
-    case: str
+    case: str = ""
 
 
 class Dialect(Recipe, frozen=True):
@@ -34,11 +36,21 @@ class Dialect(Recipe, frozen=True):
     preserve_io_quantization: bool = False
 
 
+Precision = Literal["int8", "16a8w", "8a4w"]
+
+
 class Scheme(Recipe, frozen=True):
     """One of ExecuTorch's quantization configurations, and the arguments of the function that makes it."""
 
-    precision: Literal["int8", "16a8w", "8a4w"]
+    precision: Precision
     arguments: dict[str, bool | int | float] = {}
+
+
+CONFIG_MAKERS: dict[Precision, str] = {
+    "int8": "get_symmetric_quantization_config",
+    "16a8w": "get_symmetric_a16w8_quantization_config",
+    "8a4w": "get_symmetric_a8w4_quantization_config",
+}
 
 
 class QuantizeRule(Recipe, frozen=True):

@@ -7,6 +7,7 @@ from msgspec import Struct
 from toolchain.spec.expect import Blame, Expect
 from toolchain.spec.facts import AppliedRewrite, Fallback, NotRunReason, RanOn
 from toolchain.spec.recipe import Limits
+from toolchain.spec.recorded import Assertions
 
 Verdict = Literal["pass", "fail", "error", "expected-failure", "skipped", "not-run"]
 VERDICT_FILE = "verdict.json"
@@ -17,6 +18,8 @@ class Check(Struct, frozen=True, omit_defaults=True):
 
     expect: Expect
     limits: Limits = Limits()
+    assertions: Assertions | None = None
+    """For one of ExecuTorch's tests, in the place of our default checks."""
 
 
 class Comparison(Struct, frozen=True):
@@ -39,6 +42,7 @@ class Result(Struct, kw_only=True):
     model: str = ""
     case: str | None = None
     target: str | None = None
+    test: str | None = None
     dir: str = ""
     verdict: Verdict
     blame: Blame | None = None

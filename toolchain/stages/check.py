@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 
 from toolchain.engine.job import Job
 from toolchain.spec.expect import Blame, ExpectedFailure
+from toolchain.spec.recorded import Xfail
 from toolchain.spec.result import VERDICT_FILE, Result
-from toolchain.stages.checks import accuracy
+from toolchain.stages.checks import accuracy, recorded
 from toolchain.stages.checks.budget import budget
 from toolchain.stages.checks.evidence import Evidence, MismatchError
 from toolchain.stages.checks.placement import placement
@@ -21,12 +22,20 @@ CHECKS: Checks = {
     "placement": placement,
     "budget": budget,
 }
+RECORDED_CHECKS: Checks = {
+    "quantization": recorded.quantization,
+    "lowering": recorded.lowering,
+    "compiler": recorded.compiler,
+    "placement": recorded.placement,
+}
 
 
 def run(job: Job) -> None:
     evidence = Evidence(job)
     waived = evidence.expect.waive or {}
-    found = {blame: _problems(check, evidence) for blame, check in CHECKS.items()}
+    assertions = evidence.check.assertions
+    checks = CHECKS if assertions is None else RECORDED_CHECKS
+    found = {blame: _problems(check, evidence) for blame, check in checks.items()}
     failures = {blame: "; ".join(problems) for blame, problems in found.items() if problems and blame not in waived}
     result = Result(
         verdict="pass",
@@ -43,6 +52,8 @@ def run(job: Job) -> None:
         comparisons=evidence.comparisons,
     )
     _decide(result, failures, evidence)
+    if assertions and assertions.xfail:
+        _apply_xfail(result, assertions.xfail)
     job.cacheable = result.verdict != "not-run"
     job.write_json(VERDICT_FILE, result)
 
@@ -52,6 +63,15 @@ def _problems(check: Callable[[Evidence], Iterator[str]], evidence: Evidence) ->
         return list(check(evidence))
     except MismatchError as mismatch:
         return [str(mismatch)]
+
+
+def _apply_xfail(result: Result, xfail: Xfail) -> None:
+    # The harness searches a graph's code with FileCheck, which raises RuntimeError; its other checks assert.
+    raised = ("AssertionError", "Exception", *(["RuntimeError"] if result.blame == "placement" else []))
+    if result.verdict == "fail" and xfail.allows(raised):
+        result.verdict, result.message = "expected-failure", f"{xfail.reason} ({result.message})"
+    elif result.verdict == "pass" and xfail.strict:
+        result.verdict, result.message = "fail", f"passed, but is marked as a strict xfail ({xfail.reason})"
 
 
 def _decide(result: Result, failures: dict[Blame, str], evidence: Evidence) -> None:

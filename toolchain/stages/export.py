@@ -25,10 +25,12 @@ _NARROW_FLOATS_WIDEST_FIRST = (torch.float16, torch.bfloat16)
 def run(job: Job) -> None:
     params = job.params(ExportCase)
     path = Path(params.path).absolute()
-    model = open_model(path)
+    model = open_model(path, params.seed)
     if line := model.line(params.case):
         job.subject = (str(path), line)
     subject = model.subject(params.case)
+    if subject.training:
+        subject.module.train()
 
     # The model runs before it is traced: its own error is clearer than the tracer's account of it.
     outputs = list(evaluate(subject.module, [subject.inputs]))

@@ -9,4 +9,5 @@ from toolchain.stages.models.kinds import open_model
 
 
 def run(job: Job) -> None:
-    job.write_json(CASES_FILE, open_model(Path(job.params(ModelFile).path).absolute()).listing())
+    file = job.params(ModelFile)
+    job.write_json(CASES_FILE, open_model(Path(file.path).absolute(), file.seed).listing())

@@ -3,6 +3,7 @@
 For a TOSA target that .pte is the product. For the others it is a skeleton, into which `pack` puts compiled code.
 """
 
+from collections import Counter, defaultdict
 from typing import Any
 
 from executorch.exir import EdgeProgramManager, schema, to_edge, to_edge_transform_and_lower
@@ -12,6 +13,7 @@ from torch.fx import GraphModule
 from toolchain.engine.job import Job
 from toolchain.internals import lowering, speedups
 from toolchain.internals.pte import payloads, read_pte
+from toolchain.runners import tosa_graph
 from toolchain.spec.facts import Fallback, Lowered
 from toolchain.spec.recipe import Lower
 from toolchain.stages import compile_specs, graphs
@@ -40,6 +42,7 @@ def run(job: Job) -> None:
         delegates=len(plan.delegates),
         delegate_calls=tuple(call.delegate_index for call in instructions if isinstance(call, schema.DelegateCall)),
         edge_operators=edge_graph.operators,
+        tosa_operators=_count_tosa_operators(payloads(pte)),
         fallbacks=fallbacks,
         planned_bytes=sum(plan.non_const_buffer_sizes),
         edge_code=edge_graph.code,
@@ -67,6 +70,14 @@ class _EdgeGraph:
             return partition(program)
 
         partitioner.partition = note_and_partition
+
+
+def _count_tosa_operators(delegates: list[bytes]) -> dict[str, dict[str, int]]:
+    counts: dict[str, dict[str, int]] = defaultdict(Counter)
+    for tosa in delegates:
+        for name, dtype in tosa_graph.operators(tosa):
+            counts[name][dtype] += 1
+    return {name: dict(by_type) for name, by_type in counts.items()}
 
 
 def _fallbacks(remainder: GraphModule, reasons: dict[str, str]) -> tuple[Fallback, ...]:

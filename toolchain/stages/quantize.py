@@ -13,16 +13,10 @@ from torch.fx import Node
 from toolchain.engine.job import Job
 from toolchain.internals import lowering, speedups
 from toolchain.spec.facts import Grid, Quantized
-from toolchain.spec.recipe import Quantize, QuantizeRule
+from toolchain.spec.recipe import CONFIG_MAKERS, Quantize, QuantizeRule
 from toolchain.stages import compile_specs, graphs
 from toolchain.stages.arrays import save_outputs
 from toolchain.stages.samples import copied, evaluate, read_samples
-
-CONFIG_MAKERS = {
-    "int8": "get_symmetric_quantization_config",
-    "16a8w": "get_symmetric_a16w8_quantization_config",
-    "8a4w": "get_symmetric_a8w4_quantization_config",
-}
 
 
 def run(job: Job) -> None:

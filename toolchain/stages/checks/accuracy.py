@@ -61,13 +61,19 @@ def compiler(evidence: Evidence) -> Iterator[str]:
         for pair in evidence.compare("compiler", model, "compiled"):
             if difference := _against_model(pair.distance, evidence):
                 yield f"the compiled program's {pair.name} differs from the {model} model: {difference}"
-        return
+    else:
+        yield from against_reference(evidence)
+
+
+def against_reference(evidence: Evidence, least_atol: float = 0, least_rtol: float = 0) -> Iterator[str]:
+    """Integers exactly. Floats cannot be, since a GPU sums in an order of its own."""
+    atol, rtol = _float_tolerances(evidence)
     for pair in evidence.compare("compiler", "reference", "compiled"):
         distance = pair.distance
         if distance.grid or not distance.is_float:
             outliers = distance.outliers(steps=1e-9)
         else:
-            outliers = distance.outliers(*_float_tolerances(evidence))
+            outliers = distance.outliers(max(atol, least_atol), max(rtol, least_rtol))
         if outliers:
             difference = distance.describe(outliers)
             yield f"the compiled program's {pair.name} differs from the TOSA reference model: {difference}"

@@ -53,7 +53,9 @@ class Distance:
         if not (atol or rtol or (steps and self.grid)):
             return int(np.count_nonzero(~self.equal))
         # Dequantized values are float32, so a distance of n steps is never quite n times the scale.
-        allowed = atol + rtol * np.abs(self._reference) + ((steps + 0.01) * self.grid.scale if self.grid else 0)
+        allowed = (
+            atol + rtol * np.abs(self._reference) + ((steps + 0.01) * self.grid.scale if steps and self.grid else 0)
+        )
         return int(np.count_nonzero(self._error > allowed))
 
     def describe(self, outliers: int) -> str:

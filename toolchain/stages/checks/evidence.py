@@ -56,17 +56,26 @@ class Evidence:
 
     def compare(self, check: Blame, reference: str, actual: str) -> Iterator[Pair]:
         """Also notes each comparison's figures for the result."""
-        wanted, found = self.outputs[reference], self.outputs[actual]
-        shapes = [[[list(array.shape) for array in sample] for sample in samples] for samples in (wanted, found)]
-        if shapes[0] != shapes[1]:
-            got = shapes[1][0] if shapes[1] else []
-            raise MismatchError(f"the {actual} outputs have the shapes {got}, but the {reference} ones {shapes[0][0]}")
+        wanted, found = self._matching(reference, actual)
         for held_out, samples in ((False, slice(0, 1)), (True, slice(1, None))):
             for position in range(len(wanted[0]) if wanted[samples] else 0):
                 arrays = (np.stack([sample[position] for sample in side[samples]]) for side in (wanted, found))
                 distance = Distance(next(arrays), next(arrays), self._grid(position))
                 self.comparisons.append(distance.as_comparison(check, position, held_out))
                 yield Pair(f"output {position}{' on the held-out data' if held_out else ''}", distance, held_out)
+
+    def distances(self, reference: str, actual: str, sample: int) -> list[Distance]:
+        wanted, found = self._matching(reference, actual)
+        pairs = enumerate(zip(wanted[sample], found[sample], strict=True))
+        return [Distance(*arrays, self._grid(position)) for position, arrays in pairs]
+
+    def _matching(self, reference: str, actual: str) -> tuple[Outputs, Outputs]:
+        wanted, found = self.outputs[reference], self.outputs[actual]
+        shapes = [[[list(array.shape) for array in sample] for sample in samples] for samples in (wanted, found)]
+        if shapes[0] != shapes[1]:
+            got = shapes[1][0] if shapes[1] else []
+            raise MismatchError(f"the {actual} outputs have the shapes {got}, but the {reference} ones {shapes[0][0]}")
+        return wanted, found
 
     def _grid(self, position: int) -> Grid | None:
         return self.quantized.output_grids[position] if self.quantized else None

@@ -22,16 +22,16 @@ def many_samples(given: Any, example: tuple[Any, ...], name: str) -> Iterator[tu
         raise UserError(f"{name} must be a tuple of inputs, or a list of them, not {type(samples).__name__}")
     count = 0
     for count, sample in enumerate(map(one_sample, samples), 1):
-        _check_like(sample, example, f"sample {count - 1} of {name}")
+        if problem := check_like_example(sample, example):
+            raise UserError(f"the inputs in sample {count - 1} of {name} {problem}")
         yield sample
     if count == 0:
         raise UserError(f"{name} holds no samples")
 
 
-def _check_like(sample: tuple[Any, ...], example: tuple[Any, ...], name: str) -> None:
+def check_like_example(sample: tuple[Any, ...], example: tuple[Any, ...]) -> str | None:
     found, wanted = ([_describe(leaf) for leaf in tree_leaves(arguments)] for arguments in (sample, example))
-    if found != wanted:
-        raise UserError(f"{name} is ({', '.join(found)}), but the example inputs are ({', '.join(wanted)})")
+    return None if found == wanted else f"are ({', '.join(found)}), but the example inputs are ({', '.join(wanted)})"
 
 
 def _describe(leaf: Any) -> str:

@@ -2,12 +2,17 @@
 
 from pathlib import Path
 
+from toolchain.stages.models.arm_tests.arm_test_file import ArmTestFile
 from toolchain.stages.models.exported_file import ExportedFile
 from toolchain.stages.models.python_file import PythonFile
 from toolchain.stages.models.source import ModelSource
 
 
-def open_model(path: Path) -> ModelSource:
+def open_model(path: Path, seed: int) -> ModelSource:
     if path.suffix == ".pt2":
         return ExportedFile(path)
+    if path.name.startswith("test_"):
+        tests = ArmTestFile(path, seed)
+        if tests.items or not {"CASES", "ModelUnderTest"} & vars(tests.module).keys():
+            return tests
     return PythonFile(path)

@@ -29,6 +29,7 @@ class Subject:
     calibration: Iterable[tuple[Any, ...]] | None = None
     held_out: Iterable[tuple[Any, ...]] = ()
     exported: torch.export.ExportedProgram | None = None
+    training: bool = False
 
 
 class ModelSource(Protocol):

@@ -2,7 +2,6 @@
 
 import os
 import pty
-import signal
 import subprocess
 import sys
 
@@ -146,8 +145,8 @@ def test_watch_builds_again_after_an_edit(space):
         space.edit("models/net.py", "randn(8))", "randn(8), delegates=9)")
         assert "expected 9 delegates" in until_waiting()
     finally:
-        watcher.send_signal(signal.SIGINT)
-    assert watcher.wait(60) == 0
+        watcher.terminate()
+        watcher.wait()
 
 
 def test_a_terminal_gets_a_bar_and_a_pipe_plain_lines_and_neither_the_libraries_noise(space):

@@ -20,6 +20,8 @@ MODELS = {
         "torch.randn(1, 2, 12, 12),",
         ["u55"],
     ),
+    # Its histograms have a single bin, which makes the observer's search its longest.
+    "constant": ("nn.Sigmoid()", "torch.full((5,), 0.3),", ["tosa-int", "u85-a16w8"]),
     # Nothing in it decomposes, so the retraces are skipped; and it has several inputs, outputs and a CPU constant.
     "plain": ("Plain()", "torch.rand(2, 3), torch.rand(2, 3) + 1", ["tosa-fp", "tosa-int", "u55", "vgf-int"]),
 }

@@ -51,7 +51,7 @@ def test_what_a_selector_selects(picked, selector, expected):
 
 def test_a_slow_model_is_left_out_unless_it_is_named(picked):
     assert "div" in picked("test")
-    assert "big" not in picked("test") + picked("test:*") + picked("test:*i*")
+    assert "big" not in picked("test") + picked("test:*") + picked("test:*i*:*:*")
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_a_slow_model_is_left_out_unless_it_is_named(picked):
         ("test:dvi", "no model or target matches dvi. Did you mean div?"),
         ("test:div:rank2", "no case of div matches rank2. Did you mean rank"),
         ("test:div:rank?", "no case of div matches"),
-        ("test:div:rank1:u86", "no target matches u86. Did you mean u85?"),
+        ("test:div:rank1:u86", "no target matches u86. Did you mean u85"),
         ("test:div:vgf-fp", "no selected case has the target vgf-fp"),
         ("test:nothing*", "no model or target matches"),
         ("test:_helper", "no model or target matches"),

@@ -67,7 +67,7 @@ def input_address(payload):
 @pytest.mark.parametrize("target", ["u55", "u85"])
 @pytest.mark.parametrize(
     ("find", "bits"),
-    [(in_constants(-100), 0x10), (in_constants(7), 0x20), (input_address, 0x10)],
+    [(in_constants(-100), 0x10), (in_constants(8), 0x10), (input_address, 0x10)],
     ids=["weight", "scale", "address"],
 )
 def test_one_flipped_bit_in_a_payload_is_the_compilers_fault(space, target, find, bits):

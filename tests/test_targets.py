@@ -59,7 +59,7 @@ def test_a_file_from_windows(space):
             "u55-255",
             'board.toml:4: `ethos_u.accelerator` cannot be "ethos-u55-255". Did you mean ethos-u55-256',
         ),
-        ('"u55"', '"u56"', 'board.toml:1: there is no target "u56" to extend. Did you mean u55?'),
+        ('"u55"', '"u56"', 'board.toml:1: there is no target "u56" to extend. Did you mean u55'),
         ('"u55"', '"other"', "circle: board -> other -> board"),
         ('"u55"', '"tosa-int"', "board.toml:3: [ethos_u] has no effect on a target whose backend is tosa"),
         ('"u55"', "u55", "board.toml: not valid TOML: Invalid value (at line 1"),

@@ -124,7 +124,7 @@ def test_a_result_says_where_it_ran_and_what_was_waived(judged):
     )
     assert split["cycles"] > run.by_case["good"]["cycles"] > 0
     assert run.by_case["undelegated"]["ran_on"] == "cpu"
-    assert run.by_case["undelegated"]["fallbacks"][0]["source"] == "models/net.py:49"
+    assert run.by_case["undelegated"]["fallbacks"][0]["source"] == "models/net.py:50"
     assert run.by_case["waived"]["waived"] == {"quantization": "lopsided on purpose"}
 
 

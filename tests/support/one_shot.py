@@ -43,6 +43,7 @@ def build(module, inputs, make_spec, setting, make_partitioner, make_quantizer, 
     )
 
 
+torch.set_num_threads(1)  # As in our workers: a sum on several threads may round differently.
 for path in Path(sys.argv[1]).glob("*.py"):
     model = runpy.run_path(str(path))
     for target in model["COMPARED_ON"]:

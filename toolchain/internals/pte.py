@@ -11,6 +11,8 @@ def read_pte(data: bytes) -> PTEFile:
 
 
 def write_pte(pte: PTEFile) -> bytes:
+    # Reading turns an absent table into an empty one, which would be written as such.
+    pte.program.named_data = pte.program.named_data or None
     return bytes(serialize_pte_binary(pte, extract_delegate_segments=True))
 
 

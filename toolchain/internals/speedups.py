@@ -1,7 +1,7 @@
 """Patches that spare torch work whose result it already has, or never uses. None may change a byte of any artifact.
 
-They apply only to the torch that they were written against. tests/test_one_shot.py compares our artifacts with those
-of an unpatched process, and LOWERIT_SPEEDUPS=0 turns them off for whoever suspects them.
+They apply only to the torch and torchao that they were written against. tests/test_one_shot.py compares our
+artifacts with those of an unpatched process, and LOWERIT_SPEEDUPS=0 turns them off for whoever suspects them.
 """
 
 import contextlib
@@ -13,18 +13,21 @@ from typing import Any
 from unittest import mock
 
 import torch
+import torchao
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 from torch.fx.graph import CodeGen, _PyTreeCodeGen
+from torchao.quantization.pt2e import HistogramObserver
 
-_WRITTEN_FOR = "2.15.0"
+_WRITTEN_FOR = ("2.15.0", "0.18.0")
 _exported_program = importlib.import_module("torch.export.exported_program")
 _decomp_utils = importlib.import_module("torch.export.decomp_utils")
 _composite_operators: dict[int, set[Any]] = {}
 
 
 def enabled() -> bool:
-    return torch.__version__.partition("+")[0] == _WRITTEN_FOR and os.environ.get("LOWERIT_SPEEDUPS") != "0"
+    versions = tuple(package.__version__.partition("+")[0] for package in (torch, torchao))
+    return versions == _WRITTEN_FOR and os.environ.get("LOWERIT_SPEEDUPS") != "0"
 
 
 @contextlib.contextmanager
@@ -47,6 +50,7 @@ def _patches() -> Iterator[tuple[Any, str, Any]]:
     yield torch._ops.OperatorBase, "py_impl", _without_annotations(torch._ops.OperatorBase.py_impl)
     yield ExportedProgram, "run_decompositions", _skipping_idle_retraces(ExportedProgram.run_decompositions)
     yield GraphModule, "recompile", _recompile_on_demand
+    yield HistogramObserver, "_non_linear_param_search", _searching_in_numpy(HistogramObserver._non_linear_param_search)
 
 
 def _remembering(collect: Callable[[], set[Any]]) -> Callable[[], set[Any]]:
@@ -59,6 +63,17 @@ def _remembering(collect: Callable[[], set[Any]]) -> Callable[[], set[Any]]:
         return _composite_operators[registered]
 
     return collect_once
+
+
+def _searching_in_numpy(search: Any) -> Any:
+    """The search compares single elements of a tensor, up to 200,000 times. NumPy 2 does so alike, in float32."""
+
+    def quick(observer: Any) -> Any:
+        cumsum = torch.cumsum
+        with mock.patch.object(torch, "cumsum", lambda *args, **kwargs: list(cumsum(*args, **kwargs).numpy())):
+            return search(observer)
+
+    return quick
 
 
 def _without_annotations(py_impl: Any) -> Any:

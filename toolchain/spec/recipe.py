@@ -71,6 +71,8 @@ class Lower(Recipe, frozen=True):
     dialect: Dialect
     two_step: bool = False
     """`to_edge` and then `to_backend`, as some of ExecuTorch's tests ask."""
+    passes: tuple[str, ...] = ()
+    """Passes of ExecuTorch's own to run on the edge graph, each as `module:Class`."""
 
 
 class Compile(Recipe, frozen=True):

@@ -3,6 +3,7 @@
 For a TOSA target that .pte is the product. For the others it is a skeleton, into which `pack` puts compiled code.
 """
 
+import pkgutil
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -54,7 +55,8 @@ def run(job: Job) -> None:
 def _lower(program: ExportedProgram, partitioner: Any, recipe: Lower) -> EdgeProgramManager:
     if recipe.two_step:
         return to_edge(program, compile_config=lowering.edge_config()).to_backend(partitioner)
-    return to_edge_transform_and_lower(program, partitioner=[partitioner], compile_config=lowering.edge_config())
+    passes = [pkgutil.resolve_name(name)() for name in recipe.passes] or None
+    return to_edge_transform_and_lower(program, passes, [partitioner], compile_config=lowering.edge_config())
 
 
 class _EdgeGraph:

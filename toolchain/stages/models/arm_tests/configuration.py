@@ -1,5 +1,6 @@
 """A pipeline's compile specification and quantizer, as our recipes."""
 
+import contextlib
 from typing import Any
 
 from executorch.backends.arm.ethosu import EthosUCompileSpec
@@ -72,6 +73,20 @@ def _rule(method: str, values: list[Any], spy: QuantizerSpy) -> QuantizeRule:
             raise InexpressibleError("it chooses quantization by a module type of its own")
         module = f"{module.__module__}:{module.__qualname__}"
     return QuantizeRule(method.removeprefix("set_"), scheme, module)  # type: ignore[arg-type]
+
+
+def pass_names(passes: Any) -> tuple[str, ...]:
+    """Only passes that `lower` can make again by name: ExecuTorch's own, with no arguments."""
+
+    def settings(one: Any) -> dict[str, Any]:
+        return {name: value for name, value in vars(one).items() if not hasattr(value, "__dict__")}
+
+    for one in passes:
+        with contextlib.suppress(TypeError):
+            if type(one).__module__.startswith("executorch.") and settings(one) == settings(type(one)()):
+                continue
+        raise InexpressibleError(f"it runs a pass of its own, {type(one).__name__}")
+    return tuple(f"{type(one).__module__}:{type(one).__qualname__}" for one in passes)
 
 
 def nearest_target(build: Build) -> str:

@@ -10,7 +10,7 @@ from toolchain.internals.harness import Call, InexpressibleError, QuantizerSpy, 
 from toolchain.internals.trees import tree_leaves
 from toolchain.spec.recipe import Build, Lower, Quantize
 from toolchain.spec.recorded import Assertions, Closeness, Graph, Likeness, Occurrences, TosaCount
-from toolchain.stages.models.arm_tests.configuration import compile_recipe, quantize_recipe
+from toolchain.stages.models.arm_tests.configuration import compile_recipe, pass_names, quantize_recipe
 from toolchain.stages.models.data import check_like_example
 from toolchain.stages.models.source import Subject
 
@@ -30,7 +30,7 @@ class Reading:
     def __init__(self, pipeline: Any, spy: QuantizerSpy) -> None:
         self._tester = tester = pipeline.tester
         self._spy = spy
-        for option in ("dynamic_shapes", "transform_passes", "constant_methods"):
+        for option in ("dynamic_shapes", "constant_methods"):
             if getattr(tester, option):
                 raise InexpressibleError(f"it has {option.replace('_', ' ')}")
         self._compile = compile_recipe(tester.compile_spec)
@@ -47,10 +47,9 @@ class Reading:
         if not {"partition", "to_edge_transform_and_lower"} & set(self._passed):
             raise InexpressibleError(f"its {type(pipeline).__name__} does not lower the model")
         dialect = self._compile.dialect
+        lower = Lower(dialect, "to_edge" in self._passed, pass_names(tester.transform_passes or ()))
         compiles = dialect.backend != "tosa"
-        self.build = Build(
-            False, self._quantize, Lower(dialect, "to_edge" in self._passed), self._compile if compiles else None
-        )
+        self.build = Build(False, self._quantize, lower, self._compile if compiles else None)
         found = {name: tuple(items) for name, items in self._found.items()}
         # Arm's TOSA runner raises if it meets no delegate.
         self.assertions = msgspec.structs.replace(Assertions(), **found, needs_delegate=self._executes and not compiles)

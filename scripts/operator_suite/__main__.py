@@ -1,0 +1,76 @@
+"""python -m scripts.operator_suite {fetch,run,upstream,report} [--folder DIR]; see docs/executorch-tests.md."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from scripts.operator_suite import fetching, page, sampling
+
+REPOSITORY = Path(__file__).parents[2]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m scripts.operator_suite")
+    parser.add_argument("step", choices=["fetch", "run", "upstream", "report"])
+    parser.add_argument("--folder", type=Path, default=REPOSITORY / "build/_suite", help="the suite's own workspace")
+    parser.add_argument("--size", type=int, default=1500, help="how many tests to draw")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", default=str(os.cpu_count()))
+    options = parser.parse_args()
+    folder = options.folder.absolute()
+    if options.step == "fetch":
+        fetching.fetch(folder)
+    elif not (folder / fetching.TESTS).is_dir():
+        sys.exit(f"{folder} holds no tests; run the step `fetch` first")
+    elif options.step == "report":
+        (REPOSITORY / "docs/operators.md").write_text(page.render(folder))
+    else:
+        unlisted = _doit(folder, options.jobs, "_list")
+        tests = sampling.listed_tests(folder)
+        sample = sampling.draw(tests, options.size, options.seed)
+        if options.step == "upstream":
+            _upstream(folder, sample, options.jobs)
+            return
+        results = _doit(folder, options.jobs, *(f"test:{test.model}:{test.case}:{test.target}" for test in sample))
+        counts = {"seed": options.seed, "listed": len(tests), "unsupported": sum(test.unsupported for test in tests)}
+        (folder / "results.json").write_text(json.dumps(counts | {"unlisted": unlisted, "results": results}))
+
+
+def _doit(folder: Path, jobs: str, *selectors: str) -> list[dict[str, Any]]:
+    if subprocess.run([sys.executable, "-P", "-m", "doit", "-n", jobs, *selectors], cwd=folder).returncode not in (
+        0,
+        1,
+        2,
+    ):
+        sys.exit("doit did not finish")
+    return list(json.loads((folder / "build/last-run.json").read_text())["results"])
+
+
+def _upstream(folder: Path, sample: list[sampling.Test], jobs: str) -> None:
+    """Goes on from where it stopped; delete upstream.jsonl to start again."""
+    done = page.upstream_outcomes(folder)
+    wanted = [page.node_id(test.model, test.id) for test in sample if test.runs]
+    (folder / "wanted.txt").write_text("\n".join(node for node in wanted if node not in done))
+    files = sorted({node.partition("::")[0] for node in wanted if node not in done})
+    if files:
+        plugin = [
+            "-p",
+            "scripts.operator_suite.upstream_plugin",
+            "--rootdir",
+            ".",
+            "--confcutdir",
+            ".",
+            "-c",
+            os.devnull,
+        ]
+        command = [sys.executable, "-m", "pytest", "-q", "--tb=no", "-n", jobs, *plugin, *files]
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # The harness looks there for flatc.
+        subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": str(REPOSITORY), "PATH": path})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,2 @@
+def cause_of(result):
+    return result["message"][:60]

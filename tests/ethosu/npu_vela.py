@@ -1,5 +1,6 @@
 """Compiles TOSA with Vela, and runs it on the reference model. Both may abort, so each runs in a child process."""
 
+import faulthandler
 import importlib.metadata
 import os
 import pickle
@@ -36,6 +37,7 @@ def in_child(tool, function):
         child = os.fork()
         if child == 0:
             try:
+                faulthandler.disable()
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
                 signal.alarm(120)
                 os.dup2(log.fileno(), 1)

@@ -120,7 +120,14 @@ def add_with_unequal_whole_scales(layers, faulty):
     return graph.rescale(graph.binary("ADD", a, b), 0.6 / 2048, "int16")
 
 
+def transpose_then_table(layers, faulty):
+    x = layers.input((1, 4, 5, 6), "int8")
+    return layers.table(layers.graph.op("TRANSPOSE", [x], [0, 2, 1, 3], shape=(1, 5, 4, 6)) if faulty else x)
+
+
 FAULTS = [
+    ("ethos-u55-32", transpose_then_table),
+    ("ethos-u55-64", transpose_then_table),
     (U55, add_with_unequal_whole_scales),
     (U55, sum_of_a_very_long_axis),
     (U85, sum_of_a_very_long_axis),

@@ -1,5 +1,14 @@
+import tempfile
+
 import pytest
 from support.space import Space
+
+
+@pytest.fixture
+def own_servers():
+    """A value for XDG_RUNTIME_DIR under which a test can start and stop fork servers without touching the others'."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield folder
 
 
 @pytest.fixture

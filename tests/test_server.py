@@ -1,10 +1,8 @@
 """The fork server's life, with a toy in the place of torch."""
 
 import os
-import shutil
 import signal
 import stat
-import tempfile
 import threading
 import time
 from pathlib import Path
@@ -66,13 +64,12 @@ class Toy:
 
 
 @pytest.fixture
-def toy(tmp_path, monkeypatch):
-    toy, runtime = Toy(tmp_path), tempfile.mkdtemp(dir="/tmp")
-    monkeypatch.setenv("XDG_RUNTIME_DIR", runtime)
+def toy(tmp_path, monkeypatch, own_servers):
+    toy = Toy(tmp_path)
+    monkeypatch.setenv("XDG_RUNTIME_DIR", own_servers)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "path"))
     yield toy
     rendezvous.retire("", wait=10)
-    shutil.rmtree(runtime)
 
 
 def ends(pid):

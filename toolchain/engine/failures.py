@@ -59,7 +59,11 @@ def describe_timeout(timeout: float) -> str:
 def users_line(log: str, subject: tuple[str, int] | None, root: str) -> str | None:
     """The innermost frame in the log that is neither a library's nor ours, or else the stage's subject."""
     _, dumped, dump = log.rpartition(_INNERMOST_FIRST)
-    frames = _FRAME.findall(_ESCAPE.sub(lambda code: chr(int(code[0][2:], 16)), dump)) if dumped else _FRAME.findall(log)[::-1]
+    frames = (
+        _FRAME.findall(_ESCAPE.sub(lambda code: chr(int(code[0][2:], 16)), dump))
+        if dumped
+        else _FRAME.findall(log)[::-1]
+    )
     for path, line in (*frames, *([subject] if subject else [])):
         if os.path.isabs(path) and not is_installed(path) and not path.startswith(PACKAGE_FOLDER + os.sep):
             return f"{path.removeprefix(os.path.join(root, ''))}:{line}"

@@ -1,6 +1,5 @@
 """Errors whose message is complete, so the user sees it without a traceback."""
 
-import os
 from collections.abc import Iterable
 
 
@@ -18,7 +17,7 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
 
     names = sorted(set(known))
     near = difflib.get_close_matches(wrong, names, n=3) or [name for name in names if wrong and wrong in name][:3]
-    near.sort(key=lambda name: -len(os.path.commonprefix([name, wrong])))
+    near.sort(key=lambda name: not name.startswith(wrong[:-1]))
     if near:
         return f" Did you mean {' or '.join(near)}?"
     if not names:

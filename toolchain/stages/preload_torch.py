@@ -11,7 +11,7 @@ import msgspec
 import torch
 
 from toolchain.engine.job import Job
-from toolchain.runners import fvp, vulkan
+from toolchain.runners import fvp, simulator, vulkan
 from toolchain.spec import recipe
 from toolchain.stages import (
     compile_vela,
@@ -27,7 +27,7 @@ from toolchain.stages import (
 )
 from toolchain.stages.samples import write_samples
 
-PRELOADED = (compile_vela, compile_vgf, export, list_cases, pack, rewrite, fvp, vulkan)
+PRELOADED = (compile_vela, compile_vgf, export, list_cases, pack, rewrite, fvp, simulator, vulkan)
 
 
 def preload() -> None:

@@ -20,6 +20,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=1500, help="how many tests to draw")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", default=str(os.cpu_count()))
+    parser.add_argument("--speedups", action="store_true", help="for `upstream`: quicker, but compares no bytes")
     options = parser.parse_args()
     folder = options.folder.absolute()
     if options.step == "fetch":
@@ -33,7 +34,7 @@ def main() -> None:
         tests = sampling.listed_tests(folder)
         sample = sampling.draw(tests, options.size, options.seed)
         if options.step == "upstream":
-            _upstream(folder, sample, options.jobs)
+            _upstream(folder, sample, ["-n", options.jobs, *["--speedups"] * options.speedups])
             return
         results = _doit(folder, options.jobs, *(f"test:{test.model}:{test.case}:{test.target}" for test in sample))
         counts = {"seed": options.seed, "listed": len(tests), "unsupported": sum(test.unsupported for test in tests)}
@@ -50,7 +51,7 @@ def _doit(folder: Path, jobs: str, *selectors: str) -> list[dict[str, Any]]:
     return list(json.loads((folder / "build/last-run.json").read_text())["results"])
 
 
-def _upstream(folder: Path, sample: list[sampling.Test], jobs: str) -> None:
+def _upstream(folder: Path, sample: list[sampling.Test], pytest_options: list[str]) -> None:
     """Goes on from where it stopped; delete upstream.jsonl to start again."""
     done = page.upstream_outcomes(folder)
     wanted = [page.node_id(test.model, test.id) for test in sample if test.runs]
@@ -67,7 +68,7 @@ def _upstream(folder: Path, sample: list[sampling.Test], jobs: str) -> None:
             "-c",
             os.devnull,
         ]
-        command = [sys.executable, "-m", "pytest", "-q", "--tb=no", "-n", jobs, *plugin, *files]
+        command = [sys.executable, "-m", "pytest", "-q", "--tb=no", *plugin, *pytest_options, *files]
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # The harness looks there for flatc.
         subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": str(REPOSITORY), "PATH": path})
 

@@ -1,6 +1,7 @@
 """A pytest plugin that runs the tests named in wanted.txt, and appends how each ended to upstream.jsonl.
 
-It also notes the digest of each .pte, to compare with ours. It shares no code with lowerit's stages.
+It also notes the digest of each .pte, to compare with ours. With --speedups it borrows our patches to torch, which
+halves its time; its digests would then prove nothing about those patches, so it notes none.
 """
 
 import functools
@@ -13,19 +14,30 @@ from typing import Any
 
 import pytest
 import torch
-from executorch.backends.arm.test.tester.arm_tester import ToExecutorch
+from executorch.backends.arm.test.tester.arm_tester import ToEdgeTransformAndLower, ToExecutorch
+from torchao.quantization.pt2e import HistogramObserver
+
+from toolchain.internals import speedups
 
 _digests: list[str] = []
 
 
-def pytest_configure() -> None:
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--speedups", action="store_true")
+
+
+def pytest_configure(config: pytest.Config) -> None:
     run = ToExecutorch.run
 
     def run_and_note(stage: Any, *args: Any, **kwargs: Any) -> None:
         run(stage, *args, **kwargs)
         _digests.append(hashlib.sha256(stage.artifact.buffer).hexdigest())
 
-    ToExecutorch.run = run_and_note
+    if config.getoption("speedups"):
+        ToEdgeTransformAndLower.run = speedups.faster_passes()(ToEdgeTransformAndLower.run)
+        HistogramObserver.calculate_qparams = speedups.faster_passes()(HistogramObserver.calculate_qparams)
+    else:
+        ToExecutorch.run = run_and_note
     # This only imports operators; without the cache the suite takes a third longer.
     torch._export.utils._materialize_cpp_cia_ops = functools.cache(torch._export.utils._materialize_cpp_cia_ops)
     torch.set_num_threads(1)

@@ -66,10 +66,6 @@ CASES = {
             0, f"{INDEXING} _to_dim_order_copy constant_pad_nd full lt mul permute_copy sub sum view_copy where"
         ),
     ),
-    "max_pool1d": case(
-        functional.max_pool1d,
-        lambda: (randn(20, 16, 50), 4),
-        int8=placed(0, "max_pool2d_with_indices squeeze_copy unsqueeze_copy"),
-    ),
+    "max_pool1d": case(functional.max_pool1d, lambda: (randn(20, 16, 50), 4)),
     "threshold": case(functional.threshold, lambda: (rand(IMAGE), 0.5, 0.1), int8=placed(0, "le scalar_tensor where")),
 }

@@ -55,6 +55,8 @@ def test_every_private_name_that_we_use_is_still_there():
         importlib.import_module(f"toolchain.internals.{one.name}") for one in pkgutil.iter_modules(internals.__path__)
     ]
     assert len(modules) > 4
+    with internals.warm_up.without_fake_devices(), internals.lowering.serialized_nodes(str) as notes:
+        assert notes == {}
     assert internals.speedups.enabled(), "torch has changed: check each patch, then update the version"
     with (
         internals.speedups.faster_passes(),
@@ -77,6 +79,14 @@ def test_a_stage_is_keyed_on_what_it_imports_and_no_more(tmp_path):
 
 
 def test_the_public_api():
-    released = {"Case", "Expect", "ExpectedFailure", "assert_passes", "assert_wrapper_is_current", "depends_on"}
+    released = {
+        "Case",
+        "Expect",
+        "ExpectedFailure",
+        "Quantization",
+        "assert_passes",
+        "assert_wrapper_is_current",
+        "depends_on",
+    }
     assert released <= set(toolchain.__all__)
     assert all(callable(getattr(toolchain, name)) for name in toolchain.__all__)

@@ -39,8 +39,12 @@ def dropped_relu():
     net.conv = conv
     return net
 
-@common.parametrize("op", {"right": SIGMOID, "wrong": "tanh", "known": "tanh", "cured": SIGMOID, "other": "tanh", "a b": ""},
-                    xfails={"known": "no tanh", "cured": "no tanh", "other": ("?", KeyError)}, skips={"a b": "not today"})
+@common.parametrize(
+    "op",
+    {"right": SIGMOID, "wrong": "tanh", "known": "tanh", "cured": SIGMOID, "other": "tanh", "a b": ""},
+    xfails={"known": "no tanh", "cured": "no tanh", "other": ("?", KeyError)},
+    skips={"a b": "not today"},
+)
 def test_fp(op):
     TosaPipelineFP(Net(), x(), op, run_on_tosa_ref_model=conftest.is_option_enabled("tosa_ref_model")).run()
 

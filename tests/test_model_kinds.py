@@ -80,6 +80,20 @@ def test_awkward_programs_give_the_models_own_values(space):
     assert np.ravel(outputs(space, "net/channels_last/tosa-fp")).tolist() == list(range(1, 9))
 
 
+def test_a_model_may_be_trained_as_it_is_made(space):
+    space.model("""
+        def trained():
+            layer = nn.Linear(1, 1, bias=False)
+            nn.init.zeros_(layer.weight)
+            layer(torch.ones(1)).backward()
+            torch.optim.SGD(layer.parameters(), lr=3).step()
+            return layer
+        CASES = {"c": Case(trained, lambda: torch.ones(1, 1))}
+    """)
+    space.doit("test:tosa-fp")
+    assert outputs(space, "net/c/tosa-fp") == [[[-3]]]
+
+
 def test_a_cases_values_depend_on_its_own_name_alone(space):
     case = "Case(lambda x: x + 0, lambda: torch.rand(2))"
     space.model(f'CASES = {{"a": {case}, "b": {case}}}')

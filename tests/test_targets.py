@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from toolchain import Expect
 from toolchain.plan.recipes import build_recipe, limits
 from toolchain.plan.workspace import Workspace
 from toolchain.spec.errors import UsageError
@@ -26,7 +27,7 @@ def test_extending_merges_section_by_section(space):
     compile_recipe = build_recipe(child.config).compile
     assert child.lineage == ("u55", "board", "child")
     assert (compile_recipe.accelerator, compile_recipe.memory_mode) == ("ethos-u55-256", "Sram_Only")
-    assert limits(child.config).ram == 262144
+    assert limits(child.config, Expect()).ram == 262144
 
 
 def test_a_workspaces_own_file_comes_first_and_may_extend_its_namesake(space):

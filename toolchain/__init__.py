@@ -9,14 +9,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from toolchain.cli.testing import assert_passes, assert_wrapper_is_current
     from toolchain.spec.case import Case, depends_on
+    from toolchain.spec.choices import Quantization
     from toolchain.spec.expect import Expect, ExpectedFailure
 
-__all__ = ["Case", "Expect", "ExpectedFailure", "assert_passes", "assert_wrapper_is_current", "depends_on"]
+__all__ = [
+    "Case",
+    "Expect",
+    "ExpectedFailure",
+    "Quantization",
+    "assert_passes",
+    "assert_wrapper_is_current",
+    "depends_on",
+]
 
 _HOMES = {
     "Case": "spec.case",
     "Expect": "spec.expect",
     "ExpectedFailure": "spec.expect",
+    "Quantization": "spec.choices",
     "assert_passes": "cli.testing",
     "assert_wrapper_is_current": "cli.testing",
     "depends_on": "spec.case",

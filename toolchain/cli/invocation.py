@@ -41,6 +41,7 @@ class Invocation:
         self._results: dict[tuple[str, str | None, str | None], Result] = {}
         self._verbs: dict[int, str] = {}
         self._unreached = 0
+        self._written: list[str] = []
         self.status = 0
         # Whatever happens from here on, the previous run's report must not pass for this one's.
         with contextlib.suppress(OSError):
@@ -50,13 +51,19 @@ class Invocation:
         """Looks at the workspace afresh, since a user's task may have changed it since the last call."""
         session = Session(self._workspace, self._options)
         status = 0
-        for goal in self.reach(session, [(selector, None) for selector in selectors]):
+        goals = self.reach(session, [(selector, None) for selector in selectors])
+        for goal in goals:
             for result in results_of(goal, session):
                 self._results[result.model, result.case, result.target] = result
                 self._verbs[id(result)] = goal.selector.verb
                 if fails_the_run(result, names_target=goal.selection.names_target, strict=self._strict):
                     status = max(status, ERROR if result.verdict == "error" else FAILURE)
             self._unreached += sum(_unreached(list(chain.steps.values()), session.builder) for chain in goal.chains)
+        if any(goal.selector.verb == "report" for goal in goals):
+            from toolchain.reports.pages import write_reports
+
+            chains = [chain for goal in goals for chain in goal.chains]
+            self._written = write_reports(list(self._results.values()), chains, session)
         self.status = max(self.status, status, FAILURE if self._unreached else 0)
         return status == 0 and not self._unreached
 
@@ -66,13 +73,8 @@ class Invocation:
         builder.on_start, builder.on_outcome = progress.started, progress.settled
         try:
             goals = [session.plan(parse(selector), runner) for selector, runner in wanted]
-            steps = list(dict.fromkeys(step for goal in goals for step in goal.steps))
-            progress.total = len({*steps, *builder.outcomes})
-            # What is cached is settled here and now; making doit tasks of it would cost more than looking it up.
-            for step in steps:
-                builder.reuse(step)
-            if stale := [step for step in steps if step not in builder.outcomes]:
-                self._run(stale, session)
+            self._settle([step for goal in goals for step in goal.steps], session, progress)
+            self._settle([step for goal in goals for step in session.diagnoses(goal)], session, progress)
         finally:
             progress.stop()
         self._note_actions(session)
@@ -83,8 +85,17 @@ class Invocation:
         run = LastRun(1, list(self._actions.values()), list(self._results.values()), self.status, seconds)
         if run.actions:
             print_summary(Printer(self._stream), run, self._verbs, self._unreached)
+        for path in self._written:
+            Printer(self._stream).line(f"Wrote {path}")
         write_last_run(self._workspace.root, run)
         return self.status
+
+    def _settle(self, steps: list[Step], session: Session, progress: Progress) -> None:
+        builder = session.builder
+        progress.total = len({*steps, *builder.outcomes})
+        # What is cached is settled here and now; making doit tasks of it would cost more than looking it up.
+        if stale := [step for step in dict.fromkeys(steps) if not builder.reuse(step) and step not in builder.outcomes]:
+            self._run(stale, session)
 
     def _run(self, steps: list[Step], session: Session) -> None:
         builder, stale = session.builder, set(steps)

@@ -25,7 +25,7 @@ def step_task(step: Step, work: Callable[[], bool], feeders: list[Step], **hooks
         actions=[work],
         task_dep=[feeder.name for feeder in feeders],
         file_dep=[path for feed in step.feeds for path in known_files(feed.step, feed.endings)],
-        targets=known_files(step) or ([f"{BUILD}/{step.folder}/result.json"] if step.label == "check" else []),
+        targets=known_files(step) + ([f"{BUILD}/{step.folder}/result.json"] if step.label == "check" else []),
         **hooks,
     )
 

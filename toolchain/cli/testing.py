@@ -23,6 +23,8 @@ def assert_passes(workspace: str | os.PathLike[str], model: str, case: str, targ
         raise pytest.fail.Exception(str(error), pytrace=False) from None
     for step in goal.steps:
         session.builder.build(step)
+    for step in session.diagnoses(goal):
+        session.builder.build(step)
     results = results_of(goal, session)
     if len(results) != 1:
         pytest.fail(f"{name} has {len(results)} results; name exactly one case and one target", pytrace=False)

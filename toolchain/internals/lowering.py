@@ -2,19 +2,29 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 from unittest import mock
 
 from executorch.backends.arm.arm_vela import VelaCompileResult
 from executorch.backends.arm.ethosu import EthosUBackend
 from executorch.backends.arm.quantizer import TOSAQuantizer
+from executorch.backends.arm.tosa import backend as tosa_backend
 from executorch.backends.arm.util._factory import create_partitioner, create_quantizer
 from executorch.backends.arm.vgf import VgfBackend
 from executorch.exir import EdgeCompileConfig
 from executorch.exir.backend.utils import WhyNoPartitionReporter
 from torch.fx import Node
 
-__all__ = ["create_partitioner", "create_quantizer", "edge_config", "keeping_tosa", "quantize", "rejections"]
+__all__ = [
+    "create_partitioner",
+    "create_quantizer",
+    "edge_config",
+    "keeping_tosa",
+    "quantize",
+    "rejections",
+    "serialized_nodes",
+]
 
 _OPERATOR_REPR = re.compile(r"<EdgeOpOverload: ([\w.]+)>: schema = .*? -> (\(.*?\)|[\w\[\]]+)")
 
@@ -35,6 +45,29 @@ def keeping_tosa() -> Iterator[None]:
         mock.patch.object(VgfBackend, "_compile_tosa_flatbuffer", lambda tosa, *_: tosa),
     ):
         yield
+
+
+@contextlib.contextmanager
+def serialized_nodes(note: Callable[[Node], Any]) -> Iterator[dict[bytes, list[Any]]]:
+    """For each TOSA graph that is made, what `note` says of each node whose name its tensors get."""
+    notes: dict[bytes, list[Any]] = {}
+    pending: list[Any] = []
+    serialize, preprocess = tosa_backend.process_call_function, tosa_backend.TOSABackend._preprocess
+
+    def note_and_serialize(node: Node, *args: Any) -> None:
+        pending.append(note(node))
+        serialize(node, *args)
+
+    def preprocess_and_file(*args: Any) -> Any:
+        result = preprocess(*args)
+        notes[result.processed_bytes], pending[:] = pending[:], []
+        return result
+
+    with (
+        mock.patch.object(tosa_backend, "process_call_function", note_and_serialize),
+        mock.patch.object(tosa_backend.TOSABackend, "_preprocess", preprocess_and_file),
+    ):
+        yield notes
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from toolchain.engine.own_code import OwnCode
 from toolchain.engine.packages import Packages
 from toolchain.engine.protocol import Image
 from toolchain.engine.step import Stage
+from toolchain.spec.diagnosis import DIAGNOSIS_FILE
 from toolchain.spec.expect import STAGES
 from toolchain.spec.listing import CASES_FILE
 from toolchain.spec.result import VERDICT_FILE
@@ -68,15 +69,22 @@ _DEFINITIONS = {
     "execute": _Definition(
         "execute", "execute", ("run.log", "outputs.npz"), (*_TORCH, "tosa_reference_model"), _KERNELS
     ),
-    "check": _Definition("check", "check", (), ("numpy",), light=True),
+    "check": _Definition("check", "check", (VERDICT_FILE,), ("numpy",), light=True),
+    "diagnose": _Definition(
+        "diagnose",
+        "diagnose",
+        (DIAGNOSIS_FILE,),
+        (*_LOWERING, "ethosu", "model_converter", "tosa_reference_model"),
+        WATCHED["executorch"],
+    ),
     "wrappers": _Definition("wrappers", "wrapper", (".py",), ("jinja2",), light=True),
 }
-_REPORTS = {"list": CASES_FILE, "check": VERDICT_FILE}
+_REPORTS = {"list": CASES_FILE, "check": VERDICT_FILE, "diagnose": DIAGNOSIS_FILE}
 _TOOL_NAMES = {"ethosu": "vela", "model_converter": "model-converter", "emulation_layer": "emulation-layer"}
 
 
 def after(stage: str) -> tuple[str, ...]:
-    order = ("list", *STAGES, RESULT)
+    order = ("list", *STAGES, "diagnose", RESULT)
     return order[order.index(stage) + 1 :] if stage in order else ()
 
 
@@ -98,7 +106,7 @@ class Catalog:
         if definition.name in ("quantize", "lower") and os.environ.get("LOWERIT_SPEEDUPS") == "0":
             tools["speedups"] = "off"
         if definition.executorch:
-            parts = _RUNTIME if runner == "vulkan" else definition.executorch
+            parts = _RUNTIME if (kind, runner) == ("execute", "vulkan") else definition.executorch
             tools["executorch"] = self._packages.identity("executorch", parts)
         # Targets without rewrites lie below the rewritten graph's folder too, and do not depend on it.
         supersedes = () if kind == "rewrite" else (*after(definition.name), *also_supersedes)
@@ -113,8 +121,8 @@ class Catalog:
             report=_REPORTS.get(kind),
         )
 
-    def _execute(self, runner: str, accelerator: str | None) -> Stage:
-        stage = self._stage("execute", runner=runner)
+    def _execute(self, runner: str, accelerator: str | None, kind: str = "execute") -> Stage:
+        stage = self._stage(kind, runner=runner)
         if runner in ("vulkan", "fvp"):
             from toolchain.plan import drivers
 

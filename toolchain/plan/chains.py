@@ -12,11 +12,12 @@ from toolchain.engine.step import Constant, Feed, Stage, Step
 from toolchain.plan import recipes
 from toolchain.plan.catalog import Catalog
 from toolchain.plan.workspace import Workspace
+from toolchain.spec.diagnosis import Diagnose
 from toolchain.spec.errors import UsageError
 from toolchain.spec.expect import Expect
 from toolchain.spec.listing import ListedCase
-from toolchain.spec.recipe import Build, ExportCase, Limits, ModelFile, WrappedTest, Wrapper
-from toolchain.spec.result import Check
+from toolchain.spec.recipe import Build, Execute, ExportCase, Limits, ModelFile, WrappedTest, Wrapper
+from toolchain.spec.result import VERDICT_FILE, Check
 from toolchain.spec.target import Target
 
 WRAPPERS_FOLDER = "_wrappers"
@@ -24,6 +25,8 @@ _EVIDENCE = (
     *(f"{stage}.json" for stage in ("export", "rewrite", "quantize", "lower", "compile", "execute")),
     *(f"{version}.npz" for version in ("float", "rewritten", "quantized", "reference", "compiled")),
     "model.pte",
+    "ports.json",
+    "labels.npy",
 )
 
 Subject = tuple[str, str | None, str | None]
@@ -38,6 +41,9 @@ class Chain(Struct, eq=False):
     steps: dict[str, Step]
     """By the name of their stage, in order. Empty for a case that is skipped or cannot be expressed."""
 
+    build: Build | None = None
+    diagnosis: Step | None = None
+
     @property
     def folder(self) -> str:
         return f"{self.model}/{self.case.name}/{self.target}"
@@ -50,7 +56,6 @@ class Planner:
         self._probes = probes
         self._steps: dict[str, Step] = {}
         self._constant = functools.cache(_read_constant)
-        self._build_recipe = functools.cache(lambda name: recipes.build_recipe(workspace.targets[name].config))
         self._test_seed = functools.cache(recipes.test_seed)
         self.subjects: dict[Step, Subject] = {}
 
@@ -63,9 +68,10 @@ class Planner:
         test = case.test
         if chain.expect.skip is not None or (test and test.unsupported):
             return chain
-        build = test.build if test else self._build_recipe(target.name)
+        build = test.build if test else recipes.build_recipe(target.config, case.choices)
         self._plan_export(chain)
         if build is not None:
+            chain.build = build
             self._plan_graph(chain, build, last)
             if last not in ("export", "rewrite", "quantize"):
                 self._plan_program(chain, build, target, last)
@@ -73,10 +79,28 @@ class Planner:
                 self._plan_execution(chain, build, target, runner)
             if last == "check":
                 feeds = [Feed(step, _EVIDENCE) for step in chain.steps.values()]
-                limits = Limits() if test else recipes.limits(target.config)
+                limits = Limits() if test else recipes.limits(target.config, chain.expect)
                 check = Check(chain.expect, limits, test.assertions if test else None)
                 self._add(chain, self._catalog.stage("check"), check, *feeds)
         return chain
+
+    def diagnose(self, chain: Chain) -> Step:
+        """For a chain that reaches `check`."""
+        assert chain.build is not None
+        steps = chain.steps
+        execute = msgspec.json.decode(steps["execute"].params, type=Execute)
+        feeds = (
+            Feed(steps.get("rewrite", steps["export"]), (".pt2",), "graph.pt2"),
+            Feed(steps["export"], ("export.json", "inputs.samples", "float.npz")),
+            *([Feed(steps["quantize"], ("quantized.pt2", "quantized.npz"))] if "quantize" in steps else []),
+            Feed(steps["execute"], ("reference.npz", "compiled.npz")),
+            Feed(steps["check"], (VERDICT_FILE,)),
+        )
+        constants = {name: constant for step in steps.values() for name, constant in step.constants.items()}
+        stage = self._catalog.execute(execute.runner, execute.accelerator, "diagnose")
+        subject = (chain.model, chain.case.name, chain.target)
+        chain.diagnosis = self._step(stage, subject, Diagnose(chain.build, execute, chain.expect), feeds, constants)
+        return chain.diagnosis
 
     def wrapper_step(self, model: str, tests: list[WrappedTest]) -> Step:
         file = "test_{}.py".format(model.replace("+", "+2B").replace(".", "+2E"))  # pytest takes a dot for a package.
@@ -118,7 +142,7 @@ class Planner:
         elf = recipes.runner_elf(target.config) if recipe.runner == "fvp" else None
         feeds = [Feed(chain.steps["export"], ("inputs.samples",))]
         feeds += [
-            Feed(chain.steps[name], (".pte", "compile.json"))
+            Feed(chain.steps[name], (".pte", "compile.json", "ports.json"))
             for name in ("lower", "compile", "pack")
             if name in chain.steps
         ]

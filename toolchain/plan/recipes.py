@@ -3,15 +3,21 @@
 import os
 from pathlib import Path
 
+from toolchain.spec.choices import Choices, ModulePrecision
 from toolchain.spec.errors import UsageError
+from toolchain.spec.expect import Expect
 from toolchain.spec.recipe import Build, Compile, Dialect, Execute, Limits, Lower, Quantize, QuantizeRule, Scheme
 from toolchain.spec.sizes import parse_size
 from toolchain.spec.target import TargetConfig
 
 
-def build_recipe(config: TargetConfig) -> Build:
-    dialect = _dialect(config)
-    return Build(config.rewrites, _quantize(config, dialect), Lower(dialect), _compile(config, dialect))
+def build_recipe(config: TargetConfig, choices: Choices | None = None) -> Build:
+    """A case's `choices` count only on a target that quantizes."""
+    if choices is None or config.quantization.precision == "none":
+        choices = Choices()
+    dialect = _dialect(config, choices)
+    lower = Lower(dialect, quantized_io=choices.quantized_io)
+    return Build(config.rewrites, _quantize(config, choices, dialect), lower, _compile(config, dialect))
 
 
 def execute_recipe(build: Build, config: TargetConfig, runner: str | None) -> Execute:
@@ -42,28 +48,39 @@ def test_seed() -> int:
     return int(chosen)
 
 
-def limits(config: TargetConfig) -> Limits:
-    ram, flash = (None if size is None else parse_size(size) for size in (config.budget.ram, config.budget.flash))
-    return Limits(ram, flash, config.budget.cycles)
+def limits(config: TargetConfig, expect: Expect) -> Limits:
+    """Both budgets hold."""
+    budget = config.budget
+    pairs = ((budget.ram, expect.max_ram), (budget.flash, expect.max_flash), (budget.cycles, expect.max_cycles))
+    return Limits(*(min((parse_size(one) for one in pair if one is not None), default=None) for pair in pairs))
 
 
-def _dialect(config: TargetConfig) -> Dialect:
+def _dialect(config: TargetConfig, choices: Choices) -> Dialect:
     assert config.backend is not None
     if config.backend == "ethos-u":
         return Dialect("ethos-u", npu="u85" if "u85" in str(config.ethos_u.accelerator) else "u55")
     precision = config.quantization.precision
     profiles = config.tosa.profiles or ("FP" if precision == "none" else "INT",)
-    extensions = dict.fromkeys((*config.tosa.extensions, *(["int16"] if precision == "16a8w" else [])))
+    wide = "16a8w" in (choices.precision or precision, *choices.by_name.values(), *choices.by_type.values())
+    extensions = dict.fromkeys((*config.tosa.extensions, *(["int16"] if wide else [])))
     return Dialect(config.backend, "+".join((f"TOSA-{config.tosa.version}", *profiles, *extensions)))
 
 
-def _quantize(config: TargetConfig, dialect: Dialect) -> Quantize | None:
+def _quantize(config: TargetConfig, choices: Choices, dialect: Dialect) -> Quantize | None:
     chosen = config.quantization
     if chosen.precision == "none":
         return None
-    scheme = Scheme(chosen.precision, {"is_per_channel": chosen.per_channel})
-    io_rules = (QuantizeRule("io", scheme),) if chosen.symmetric_io else ()
-    return Quantize(dialect, (*io_rules, QuantizeRule("global", scheme)))
+
+    def scheme(precision: ModulePrecision) -> Scheme | None:
+        return None if precision == "float" else Scheme(precision, {"is_per_channel": chosen.per_channel})
+
+    overall = scheme(choices.precision or chosen.precision)
+    rules = [*([QuantizeRule("io", overall)] if chosen.symmetric_io else []), QuantizeRule("global", overall)]
+    # The quantizer lets a later rule override an earlier one, so the narrowest come last.
+    rules += (QuantizeRule("module_type", scheme(one), name, True) for name, one in choices.by_type.items())
+    by_depth = sorted(choices.by_name.items(), key=lambda rule: rule[0].count("."))
+    rules += (QuantizeRule("module_name", scheme(one), name, True) for name, one in by_depth)
+    return Quantize(dialect, tuple(rules), rewrites=config.rewrites)
 
 
 def _compile(config: TargetConfig, dialect: Dialect) -> Compile | None:

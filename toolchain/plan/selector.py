@@ -12,10 +12,13 @@ VERBS = {
     "lower": "lower and compile it: .tosa, .vgf and model.pte",
     "execute": "run the compiled program: run.log and outputs.npz",
     "test": "check everything, and say which step is to blame",
+    "diagnose": "test, and measure each layer's error",
+    "report": "test and diagnose, and write an HTML page, JUnit XML and Markdown to build/_report",
     "wrappers": "generate a pytest file for each model in build/_wrappers",
 }
 _LAST_STAGE = {"export": "export", "quantize": "quantize", "lower": "pack", "execute": "execute", "test": "check"}
-_LAST_STAGE |= {"wrappers": "wrappers"} | {f"_{stage}": stage for stage in ("list", *STAGES, "wrappers")}
+_LAST_STAGE |= {"diagnose": "check", "report": "check", "_diagnose": "check", "wrappers": "wrappers"}
+_LAST_STAGE |= {f"_{stage}": stage for stage in ("list", *STAGES, "wrappers")}
 ANY = "*"
 
 
@@ -27,6 +30,10 @@ class Selector(Struct, frozen=True):
     @property
     def last_stage(self) -> str:
         return _LAST_STAGE[self.verb]
+
+    @property
+    def asks_for_diagnosis(self) -> bool:
+        return self.verb in ("diagnose", "_diagnose", "report")
 
 
 def is_selector(text: str) -> bool:
@@ -47,8 +54,9 @@ def for_file(path: str) -> str | None:
     if top != "build" or not 1 <= len(folders) <= 3:
         return None
     if len(folders) == 1:
-        return "wrappers" if folders == ["_wrappers"] else f"_list:{folders[0]}:*:*"
+        return folders[0][1:] if folders[0] in ("_wrappers", "_report") else f"_list:{folders[0]}:*:*"
     if len(folders) == 2:
         return f"{'_rewrite' if name == 'rewritten.pt2' else 'export'}:{':'.join(folders)}:*"
     verbs = {"quantized.pt2": "quantize", "run.log": "execute", "outputs.npz": "execute", "result.json": "test"}
+    verbs["diagnosis.json"] = "diagnose"
     return ":".join((verbs.get(name, "lower"), *folders))

@@ -18,6 +18,7 @@ from toolchain.plan.chains import Chain, Planner
 from toolchain.plan.selection import Listings, Selection, select
 from toolchain.plan.selector import ANY, Selector
 from toolchain.plan.workspace import BUILD, Workspace
+from toolchain.spec.diagnosis import TRACEABLE
 from toolchain.spec.errors import suggestion
 from toolchain.spec.listing import Listing
 from toolchain.spec.names import matches
@@ -38,6 +39,11 @@ class Goal(Struct, frozen=True):
     chains: list[Chain]
     steps: list[Step]
     """Each after those that feed it."""
+
+
+class _Ending(Struct):
+    verdict: str
+    blame: str | None
 
 
 class Session:
@@ -71,7 +77,20 @@ class Session:
             last = selector.last_stage
             chains = [self.planner.chain(pick.model, pick.case, pick.target, last, runner) for pick in selection.picks]
             steps += dict.fromkeys(step for chain in chains for step in chain.steps.values())
+        if selector.asks_for_diagnosis:
+            steps += [self.planner.diagnose(chain) for chain in chains if "check" in chain.steps]
         return Goal(selector, selection, chains, steps)
+
+    def diagnoses(self, goal: Goal) -> list[Step]:
+        """The steps that trace a built goal's failures. ExecuTorch's tests have one operator, so they get none."""
+        steps = []
+        for chain in goal.chains:
+            outcome = self.builder.outcomes.get(chain.steps["check"]) if "check" in chain.steps else None
+            if outcome and outcome.report and not chain.case.test:
+                result = msgspec.json.decode(outcome.report, type=_Ending)
+                if result.verdict == "fail" and result.blame in TRACEABLE:
+                    steps.append(self.planner.diagnose(chain))
+        return steps
 
     def tests_of(self, model: str) -> list[WrappedTest]:
         picks = select(Selector(model, "test", (model, ANY, ANY)), self.workspace, self.list_models).picks

@@ -9,6 +9,7 @@ from toolchain.spec.result import Result, Verdict
 from toolchain.spec.sizes import format_size
 
 _MOST_ROWS_OF_SINGLE_CASES = 24
+_MOST_FALLBACKS = 8
 _VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 _TALLY = {"pass": "passed", "fail": "failed", "error": "in error", "expected-failure": "failed as expected"}
 _TALLY |= {"skipped": "skipped", "not-run": "not run"}
@@ -20,6 +21,7 @@ def print_summary(printer: Printer, run: LastRun, verbs: dict[int, str], unreach
         _table_of_counts(printer, run.results)
     elif run.results:
         _table_of_cases(printer, run.results)
+        _remarks(printer, run.results)
     elif run.actions:
         _table_of_stages(printer, run)
     _problems(printer, run.results, verbs)
@@ -42,15 +44,18 @@ def _table_of_cases(printer: Printer, results: list[Result]) -> None:
             f"{result.verdict} ({cause})" if (cause := result.blame or result.stage) else result.verdict,
             result.ran_on or "",
             "" if result.delegates is None else str(result.delegates),
+            _accuracy(result),
+            f"{result.top1['executed']:g}% ({result.top1['float']:g}%)" if "executed" in result.top1 else "",
             f"{result.cycles:,}" if result.cycles else "",
+            f"{result.cost.seconds * 1000:.3f} ms" if result.cost and result.cost.seconds else "",
             format_size(result.ram_bytes) if result.ram_bytes else "",
             format_size(result.flash_bytes) if result.flash_bytes else "",
             " ".join(name.split(".")[1] for name in result.cpu_ops),
         )
         for result in results
     ]
-    heading = ("model", "case", "target", "verdict", "ran on", "delegates", "est. cycles", "RAM", "flash", "on the CPU")
-    printer.table(heading, rows)
+    accuracy, cost = ("vs float", "top-1 (float)"), ("est. cycles", "est. time", "RAM", "flash")
+    printer.table(("model", "case", "target", "verdict", "ran on", "delegates", *accuracy, *cost, "on the CPU"), rows)
 
 
 def _table_of_counts(printer: Printer, results: list[Result]) -> None:
@@ -76,6 +81,35 @@ def _table_of_stages(printer: Printer, run: LastRun) -> None:
     printer.line(f"\nFiles are in build/{f'{folders.pop()}/' if len(folders) == 1 else ''}")
 
 
+def _notes(result: Result) -> list[str]:
+    lines = [f"note:   {warning}" for warning in result.warnings]
+    fallbacks = {(one.source, one.operator): one for one in reversed(result.fallbacks)}
+    for one in list(reversed(fallbacks.values()))[:_MOST_FALLBACKS]:
+        place = "".join((f" in module {one.module}" if one.module else "", f" at {one.source}" if one.source else ""))
+        lines.append(f"cpu:    {one.operator}{place}: {one.reason or 'the partitioner gave no reason'}")
+        lines += [f"fix:    {one.fix}"] if one.fix else []
+    if len(fallbacks) > _MOST_FALLBACKS:
+        lines.append(f"cpu:    {len(fallbacks) - _MOST_FALLBACKS} more are in {result.dir}/result.json")
+    return lines
+
+
+def _remarks(printer: Printer, results: list[Result]) -> None:
+    """What a case that passed would still want its author to know."""
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for result in results:
+        if result.verdict == "pass" and not result.test and (lines := _notes(result)):
+            groups.setdefault((f"{result.model}:{result.case}", *lines), []).append(result.target or "")
+    for (name, *lines), targets in groups.items():
+        printer.line(f"\n{name} on {', '.join(targets)}")
+        for line in lines:
+            printer.line(f"  {printable(line)}")
+
+
+def _accuracy(result: Result) -> str:
+    figures = [one.snr_db for one in result.comparisons if one.check == "overall" and one.snr_db is not None]
+    return f"{min(figures):.1f} dB" if figures else ""
+
+
 def _problems(printer: Printer, results: list[Result], verbs: dict[int, str]) -> None:
     """Results with one cause, such as a missing driver or a case that does not export, are told once."""
     groups: dict[tuple[object, ...], list[Result]] = {}
@@ -89,9 +123,8 @@ def _problems(printer: Printer, results: list[Result], verbs: dict[int, str]) ->
         more = f" (and {len(others)} more with this cause)" if others else ""
         printer.line(f"\n{printer.paint(first.verdict.upper(), first.verdict)} {name}{blame}{more}")
         printer.line(f"  {printable(first.message)}")
-        for fallback in first.fallbacks if first.blame == "placement" else ():
-            if fallback.source:
-                printer.line(f"  cpu:    {fallback.operator} at {printable(fallback.source)}")
+        for line in _notes(first):
+            printer.line(f"  {printable(line)}")
         if first.log:
             printer.line(f"  log:    {first.log}")
         printer.line(f"  repeat: doit {verbs[id(first)]}:{name}")

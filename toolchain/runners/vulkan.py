@@ -69,7 +69,7 @@ def _enable_emulation_layers() -> None:
         manifest = json.loads((deployed / f"share/vulkan/explicit_layer.d/VkLayer_{layer}.json").read_text())
         manifest["layer"]["library_path"] = str(deployed / f"lib/libVkLayer_{layer}.so")
         names.append(manifest["layer"]["name"])
-        Path(layer).mkdir()
+        Path(layer).mkdir(exist_ok=True)
         Path(layer, "layer.json").write_text(json.dumps(manifest))
     os.environ["VK_LAYER_PATH"] = os.pathsep.join(f"./{layer}" for layer in _LAYERS)
     os.environ["VK_INSTANCE_LAYERS"] = os.pathsep.join(names)

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from toolchain.spec.choices import Quantization
 from toolchain.spec.errors import UserError, suggestion
 from toolchain.spec.expect import Expect
 
@@ -23,6 +24,8 @@ class Case:
         targets: str | Iterable[str] | None = None,
         calibration: Any = None,
         held_out: Any = None,
+        labels: Any = None,
+        quantization: Quantization | None = None,
         seed: int | None = None,
         on: Mapping[str, Expect] | None = None,
         **expect: Any,
@@ -36,6 +39,10 @@ class Case:
             raise UserError("a Case with no targets would never run; use skip= to say why")
         self.calibration = calibration
         self.held_out = held_out
+        self.labels = labels
+        if not isinstance(quantization, Quantization | None):
+            raise UserError(f"a Case's quantization is a toolchain.Quantization, not {type(quantization).__name__}")
+        self.choices = (quantization or Quantization()).choices
         self.seed = seed
         self.expect = _validated(expect)
         self.on = {patterns: _validated(override) for patterns, override in (on or {}).items()}
@@ -47,7 +54,16 @@ def _validated(expect: Expect | Mapping[str, Any]) -> Expect:
     fields = msgspec.to_builtins(expect)
     for name in fields:
         if name not in Expect.__struct_fields__:
-            known = (*Expect.__struct_fields__, "targets", "calibration", "held_out", "seed", "on")
+            known = (
+                *Expect.__struct_fields__,
+                "targets",
+                "calibration",
+                "held_out",
+                "labels",
+                "quantization",
+                "seed",
+                "on",
+            )
             raise UserError(f"a Case has no option `{name}`.{suggestion(name, known)}")
     try:
         return msgspec.convert(fields, Expect)

@@ -4,6 +4,8 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct, structs
 
+from toolchain.spec.sizes import parse_size
+
 Blame = Literal["rewrite", "quantization", "lowering", "compiler", "placement", "budget"]
 StageName = Literal["export", "rewrite", "quantize", "lower", "compile", "pack", "execute", "check"]
 BLAMES: tuple[Blame, ...] = get_args(Blame)
@@ -43,9 +45,19 @@ class Expect(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     max_relative_error: Tolerance | None = None
     min_cosine: Annotated[float, Meta(ge=-1, le=1)] | None = None
 
+    max_ram: int | str | None = None
+    max_flash: int | str | None = None
+    max_cycles: Annotated[int, Meta(ge=0)] | None = None
+    max_top1_drop: Tolerance | None = None
+
     waive: dict[Blame, Reason] | None = None
     fails: ExpectedFailure | None = None
     skip: Reason | None = None
+
+    def __post_init__(self) -> None:
+        for size in (self.max_ram, self.max_flash):
+            if size is not None:
+                parse_size(size)
 
     def updated(self, other: "Expect") -> "Expect":
         changes = {name: value for name, value in structs.asdict(other).items() if value is not None}

@@ -12,12 +12,23 @@ class Facts(Struct, frozen=True, omit_defaults=True):
     pass
 
 
+class Layer(Facts, frozen=True):
+    """An input or an operator of the exported graph."""
+
+    node: str
+    operator: str
+    module: str = ""
+    inputs: tuple[str, ...] = ()
+
+
 class Exported(Facts, frozen=True):
     operators: tuple[str, ...]
     code: str
     has_float_input: bool
     narrowest_float: str | None
     calibrated_on_example: bool
+    layers: tuple[Layer, ...]
+    output_layers: tuple[str, ...]
 
 
 class AppliedRewrite(Facts, frozen=True):
@@ -43,6 +54,15 @@ class Quantized(Facts, frozen=True):
     output_grids: tuple[Grid | None, ...]
     converted_code: str
     code: str
+    rewrites: tuple[AppliedRewrite, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class Ports(Facts, frozen=True):
+    """The inputs and outputs, by position, that a program takes and gives as integers."""
+
+    inputs: dict[int, Grid] = {}
+    outputs: dict[int, Grid] = {}
 
 
 class Fallback(Facts, frozen=True):
@@ -53,7 +73,9 @@ class Fallback(Facts, frozen=True):
     """The node of the exported graph that it came from."""
     reason: str | None = None
     source: str | None = None
-    """File and line; joined in when reporting, so that it is never stale."""
+    """File and line. Joined in when reporting, as are the next two, so that it is never stale."""
+    module: str | None = None
+    fix: str | None = None
 
 
 class Lowered(Facts, frozen=True):
@@ -64,13 +86,25 @@ class Lowered(Facts, frozen=True):
     tosa_operators: dict[str, dict[str, int]]
     """How many there are of each, by the type of their output."""
     fallbacks: tuple[Fallback, ...]
+    origins: tuple[dict[str, str], ...]
+    """For each delegate, the node of the exported graph behind each of its TOSA tensors."""
     planned_bytes: int
     edge_code: str
     code: str
 
 
+class NpuStep(Facts, frozen=True):
+    tensor: str
+    cycles: int
+    memory_bytes: int
+
+
 class DelegateCost(Facts, frozen=True):
     cycles: int
+    seconds: float
+    weight_bytes: int
+    command_bytes: int
+    steps: tuple[NpuStep, ...]
     scratch_bytes: int
     fast_scratch_bytes: int
 

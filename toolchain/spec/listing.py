@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from toolchain.spec.choices import Choices
 from toolchain.spec.expect import Expect
 from toolchain.spec.names import matches
 from toolchain.spec.recorded import RecordedTest
@@ -16,6 +17,7 @@ class ListedCase(Struct, frozen=True, omit_defaults=True):
     targets: tuple[str, ...] | None = None
     expect: Expect = Expect()
     on: dict[str, Expect] = {}
+    choices: Choices = Choices()
     test: RecordedTest | None = None
 
     def runs_on(self, target: Target) -> bool:

@@ -58,6 +58,7 @@ class QuantizeRule(Recipe, frozen=True):
     scheme: Scheme | None
     """None leaves the scope in float."""
     module: str = ""
+    must_match: bool = False
 
 
 class Quantize(Recipe, frozen=True):
@@ -65,6 +66,7 @@ class Quantize(Recipe, frozen=True):
     rules: tuple[QuantizeRule, ...]
     qat: bool = False
     fold: bool = True
+    rewrites: bool = False
 
 
 class Lower(Recipe, frozen=True):
@@ -73,6 +75,7 @@ class Lower(Recipe, frozen=True):
     """`to_edge` and then `to_backend`, as some of ExecuTorch's tests ask."""
     passes: tuple[str, ...] = ()
     """Passes of ExecuTorch's own to run on the edge graph, each as `module:Class`."""
+    quantized_io: bool = False
 
 
 class Compile(Recipe, frozen=True):

@@ -4,8 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from toolchain.spec.diagnosis import BadLayer
 from toolchain.spec.expect import Blame, Expect
-from toolchain.spec.facts import AppliedRewrite, Fallback, NotRunReason, RanOn
+from toolchain.spec.facts import AppliedRewrite, Fallback, NotRunReason, Ports, RanOn
 from toolchain.spec.recipe import Limits
 from toolchain.spec.recorded import Assertions
 
@@ -25,7 +26,8 @@ class Check(Struct, frozen=True, omit_defaults=True):
 class Comparison(Struct, frozen=True):
     """How far one output lies from its reference. A figure that is infinite or undefined is None."""
 
-    check: Blame
+    check: Blame | Literal["overall"]
+    """`overall` is what was executed against the float model; it is reported, and not judged."""
     output: int
     data: Literal["example", "held-out"]
     snr_db: float | None
@@ -33,6 +35,25 @@ class Comparison(Struct, frozen=True):
     relative_error: float | None
     max_error: float | None
     max_steps: float | None
+
+
+class LayerCost(Struct, frozen=True):
+    node: str | None
+    operator: str
+    module: str
+    cycles: int
+    memory_bytes: int
+
+    @property
+    def title(self) -> str:
+        return f"{self.node} in module {self.module}" if self.module else self.node or self.operator
+
+
+class Cost(Struct, frozen=True):
+    seconds: float | None
+    ram: dict[str, int]
+    flash: dict[str, int]
+    layers: list[LayerCost]
 
 
 class Result(Struct, kw_only=True):
@@ -61,6 +82,12 @@ class Result(Struct, kw_only=True):
     rewrites: list[AppliedRewrite] = []
     waived: dict[Blame, str] = {}
     comparisons: list[Comparison] = []
+    top1: dict[str, float] = {}
+    warnings: list[str] = []
+    cost: Cost | None = None
+    budget: Limits = Limits()
+    ports: Ports | None = None
+    first_bad_layer: BadLayer | None = None
 
 
 class ActionReport(Struct):

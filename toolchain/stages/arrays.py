@@ -32,6 +32,11 @@ def save_outputs(path: Path, samples: Iterable[Iterable[Any]]) -> None:
         np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
+def top_classes(samples: Outputs) -> np.ndarray:
+    """The first output holds the scores: one vector, or a batch of them."""
+    return np.concatenate([np.atleast_2d(outputs[0]).argmax(axis=1).ravel() for outputs in samples])
+
+
 def load_outputs(path: Path) -> Outputs:
     samples: dict[str, list[np.ndarray]] = {}
     with np.load(path) as arrays:

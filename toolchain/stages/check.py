@@ -1,5 +1,6 @@
 """check: the evidence to a verdict. It names no model, case or target, so equal builds share it."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 
 from toolchain.engine.job import Job
@@ -37,6 +38,10 @@ def run(job: Job) -> None:
     checks = CHECKS if assertions is None else RECORDED_CHECKS
     found = {blame: _problems(check, evidence) for blame, check in checks.items()}
     failures = {blame: "; ".join(problems) for blame, problems in found.items() if problems and blame not in waived}
+    if version := evidence.executed_version:
+        with contextlib.suppress(MismatchError):  # One of the checks has said so.
+            list(evidence.compare("overall", "float", version))
+    quantized = evidence.quantized
     result = Result(
         verdict="pass",
         ran_on=evidence.executed.ran_on,
@@ -47,8 +52,13 @@ def run(job: Job) -> None:
         measured_cycles=evidence.executed.measured_cycles,
         ram_bytes=evidence.ram_bytes,
         flash_bytes=evidence.flash_bytes,
-        rewrites=list(evidence.rewritten.applied),
+        rewrites=[*evidence.rewritten.applied, *(quantized.rewrites if quantized else ())],
         waived=waived,
+        top1=evidence.top1,
+        warnings=list(quantized.warnings if quantized else ()),
+        cost=evidence.cost,
+        budget=evidence.check.limits,
+        ports=evidence.ports,
         comparisons=evidence.comparisons,
     )
     _decide(result, failures, evidence)

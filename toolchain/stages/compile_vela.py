@@ -12,7 +12,7 @@ from executorch.backends.arm.arm_vela import vela_compile
 
 from toolchain.engine.job import Job
 from toolchain.spec.errors import UserError
-from toolchain.spec.facts import Compiled, DelegateCost
+from toolchain.spec.facts import Compiled, DelegateCost, NpuStep
 from toolchain.spec.recipe import Compile
 from toolchain.stages import compile_specs
 from toolchain.stages.delegates import delegate_files
@@ -33,7 +33,7 @@ def run(job: Job) -> None:
 
 
 def _compile(tosa: bytes, recipe: Compile, folder: Path) -> bytes:
-    flags = list(compile_specs.for_compiler(recipe).compiler_flags)
+    flags = [*compile_specs.for_compiler(recipe).compiler_flags, "--verbose-performance"]  # For the table of layers.
     said = io.StringIO()
     try:
         with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
@@ -47,8 +47,17 @@ def _compile(tosa: bytes, recipe: Compile, folder: Path) -> bytes:
 
 
 def _cost(output: Path) -> DelegateCost:
-    with next(output.glob("*_summary_*.csv")).open(newline="") as file:
-        summary = next(csv.DictReader(file))
+    (summary,) = _rows(output, "*_summary_*.csv")
+    steps = tuple(
+        NpuStep(row["Name"], round(float(row["Op Cycles"])), round(float(row["Staging Usage"])))
+        for row in _rows(output, "*_per-layer.csv")
+    )
     with np.load(output / "out_vela.npz") as blocks:
         scratch, fast_scratch = (int(blocks[name][0]) for name in ("scratch_shape", "scratch_fast_shape"))
-    return DelegateCost(round(float(summary["cycles_total"])), scratch, fast_scratch)
+        weights, commands = (blocks[name].nbytes for name in ("weight_data", "cmd_data"))
+    cycles, seconds = round(float(summary["cycles_total"])), float(summary["inference_time"])
+    return DelegateCost(cycles, seconds, weights, commands, steps, scratch, fast_scratch)
+
+
+def _rows(output: Path, pattern: str) -> list[dict[str, str]]:
+    return [row for path in output.glob(pattern) for row in csv.DictReader(path.read_text().splitlines())]

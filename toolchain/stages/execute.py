@@ -9,10 +9,13 @@ import numpy as np
 from toolchain.engine.job import Job
 from toolchain.runners import tosa_reference
 from toolchain.runners.base import CannotRunError, ProgramFaultError, Run, RunRequest
-from toolchain.spec.facts import Compiled, Executed, NotRun
+from toolchain.spec.facts import Compiled, Executed, NotRun, Ports
 from toolchain.spec.recipe import Execute
 from toolchain.stages.arrays import as_array, as_arrays, save_outputs
+from toolchain.stages.quantized_io import dequantize_outputs, quantize_inputs
 from toolchain.stages.samples import read_samples
+
+ON_THE_REFERENCE_MODEL = Execute("tosa_reference")
 
 
 def run(job: Job) -> None:
@@ -30,6 +33,7 @@ def run(job: Job) -> None:
             facts["not_run"] = NotRun(obstacle.reason, str(obstacle))
             log.append(f"not run: {obstacle}")
         else:
+            result.outputs = [dequantize_outputs(outputs, _ports(job)) for outputs in result.outputs]
             save_outputs(job.outputs / f"{role}.npz", result.outputs)
             return result
         return None
@@ -53,11 +57,15 @@ def run(job: Job) -> None:
     job.write_json("execute.json", Executed(**facts))
 
 
+def _ports(job: Job) -> Ports:
+    return job.read_optional_json("ports.json", Ports) or Ports()
+
+
 def _request(job: Job, recipe: Execute, program: str, log: list[str]) -> RunRequest:
     compiled = job.read_optional_json("compile.json", Compiled) or Compiled()
     return RunRequest(
         program=job.inputs[program].read_bytes(),
-        samples=read_samples(job.inputs["inputs.samples"]),
+        samples=quantize_inputs(read_samples(job.inputs["inputs.samples"]), _ports(job)),
         log=log.append,
         timeout=job.timeout,
         accelerator=recipe.accelerator,

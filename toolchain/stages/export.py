@@ -1,22 +1,22 @@
 """export: one case to its graph, its input samples and the float model's outputs for them."""
 
 import itertools
-import re
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch.export import ExportedProgram
 
 from toolchain.engine.job import Job
-from toolchain.engine.own_code import PACKAGE_FOLDER
-from toolchain.engine.packages import is_installed
 from toolchain.internals.trees import tree_leaves
 from toolchain.spec.errors import UserError
 from toolchain.spec.facts import Exported
 from toolchain.spec.recipe import ExportCase
-from toolchain.stages import graphs
-from toolchain.stages.arrays import save_outputs
+from toolchain.stages import graphs, outline
+from toolchain.stages.arrays import as_arrays, save_outputs, top_classes
 from toolchain.stages.models.kinds import open_model
+from toolchain.stages.models.source import Subject
 from toolchain.stages.samples import copied, evaluate, read_samples, write_samples
 
 _NARROW_FLOATS_WIDEST_FIRST = (torch.float16, torch.bfloat16)
@@ -25,17 +25,17 @@ _NARROW_FLOATS_WIDEST_FIRST = (torch.float16, torch.bfloat16)
 def run(job: Job) -> None:
     params = job.params(ExportCase)
     path = Path(params.path).absolute()
+    source_lines = outline.SourceLines()
     model = open_model(path, params.seed)
     if line := model.line(params.case):
         job.subject = (str(path), line)
     subject = model.subject(params.case)
+    source_lines.stop()
     if subject.training:
         subject.module.train()
 
     # The model runs before it is traced: its own error is clearer than the tracer's account of it.
-    outputs = list(evaluate(subject.module, [subject.inputs]))
-    if not any(isinstance(output, torch.Tensor) for output in outputs[0]):
-        raise UserError("the model returns no tensor, so there would be nothing to check")
+    outputs = _first_outputs(subject)
     program = subject.exported or torch.export.export(subject.module, copied(subject.inputs), strict=True)
 
     write_samples(job.outputs / "inputs.samples", itertools.chain([subject.inputs], subject.held_out))
@@ -43,29 +43,45 @@ def run(job: Job) -> None:
         write_samples(job.outputs / "calibration.samples", subject.calibration)
     held_out = itertools.islice(read_samples(job.outputs / "inputs.samples"), 1, None)
     outputs += evaluate(subject.module, graphs.as_arguments(program, held_out))
-    save_outputs(job.outputs / "float.npz", outputs)
+    if outputs:
+        save_outputs(job.outputs / "float.npz", outputs)
+    if subject.labels is not None:
+        _save_labels(subject.labels, outputs[1:], job)
 
-    job.write_json("sources.json", _source_lines(program))
+    job.write_json("sources.json", source_lines.of(program, subject.module))
     facts = Exported(
         operators=graphs.operators(program.graph_module),
         code=program.graph_module.code,
         has_float_input=any(torch.is_tensor(leaf) and leaf.is_floating_point() for leaf in tree_leaves(subject.inputs)),
         narrowest_float=_narrowest_float(program),
         calibrated_on_example=subject.calibration is None,
+        layers=outline.layers(program),
+        output_layers=outline.output_layers(program),
     )
     job.write_json("export.json", facts)
     graphs.mark_origins(program)
     graphs.save_graph(program, job.outputs / "exported.pt2")
 
 
-def _source_lines(program: ExportedProgram) -> dict[str, str]:
-    """Kept apart from the graph, so that moving a line rebuilds nothing."""
-    lines = {}
-    for name, node in graphs.all_nodes(program.graph_module):
-        for file, line in re.findall(r'File "(/[^"]+)", line (\d+)', node.meta.get("stack_trace") or ""):
-            if not is_installed(file) and not Path(file).is_relative_to(PACKAGE_FOLDER):
-                lines[name] = f"{file.removeprefix(f'{Path.cwd()}/')}:{line}"
-    return lines
+def _first_outputs(subject: Subject) -> list[list[Any]]:
+    try:
+        outputs = list(evaluate(subject.module, [subject.inputs]))
+    except RuntimeError:
+        if subject.is_compared:
+            raise
+        return []
+    if not any(isinstance(output, torch.Tensor) for output in outputs[0]):
+        raise UserError("the model returns no tensor, so there would be nothing to check")
+    return outputs
+
+
+def _save_labels(labels: np.ndarray, held_out: list[list[Any]], job: Job) -> None:
+    if not held_out:
+        raise UserError("there are labels, but no held-out data for them to describe")
+    predictions = top_classes([as_arrays(outputs) for outputs in held_out])
+    if len(labels) != len(predictions):
+        raise UserError(f"there are {len(labels)} labels for the {len(predictions)} predictions on the held-out data")
+    np.save(job.outputs / "labels.npy", labels.astype(np.int64))
 
 
 def _narrowest_float(program: ExportedProgram) -> str | None:

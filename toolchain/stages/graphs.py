@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from toolchain.internals.trees import tree_unflatten
+from toolchain.spec.facts import Grid
 
 # Every later stage carries `stack_trace` along, so it is where a node keeps the name that it had at export.
 _ORIGIN = 'File "exported.pt2", line 1, in {}'
@@ -31,6 +32,17 @@ def operator_name(node: Node) -> str | None:
         return None
     namespace, name = node.target.namespace, node.target.__name__
     return name if name.startswith(f"{namespace}.") else f"{namespace}.{name}"
+
+
+def is_quantization(node: Node) -> bool:
+    return (operator_name(node) or "").startswith("quantized_decomposed.")
+
+
+def grid_of(node: Any) -> Grid | None:
+    """Of a node that dequantizes a whole tensor with one scale."""
+    if isinstance(node, Node) and operator_name(node) == "quantized_decomposed.dequantize_per_tensor.default":
+        return Grid(*node.args[1:5])
+    return None
 
 
 def operators(module: GraphModule) -> tuple[str, ...]:

@@ -11,11 +11,13 @@ import msgspec
 import torch
 
 from toolchain.engine.job import Job
+from toolchain.internals.warm_up import without_fake_devices
 from toolchain.runners import fvp, simulator, vulkan
 from toolchain.spec import recipe
 from toolchain.stages import (
     compile_vela,
     compile_vgf,
+    diagnose,
     execute,
     export,
     graphs,
@@ -27,12 +29,12 @@ from toolchain.stages import (
 )
 from toolchain.stages.samples import write_samples
 
-PRELOADED = (compile_vela, compile_vgf, export, list_cases, pack, rewrite, fvp, simulator, vulkan)
+PRELOADED = (compile_vela, compile_vgf, diagnose, export, list_cases, pack, rewrite, fvp, simulator, vulkan)
 
 
 def preload() -> None:
     torch.set_num_threads(1)  # A fork after work on several threads deadlocks.
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, without_fake_devices():
         _warm_up(Path(name))
 
 

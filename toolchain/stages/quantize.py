@@ -1,6 +1,7 @@
 """quantize: a float graph to a quantized one, and that graph's outputs."""
 
-import pkgutil
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import torch
@@ -8,34 +9,37 @@ from executorch.backends.arm.quantizer import arm_quantizer
 from executorch.backends.transforms.duplicate_dynamic_quant_chain import DuplicateDynamicQuantChainPass
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
-from torch.fx import Node
+from torch.fx import GraphModule
 
 from toolchain.engine.job import Job
 from toolchain.internals import lowering, speedups
+from toolchain.spec.errors import UserError, suggestion
 from toolchain.spec.facts import Grid, Quantized
 from toolchain.spec.recipe import CONFIG_MAKERS, Quantize, QuantizeRule
-from toolchain.stages import compile_specs, graphs
+from toolchain.stages import compile_specs, graphs, rewrites
 from toolchain.stages.arrays import save_outputs
 from toolchain.stages.samples import copied, evaluate, read_samples
+
+_NARROWEST_INT8_SCALE = 2**-16
 
 
 def run(job: Job) -> None:
     recipe = job.params(Quantize)
     program = graphs.load_graph(job.inputs["graph.pt2"])
-    example = next(graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"])))
-    calibration: Any = [copied(example)]
-    if "calibration.samples" in job.inputs:
-        calibration = graphs.as_arguments(program, read_samples(job.inputs["calibration.samples"]))
-
-    quantizer = lowering.create_quantizer(compile_specs.for_dialect(recipe.dialect))
-    for rule in recipe.rules:
-        _apply(rule, quantizer)
-    with speedups.faster_passes():
-        converted = lowering.quantize(quantizer, graphs.runnable(program), calibration, recipe.qat, recipe.fold)
-        DuplicateDynamicQuantChainPass()(converted)
+    converted, warnings = (
+        graphs.runnable(program),
+        ["the model came quantized, so there is no float model to hold it against"],
+    )
+    if not any(graphs.is_quantization(node) for _, node in graphs.all_nodes(converted)):
+        calibration = _Calibration(job, program)
+        converted = _quantize(converted, calibration, recipe)
+        warnings = [*calibration.warnings(), *_collapsed_ranges(converted)]
 
     samples = graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"]))
     save_outputs(job.outputs / "quantized.npz", evaluate(converted, samples))
+    # After the outputs were taken, so that `lowering` holds these rewrites to account too.
+    applied = rewrites.apply(rewrites.AFTER_QUANTIZATION if recipe.rewrites else (), converted)
+    example = next(graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"])))
     quantized = torch.export.export(speedups.ready_to_export(converted), example, strict=True)
     names = (graphs.operator_name(node) or "" for _, node in graphs.all_nodes(quantized.graph_module))
     facts = Quantized(
@@ -43,9 +47,62 @@ def run(job: Job) -> None:
         output_grids=_output_grids(quantized),
         converted_code=converted.code,
         code=quantized.graph_module.code,
+        rewrites=applied,
+        warnings=tuple(warnings),
     )
     job.write_json("quantize.json", facts)
     graphs.save_graph(quantized, job.outputs / "quantized.pt2")
+
+
+class _Calibration:
+    """The samples to calibrate on, and what can be told about them as they pass."""
+
+    def __init__(self, job: Job, program: ExportedProgram) -> None:
+        given = job.inputs.get("calibration.samples")
+        self._samples = read_samples(given) if given else islice(read_samples(job.inputs["inputs.samples"]), 1)
+        self._program = program
+        self._first: list[torch.Tensor] = []
+        self._count = 0
+        self._varies = False
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        for leaves in self._samples:
+            self._count += 1
+            tensors = [leaf for leaf in leaves if torch.is_tensor(leaf) and leaf.is_floating_point()]
+            self._first = self._first or copied(tensors)
+            self._varies = self._varies or not all(map(torch.equal, tensors, self._first))
+            yield from graphs.as_arguments(self._program, [leaves])
+
+    def warnings(self) -> Iterator[str]:
+        if self._varies or not self._first:
+            return
+        if all(tensor.numel() > 1 and tensor.float().min() == tensor.float().max() for tensor in self._first):
+            yield "the calibration data is constant, so the ranges will fit nothing else"
+        elif self._count > 1:
+            yield f"all {self._count} calibration samples are the same"
+
+
+def _quantize(module: GraphModule, calibration: _Calibration, recipe: Quantize) -> GraphModule:
+    quantizer = lowering.create_quantizer(compile_specs.for_dialect(recipe.dialect))
+    for rule in recipe.rules:
+        if rule.must_match:
+            _require_module(rule, module)
+        _apply(rule, quantizer)
+    with speedups.faster_passes():
+        converted = lowering.quantize(quantizer, module, calibration, recipe.qat, recipe.fold)
+        DuplicateDynamicQuantChainPass()(converted)
+    return converted
+
+
+def _require_module(rule: QuantizeRule, module: GraphModule) -> None:
+    """The quantizer would pass over a misspelt name in silence."""
+    stacks = (node.meta.get("nn_module_stack") or {} for _, node in graphs.all_nodes(module))
+    calls = [call for stack in stacks for call in stack.values()]
+    known = {path for path, _ in calls} if rule.scope == "module_name" else {kind for _, kind in calls}
+    if rule.module and (wanted := rule.module.replace(":", ".")) not in known:
+        raise UserError(
+            f"Quantization names {wanted}, but no operator is in such a module.{suggestion(wanted, known - {''})}"
+        )
 
 
 def _apply(rule: QuantizeRule, quantizer: arm_quantizer.TOSAQuantizer) -> None:
@@ -59,15 +116,31 @@ def _apply(rule: QuantizeRule, quantizer: arm_quantizer.TOSAQuantizer) -> None:
         case "module_name":
             quantizer.set_module_name(rule.module, config)
         case "module_type":
-            quantizer.set_module_type(pkgutil.resolve_name(rule.module), config)
+            # The quantizer goes by a class's name alone, and a model's own classes cannot be imported here.
+            home, _, name = rule.module.partition(":")
+            quantizer.set_module_type(type(name, (), {"__module__": home, "__qualname__": name}), config)
+
+
+def _collapsed_ranges(converted: GraphModule) -> Iterator[str]:
+    varying = set(converted.graph.find_nodes(op="placeholder"))  # A constant's range may well be zero.
+    for node in converted.graph.nodes:
+        if not varying.isdisjoint(node.all_input_nodes):
+            varying.add(node)
+    collapsed = [
+        graphs.origin(node.args[0]) or node.args[0].name
+        for node in converted.graph.nodes
+        if node in varying
+        and node.target == torch.ops.quantized_decomposed.quantize_per_tensor.default
+        and node.args[5] == torch.int8
+        and node.args[1] <= _NARROWEST_INT8_SCALE
+    ]
+    if collapsed:
+        names = ", ".join(list(dict.fromkeys(collapsed))[:5])
+        yield f"the range of {names} collapsed: calibration saw next to nothing but zeros"
 
 
 def _output_grids(program: ExportedProgram) -> tuple[Grid | None, ...]:
     outputs = zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True)
-    return tuple(_grid(node) for node, spec in outputs if spec.kind == OutputKind.USER_OUTPUT and node is not None)
-
-
-def _grid(node: Any) -> Grid | None:
-    if isinstance(node, Node) and node.target == torch.ops.quantized_decomposed.dequantize_per_tensor.default:
-        return Grid(*node.args[1:5])  # type: ignore[arg-type]
-    return None
+    return tuple(
+        graphs.grid_of(node) for node, spec in outputs if spec.kind == OutputKind.USER_OUTPUT and node is not None
+    )

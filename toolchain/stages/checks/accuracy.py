@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from toolchain.stages.checks.collapse import collapsed_part
 from toolchain.stages.checks.distance import Distance
 from toolchain.stages.checks.evidence import Evidence
 
 QUANTIZATION_DB = 20.0
 LOWERING_DB = 30.0
-_FLOAT_TOLERANCE = {None: 1e-3, "float16": 4e-3, "bfloat16": 2e-2}
+FLOAT_TOLERANCE = {None: 1e-3, "float16": 4e-3, "bfloat16": 2e-2}
 _REWRITE_TOLERANCE = {None: 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 
 
@@ -27,6 +28,7 @@ def quantization(evidence: Evidence) -> Iterator[str]:
     expect = evidence.expect
     if "quantized" not in evidence.outputs:
         return
+    yield from _top1(evidence, "quantized")
     least_db = QUANTIZATION_DB if expect.min_snr_db is None else expect.min_snr_db
     for pair in evidence.compare("quantization", "float", "quantized"):
         distance = pair.distance
@@ -35,16 +37,27 @@ def quantization(evidence: Evidence) -> Iterator[str]:
             uncalibrated = pair.held_out and evidence.exported.calibrated_on_example
             cause = "; the example inputs were the only calibration data" if uncalibrated else ""
             yield f"{figures} {distance.snr_db:.1f} dB against float, below {least_db:g} dB{cause}"
+        elif part := collapsed_part(distance.raw_reference, distance.raw_actual):
+            yield f"{figures} {part}"
         if expect.max_relative_error is not None and distance.relative_error > expect.max_relative_error:
             yield f"{figures} a relative error of {distance.relative_error:.4g}, above {expect.max_relative_error:g}"
         if expect.min_cosine is not None and distance.cosine < expect.min_cosine:
             yield f"{figures} a cosine of {distance.cosine:.6g} against float, below {expect.min_cosine:g}"
 
 
+def _top1(evidence: Evidence, version: str) -> Iterator[str]:
+    allowed, top1 = evidence.expect.max_top1_drop, evidence.top1
+    if allowed is not None and not top1:
+        yield "max_top1_drop is set, but there are no labels"
+    elif allowed is not None and version in top1 and top1["float"] - top1[version] > allowed + 1e-9:
+        yield f"the {version} model's top-1 is {top1[version]:g}%, over {allowed:g} below float's {top1['float']:g}%"
+
+
 def lowering(evidence: Evidence) -> Iterator[str]:
     if fault := evidence.executed.reference_fault:
         yield fault
     elif "reference" in evidence.outputs:
+        yield from _top1(evidence, "executed")
         model = _model_to_match(evidence)
         for pair in evidence.compare("lowering", model, "reference"):
             if difference := _against_model(pair.distance, evidence):
@@ -84,7 +97,7 @@ def _model_to_match(evidence: Evidence) -> str:
 
 
 def _float_tolerances(evidence: Evidence) -> tuple[float, float]:
-    default, expect = _FLOAT_TOLERANCE[evidence.exported.narrowest_float], evidence.expect
+    default, expect = FLOAT_TOLERANCE[evidence.exported.narrowest_float], evidence.expect
     return (default if expect.atol is None else expect.atol), (default if expect.rtol is None else expect.rtol)
 
 

@@ -1,6 +1,7 @@
 """How far an output lies from its reference. NaN and infinity count as equal only to themselves."""
 
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -63,7 +64,7 @@ class Distance:
         share = f"{outliers} of {self.equal.size} values"
         return f"{share} are off, by up to {self.max_error:.4g}{steps}; {self.snr_db:.1f} dB"
 
-    def as_comparison(self, check: Blame, output: int, held_out: bool) -> Comparison:
+    def as_comparison(self, check: Blame | Literal["overall"], output: int, held_out: bool) -> Comparison:
         figures = (self.snr_db, self.cosine, self.relative_error, self.max_error, self.max_steps)
         # Rounded, because the last digits of a sum depend on the machine's vector width.
         rounded = (float(f"{one:.6g}") if one is not None and math.isfinite(one) else None for one in figures)

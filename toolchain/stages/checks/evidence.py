@@ -1,15 +1,18 @@
 """All that the earlier stages found, gathered for the checks."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from toolchain.engine.job import Job
 from toolchain.spec.expect import Blame
-from toolchain.spec.facts import Compiled, Executed, Exported, Grid, Lowered, Quantized, Rewritten
+from toolchain.spec.facts import Compiled, Executed, Exported, Grid, Lowered, Ports, Quantized, Rewritten
 from toolchain.spec.result import Check, Comparison
-from toolchain.stages.arrays import Outputs, load_outputs
+from toolchain.stages.arrays import Outputs, load_outputs, top_classes
+from toolchain.stages.checks.cost import whole_cost
 from toolchain.stages.checks.distance import Distance
 
 
@@ -40,6 +43,9 @@ class Evidence:
         self.outputs: dict[str, Outputs] = {
             name.removesuffix(".npz"): load_outputs(path) for name, path in job.inputs.items() if name.endswith(".npz")
         }
+        self.ports = job.read_optional_json("ports.json", Ports)
+        self.cost = whole_cost(self.exported, self.lowered, self.compiled, self.flash_bytes)
+        self._labels = np.load(job.inputs["labels.npy"]) if "labels.npy" in job.inputs else None
         self.comparisons: list[Comparison] = []
 
     @property
@@ -49,13 +55,29 @@ class Evidence:
 
     @property
     def ram_bytes(self) -> int:
-        """Delegates run one after another, so they share one scratch area and one fast scratch area."""
-        scratch = max((cost.scratch_bytes for cost in self.compiled.costs), default=0)
-        fast_scratch = max((cost.fast_scratch_bytes for cost in self.compiled.costs), default=0)
-        return self.lowered.planned_bytes + scratch + fast_scratch
+        return sum(self.cost.ram.values())
 
-    def compare(self, check: Blame, reference: str, actual: str) -> Iterator[Pair]:
+    @property
+    def executed_version(self) -> str | None:
+        """The outputs of what stands for the device."""
+        if self.executed.ran_on is None:
+            return None
+        return "compiled" if "compiled" in self.outputs else "reference"
+
+    @functools.cached_property
+    def top1(self) -> dict[str, float]:
+        if self._labels is None:
+            return {}
+        versions = {"float": "float", "quantized": "quantized", "executed": self.executed_version}
+        found = {
+            name: top_classes(self.outputs[key][1:]) for name, key in versions.items() if key in self.outputs and key
+        }
+        return {name: round(100 * float(np.mean(one == self._labels)), 2) for name, one in found.items()}
+
+    def compare(self, check: Blame | Literal["overall"], reference: str, actual: str) -> Iterator[Pair]:
         """Also notes each comparison's figures for the result."""
+        if reference == "float" and reference not in self.outputs:  # Only a test that compares nothing can lack it.
+            return
         wanted, found = self._matching(reference, actual)
         for held_out, samples in ((False, slice(0, 1)), (True, slice(1, None))):
             for position in range(len(wanted[0]) if wanted[samples] else 0):

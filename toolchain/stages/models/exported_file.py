@@ -8,8 +8,10 @@ import torch
 
 from toolchain.spec.errors import UserError
 from toolchain.spec.listing import ListedCase, Listing
-from toolchain.stages.graphs import load_graph, runnable
+from toolchain.stages.graphs import all_nodes, grid_of, load_graph, runnable
 from toolchain.stages.models.source import Subject
+
+_INT8_LEVELS, _INT16_LEVELS = 2**8, 2**16
 
 
 class ExportedFile:
@@ -19,16 +21,25 @@ class ExportedFile:
         self._path = path
 
     def listing(self) -> Listing:
-        return Listing(cases=(ListedCase("default"),))
+        grids = [grid for _, node in all_nodes(self._load().graph_module) if (grid := grid_of(node))]
+        if not grids:
+            return Listing(cases=(ListedCase("default"),))
+        # Already quantized: it belongs on the targets of its own precision. Wider grids than int16's are biases.
+        wide = any(_INT8_LEVELS < grid.high - grid.low <= _INT16_LEVELS for grid in grids)
+        targets = ("*-a16w8",) if wide else ("tosa-int", "u55", "u65", "u85", "vgf-int")
+        return Listing(cases=(ListedCase("default", targets=targets),))
 
     def line(self, case: str) -> None:
         return None
 
-    def subject(self, case: str) -> Subject:
+    def _load(self) -> torch.export.ExportedProgram:
         try:
-            program = load_graph(self._path)
+            return load_graph(self._path)
         except Exception as error:
             raise UserError(f"torch.export.load cannot read it (torch {torch.__version__}): {error}") from error
+
+    def subject(self, case: str) -> Subject:
+        program = self._load()
         if program.example_inputs is None:
             raise UserError("it holds no example inputs; save the program as torch.export.export returned it")
         arguments, keywords = program.example_inputs

@@ -13,8 +13,15 @@ from toolchain.spec.case import Case
 from toolchain.spec.errors import UserError
 from toolchain.spec.listing import ListedCase, Listing
 from toolchain.spec.names import escape
-from toolchain.stages.models.data import many_samples, one_sample
+from toolchain.stages.models.data import labels_of, many_samples, one_sample
 from toolchain.stages.models.source import Function, Subject, import_file, seed_everything
+
+_AOT_NAMES = {
+    "calibration": "CalibrationInputs",
+    "held_out": "HeldOutInputs",
+    "labels": "HeldOutLabels",
+    "quantization": "ModelQuantization",
+}
 
 
 class PythonFile:
@@ -26,7 +33,8 @@ class PythonFile:
 
     def listing(self) -> Listing:
         cases = [
-            ListedCase(name, self.line(name), case.targets, case.expect, case.on) for name, case in self._cases.items()
+            ListedCase(name, self.line(name), case.targets, case.expect, case.on, case.choices)
+            for name, case in self._cases.items()
         ]
         return Listing(slow=bool(getattr(self._module, "SLOW", False)), cases=tuple(cases))
 
@@ -44,6 +52,7 @@ class PythonFile:
             subject.calibration = many_samples(chosen.calibration, inputs, "the calibration data")
         if chosen.held_out is not None:
             subject.held_out = many_samples(chosen.held_out, inputs, "the held-out data")
+        subject.labels = labels_of(chosen.labels, chosen.held_out)
         return subject
 
 
@@ -61,7 +70,7 @@ def _cases_of(module: ModuleType) -> Mapping[str, Case]:
         raise UserError("defines neither CASES nor ModelUnderTest; a helper module's name must start with _")
     if "ModelInputs" not in names:
         raise UserError("defines ModelUnderTest but no ModelInputs")
-    data = {"calibration": names.get("CalibrationInputs"), "held_out": names.get("HeldOutInputs")}
+    data = {option: names.get(name) for option, name in _AOT_NAMES.items()}
     return {"default": Case(names["ModelUnderTest"], names["ModelInputs"], **data)}
 
 

@@ -29,7 +29,10 @@ class Subject:
     calibration: Iterable[tuple[Any, ...]] | None = None
     held_out: Iterable[tuple[Any, ...]] = ()
     exported: torch.export.ExportedProgram | None = None
+    labels: np.ndarray | None = None
     training: bool = False
+    is_compared: bool = True
+    """False for a test that only asks that its program run, as those in 8-bit floats do: torch lacks their kernels."""
 
 
 class ModelSource(Protocol):

@@ -5,8 +5,32 @@ A rewrite looks at one node, changes the graph around it if it applies, and says
 
 from collections.abc import Callable
 
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
-from toolchain.stages.rewrites.pooling import global_pool_as_mean
+from toolchain.spec.facts import AppliedRewrite
+from toolchain.stages import graphs
+from toolchain.stages.rewrites import activations, attention, pooling
 
-REWRITES: tuple[Callable[[Node], bool], ...] = (global_pool_as_mean,)
+Rewrite = Callable[[Node], bool]
+
+BEFORE_QUANTIZATION: tuple[Rewrite, ...] = (
+    attention.unfused_encoder_layer,
+    pooling.pool_1d_as_2d,
+    pooling.global_pool_as_mean,
+    pooling.adaptive_pool_with_batch,
+    pooling.single_window_stride,
+)
+AFTER_QUANTIZATION: tuple[Rewrite, ...] = (activations.kept_activation,)
+
+
+def apply(rewrites: tuple[Rewrite, ...], module: GraphModule) -> tuple[AppliedRewrite, ...]:
+    applied = []
+    for rewrite in rewrites:
+        for name, node in list(graphs.all_nodes(module)):
+            origin = graphs.origin(node) or name
+            if node.op == "call_function" and rewrite(node):
+                applied.append(AppliedRewrite(rewrite.__name__, origin))
+    for submodule in module.modules() if applied else ():
+        if isinstance(submodule, GraphModule):
+            submodule.recompile()
+    return tuple(applied)

@@ -1,17 +1,88 @@
-"""Average pools."""
+"""Pools."""
+
+from typing import Any
 
 import torch
 from torch.fx import Node
 
+from toolchain.stages.rewrites.editing import arguments, replace, shape
+
 aten = torch.ops.aten
+_LARGEST_U55_STRIDE = 3
+_AS_2D = {
+    aten.max_pool1d.default: aten.max_pool2d.default,
+    aten.avg_pool1d.default: aten.avg_pool2d.default,
+    aten.adaptive_avg_pool1d.default: aten.adaptive_avg_pool2d.default,
+}
+_NEUTRAL_ALONG_HEIGHT = {"kernel_size": 1, "stride": 1, "padding": 0, "dilation": 1, "output_size": 1}
+
+
+def pool_1d_as_2d(node: Node) -> bool:
+    """The quantizer knows no 1-D pool, so one would stay in float, on the CPU."""
+    if node.target not in _AS_2D:
+        return False
+    given = arguments(node)
+    source = given.pop("input")
+    for name, neutral in _NEUTRAL_ALONG_HEIGHT.items():
+        if name in given:
+            given[name] = [neutral, *_listed(given[name] or (given["kernel_size"][1:] if name == "stride" else 0), 1)]
+    *batch, channels, length = shape(source)
+
+    def pool(x: Any) -> Any:
+        image = aten.reshape.default(x, [*(batch or [1]), channels, 1, length])
+        return aten.reshape.default(_AS_2D[node.target](image, *given.values()), list(shape(node)))
+
+    return replace(node, pool, source)
 
 
 def global_pool_as_mean(node: Node) -> bool:
     """Quantized, an adaptive pool crashes ExecuTorch on an input of rank 3, and leaves the U55 with a batch above 1."""
-    if node.target != aten.adaptive_avg_pool2d.default or tuple(node.meta["val"].shape[-2:]) != (1, 1):
+    if node.target != aten.adaptive_avg_pool2d.default or shape(node)[-2:] != (1, 1):
         return False
-    shape = node.meta["val"].shape
-    if len(shape) == 4 and shape[0] == 1:
+    if len(shape(node)) == 4 and shape(node)[0] == 1:
         return False
-    node.target, node.args, node.kwargs = aten.mean.dim, (node.args[0], [-2, -1], True), {}
-    return True
+    return replace(node, lambda x: aten.mean.dim(x, [-2, -1], True), node.args[0])
+
+
+def adaptive_pool_with_batch(node: Node) -> bool:
+    """The same two faults, for an output larger than 1x1. A pool treats all planes alike, so they can be channels."""
+    if node.target != aten.adaptive_avg_pool2d.default or (len(shape(node)) == 4 and shape(node)[0] == 1):
+        return False
+
+    def pool(x: Any) -> Any:
+        image = aten.reshape.default(x, [1, -1, *shape(node.args[0])[-2:]])
+        return aten.reshape.default(aten.adaptive_avg_pool2d.default(image, list(shape(node)[-2:])), list(shape(node)))
+
+    return replace(node, pool, node.args[0])
+
+
+def single_window_stride(node: Node) -> bool:
+    """A pool with a stride above 3 leaves the U55, even along an axis where it never takes a step."""
+    if node.target not in (aten.avg_pool2d.default, aten.max_pool2d.default):
+        return False
+    given = arguments(node)
+    source = given.pop("input")
+    kernel, padding = _listed(given["kernel_size"], 2), _listed(given["padding"], 2)
+    stride, dilation = _listed(given["stride"] or kernel, 2), _listed(given.get("dilation", 1), 2)
+    needed = {}
+    for axis in (0, 1):
+        size, span = shape(source)[axis - 2], dilation[axis] * (kernel[axis] - 1) + 1
+        # With a stride of 1, whatever lies beyond the one window would make more of them, so it is cut off.
+        fits = span == size + 2 * padding[axis] or (padding[axis] == 0 and span < size)
+        if stride[axis] > _LARGEST_U55_STRIDE and shape(node)[axis - 2] == 1 and fits:
+            stride[axis], needed[axis - 2] = 1, min(size, span)
+    if not needed:
+        return False
+
+    def pool(x: Any) -> Any:
+        for axis, length in needed.items():
+            if length < shape(source)[axis]:
+                x = aten.slice.Tensor(x, len(shape(source)) + axis, 0, length)
+        return node.target(x, *(given | {"stride": stride}).values())
+
+    return replace(node, pool, source)
+
+
+def _listed(value: Any, length: int) -> list[int]:
+    values = [value] if isinstance(value, int) else list(value)
+    return values * length if len(values) == 1 else values

@@ -69,8 +69,6 @@ def _rule(method: str, values: list[Any], spy: QuantizerSpy) -> QuantizeRule:
         scheme = Scheme(_PRECISIONS[maker], arguments)
     module: Any = where[0] if where else ""
     if method == "set_module_type":
-        if not module.__module__.startswith("torch."):
-            raise InexpressibleError("it chooses quantization by a module type of its own")
         module = f"{module.__module__}:{module.__qualname__}"
     return QuantizeRule(method.removeprefix("set_"), scheme, module)  # type: ignore[arg-type]
 

@@ -50,6 +50,7 @@ class Reading:
         lower = Lower(dialect, "to_edge" in self._passed, pass_names(tester.transform_passes or ()))
         compiles = dialect.backend != "tosa"
         self.build = Build(False, self._quantize, lower, self._compile if compiles else None)
+        self.subject.is_compared = bool(self._found["closeness"] or self._found["likeness"])
         found = {name: tuple(items) for name, items in self._found.items()}
         # Arm's TOSA runner raises if it meets no delegate.
         self.assertions = msgspec.structs.replace(Assertions(), **found, needs_delegate=self._executes and not compiles)

@@ -1,0 +1,37 @@
+"""What to do about an operator on the CPU, by the partitioner's reason. The first entry that matches applies."""
+
+import re
+
+from toolchain.spec.facts import Fallback
+
+# Each is a pattern for "operator: reason", and a fix.
+_FIXES = (
+    (r"pool.*: .*stride", "a U55 or U65 pools with strides up to 3; pool twice with smaller strides, or use a U85"),
+    (r"pool.*: .*(batch|N ?[=>!])", "a U55 or U65 pools one image at a time; fold the batch into the channels"),
+    (r"pool.*: .*kernel", "the window is too large for a U55 or U65; pool twice with smaller windows, or use a U85"),
+    (
+        r"conv.*: .*([Tt]ranspose|stride of \(1,1\) or \(2,2\))",
+        "a U55 or U65 upsamples by 2 at most; use nearest upsampling and a convolution, or a U85",
+    ),
+    (r"conv.*: .*[Ss]tride", "a U55 or U65 convolves with strides up to 3; use two layers, or a U85"),
+    (r"upsample_bilinear", 'use mode="nearest" with a factor of 2, 4 or 8 on a U55 or U65, or use a U85'),
+    (r"upsample_nearest", "a U55 or U65 upsamples by 2, 4 or 8 only"),
+    (r"transformer_encoder", "`rewrites = true` in the target takes it apart"),
+    (r"int64", "use int32 tensors; TOSA has no int64"),
+    (r"float64", "use float32"),
+    (
+        r"(where|logical_|bitwise_|\.(eq|ne|lt|le|gt|ge)\.).*U55",
+        "a U55 or U65 has no comparisons or masks; add a constant mask instead, or use a U85",
+    ),
+    (
+        r"not marked as quantized|had fp dtype",
+        "it was left in float, by your choice or because the quantizer does not know it",
+    ),
+    (r"U55", "a U85 supports more operators"),
+    (r"Not included in", "Arm's backend has no such operator; compute it before or after the model"),
+)
+
+
+def fix_for(fallback: Fallback) -> str | None:
+    text = f"{fallback.operator}: {fallback.reason or ''}"
+    return next((fix for pattern, fix in _FIXES if re.search(pattern, text)), None)

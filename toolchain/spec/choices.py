@@ -1,0 +1,48 @@
+"""How a model asks to be quantized, over and above what its target says."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from toolchain.spec.errors import UserError
+
+ModulePrecision = Literal["int8", "16a8w", "float"]
+
+
+class Choices(Struct, frozen=True, omit_defaults=True):
+    precision: Literal["int8", "16a8w"] | None = None
+    by_type: dict[str, ModulePrecision] = {}
+    """Each type as `module:Class`."""
+    by_name: dict[str, ModulePrecision] = {}
+    quantized_io: bool = False
+
+
+class Quantization:
+    """A case's own quantization, on the targets that quantize. See docs/models.md."""
+
+    def __init__(
+        self,
+        precision: str | None = None,
+        *,
+        modules: Mapping[str | type, str] | None = None,
+        quantized_io: bool = False,
+    ) -> None:
+        rules = (modules or {}).items()
+        for module, chosen in rules:
+            if not isinstance(module, str | type):
+                raise UserError(f"Quantization: modules maps a module's name or class, not a {type(module).__name__}")
+            if chosen not in ("int8", "16a8w", "float"):
+                raise UserError(f'Quantization: {module} cannot be {chosen!r}; choose "int8", "16a8w" or "float"')
+        if precision not in (None, "int8", "16a8w"):
+            raise UserError(f'Quantization: the precision cannot be {precision!r}; choose "int8" or "16a8w"')
+        fields = {
+            "precision": precision,
+            "by_type": {
+                f"{one.__module__}:{one.__qualname__}": chosen for one, chosen in rules if isinstance(one, type)
+            },
+            "by_name": {one: chosen for one, chosen in rules if isinstance(one, str)},
+            "quantized_io": bool(quantized_io),
+        }
+        self.choices = msgspec.convert(fields, Choices)

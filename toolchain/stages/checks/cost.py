@@ -1,0 +1,40 @@
+"""What the whole program costs, over all its delegates."""
+
+from collections import Counter
+
+from toolchain.spec.facts import Compiled, Exported, Lowered
+from toolchain.spec.result import Cost, LayerCost
+
+
+def whole_cost(exported: Exported, lowered: Lowered, compiled: Compiled, flash_bytes: int) -> Cost:
+    costs = compiled.costs
+    calls = lowered.delegate_calls if costs else ()
+    cycles, memory = Counter[str | None](), dict[str | None, int]()
+    for delegate in calls:
+        for step in costs[delegate].steps:
+            node = lowered.origins[delegate].get(step.tensor)
+            cycles[node] += step.cycles
+            memory[node] = max(memory.get(node, 0), step.memory_bytes)
+    known = {layer.node: layer for layer in exported.layers}
+    layers = [
+        LayerCost(name, one.operator, one.module, cycles.pop(name), memory[name])
+        for name, one in known.items()
+        if name in cycles
+    ]
+    if cycles:
+        layers.append(
+            LayerCost(None, "layout changes and copies", "", cycles.total(), max(memory[name] for name in cycles))
+        )
+    # Delegates run one after another, so they share one scratch area and one fast scratch area.
+    ram = {
+        "planned buffers": lowered.planned_bytes,
+        "scratch": max((cost.scratch_bytes for cost in costs), default=0),
+        "fast scratch": max((cost.fast_scratch_bytes for cost in costs), default=0),
+    }
+    flash = {
+        "NPU weights": sum(cost.weight_bytes for cost in costs),
+        "NPU commands": sum(cost.command_bytes for cost in costs),
+    }
+    flash["the rest of the program"] = max(0, flash_bytes - sum(flash.values()))
+    seconds = float(f"{sum(costs[delegate].seconds for delegate in calls):.6g}") if costs else None
+    return Cost(seconds, {k: v for k, v in ram.items() if v}, {k: v for k, v in flash.items() if v}, layers)

@@ -1,0 +1,1 @@
+"""Finds the layer at which two versions of a model first part."""

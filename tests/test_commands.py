@@ -27,6 +27,7 @@ def space(space):
         ([ADD, "rewrites=false"], "dodo.py reads no variable rewrites"),
         ([ADD, "--nonsense"], "--nonsense"),
         (["explain", "nothing"], "no model or target matches"),
+        (["clean", "test:net:k=3"], "dodo.py reads no variable test:net:k"),
         (["info", "nothing"], "nothing"),
         (["clean", "test:nothing"], "no model or target matches"),
         (["gc", "--max-size", "lots"], "is not a size"),

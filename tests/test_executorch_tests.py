@@ -96,6 +96,11 @@ def test_no_delegate(minds):
         if minds:
             raise
 
+def test_fp8():
+    inputs = (x()[0].to(torch.float8_e4m3fn),)
+    options = dict(tosa_extensions=["fp8e4m3"], compare_tosa_ref_model_outputs=False)
+    TosaPipelineFP(torch.nn.AvgPool2d(2), inputs, [], **options).run()
+
 def test_raises():
     raise ValueError("before any pipeline")
 
@@ -146,6 +151,7 @@ OUTCOMES = {
     "test_rejected.1": "u55 fail placement",
     "test_no_delegate.True": "tosa-fp fail placement",
     "test_no_delegate.False": "tosa-fp pass",
+    "test_fp8": "tosa-fp pass",
     "test_raises": "tosa-fp error",
     "test_crashes_as_expected": "tosa-fp expected-failure",
 } | dict.fromkeys(

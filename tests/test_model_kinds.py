@@ -77,7 +77,9 @@ def test_awkward_programs_give_the_models_own_values(space):
         "nested": [[2, 4], [False, True]],
         "cpu_between": [[-4, -2]],
     }
-    assert np.ravel(outputs(space, "net/channels_last/tosa-fp")).tolist() == list(range(1, 9))
+    space.doit("test:net:channels_last:u55")
+    for target in ("tosa-fp", "u55"):
+        assert np.ravel(outputs(space, f"net/channels_last/{target}")).round().tolist() == list(range(1, 9))
 
 
 def test_a_model_may_be_trained_as_it_is_made(space):

@@ -1,6 +1,7 @@
 """python -m scripts.operator_suite {fetch,run,upstream,report} [--folder DIR]; see docs/executorch-tests.md."""
 
 import argparse
+import hashlib
 import json
 import os
 import subprocess
@@ -20,6 +21,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=1500, help="how many tests to draw")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", default=str(os.cpu_count()))
+    parser.add_argument("--again", action="store_true", help="for `run`: keep the passes, and repeat the rest")
     parser.add_argument("--speedups", action="store_true", help="for `upstream`: quicker, but compares no bytes")
     options = parser.parse_args()
     folder = options.folder.absolute()
@@ -36,9 +38,22 @@ def main() -> None:
         if options.step == "upstream":
             _upstream(folder, sample, ["-n", options.jobs, *["--speedups"] * options.speedups])
             return
-        results = _doit(folder, options.jobs, *(f"test:{test.model}:{test.case}:{test.target}" for test in sample))
+        earlier = json.loads((folder / "results.json").read_text())["results"] if options.again else []
+        results = _run(folder, sample, [result for result in earlier if result["verdict"] == "pass"], options.jobs)
         counts = {"seed": options.seed, "listed": len(tests), "unsupported": sum(test.unsupported for test in tests)}
         (folder / "results.json").write_text(json.dumps(counts | {"unlisted": unlisted, "results": results}))
+
+
+def _run(folder: Path, sample: list[sampling.Test], kept: list[dict[str, Any]], jobs: str) -> list[dict[str, Any]]:
+    by_name = {(result["model"], result["case"]): result for result in kept}
+    wanted = [
+        f"test:{test.model}:{test.case}:{test.target}" for test in sample if (test.model, test.case) not in by_name
+    ]
+    for result in _doit(folder, jobs, *wanted) if wanted else ():
+        program = folder / result["dir"] / "model.pte"
+        digest = hashlib.sha256(program.read_bytes()).hexdigest() if program.exists() else None
+        by_name[result["model"], result["case"]] = result | {"pte": digest}
+    return [by_name[test.model, test.case] for test in sample]
 
 
 def _doit(folder: Path, jobs: str, *selectors: str) -> list[dict[str, Any]]:

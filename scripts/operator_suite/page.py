@@ -1,6 +1,5 @@
 """docs/operators.md, from the results of a run and of the same tests under plain pytest."""
 
-import hashlib
 import json
 import re
 from collections import Counter, defaultdict
@@ -35,7 +34,11 @@ def render(folder: Path) -> str:
     for result in results:
         cells[result["model"].removeprefix("test_")][result["target"]].append(result)
     compared = [result for result in results if result["upstream"]]
-    same_bytes = [same for result in compared if (same := _same_program(result, folder)) is not None]
+    programs = [
+        (one["model"], one["pte"] in one["upstream"]["pte"])
+        for one in compared
+        if one["pte"] and one["upstream"]["pte"]
+    ]
     template = jinja2.Template(Path(__file__).with_name("operators.md.j2").read_text(), trim_blocks=True)
     return (
         template.render(
@@ -52,7 +55,8 @@ def render(folder: Path) -> str:
             not_run=Counter(_obstacle(one["message"]) for one in results if one["verdict"] == "not-run").most_common(),
             agreement=Counter((result["verdict"], result["upstream"]["outcome"]) for result in compared),
             too_lenient=[one for one in compared if one["verdict"] == "pass" and one["upstream"]["outcome"] == "fail"],
-            same_bytes=same_bytes,
+            same_bytes=[same for _, same in programs],
+            differing=sorted({f"`{model}`" for model, same in programs if not same}),
         )
         + "\n"
     )
@@ -80,11 +84,3 @@ def _cell(results: list[Result], causes: list[str]) -> str:
 
 def _obstacle(message: str) -> str:
     return re.sub(r"\d+", "N", message.removeprefix("lowerit cannot express this test: "))
-
-
-def _same_program(result: Result, folder: Path) -> bool | None:
-    """None unless both sides made a .pte."""
-    ours = folder / result["dir"] / "model.pte"
-    if not ours.exists() or not result["upstream"]["pte"]:
-        return None
-    return bool(hashlib.sha256(ours.read_bytes()).hexdigest() == result["upstream"]["pte"][0])

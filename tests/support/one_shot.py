@@ -27,14 +27,15 @@ FLOWS = {
 
 
 def build(module, inputs, make_spec, setting, make_partitioner, make_quantizer, config):
+    spec = make_spec(setting)
     program = torch.export.export(module, inputs, strict=True)
     if make_quantizer:
-        quantizer = make_quantizer(make_spec(setting))
+        quantizer = make_quantizer(spec)
         quantizer.set_global(config)
         prepared = prepare_pt2e(program.module(check_guards=False), quantizer)
         prepared(*inputs)
         program = torch.export.export(convert_pt2e(prepared), inputs, strict=True)
-    partitioner = make_partitioner(make_spec(setting))
+    partitioner = make_partitioner(spec)
     checks_off = EdgeCompileConfig(_check_ir_validity=False)
     return (
         to_edge_transform_and_lower(program, partitioner=[partitioner], compile_config=checks_off)

@@ -1,8 +1,11 @@
 """The edge of every command: the user's mistakes and the machine's faults become a message and an exit status."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+
+from doit.exceptions import InvalidCommand
 
 from toolchain.engine.failures import describe_os_error
 from toolchain.reports.text import printable
@@ -25,6 +28,15 @@ def guarded(command: Callable[[], int | None]) -> int:
         complain("interrupted; what was finished is cached", INTERRUPTED)
         sys.stdout.flush()
         os._exit(INTERRUPTED)  # Threads may be waiting for children, which the server ends when our sockets close.
+
+
+@contextlib.contextmanager
+def as_doits_error() -> Iterator[None]:
+    """Under doit's own commands, where any other exception would get a traceback."""
+    try:
+        yield
+    except UserError as error:
+        raise InvalidCommand(printable(str(error))) from None
 
 
 def complain(message: str, status: int) -> int:

@@ -5,6 +5,7 @@ import sys
 
 from doit.task import Task
 
+from toolchain.cli.guard import as_doits_error
 from toolchain.cli.tasks import our_task, step_task
 from toolchain.engine import files
 from toolchain.engine.explanation import Foresight
@@ -42,7 +43,7 @@ class _Inspector:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._foresight = Foresight(session.builder)
-        self.goal = functools.cache(lambda selector: session.plan(parse(selector)))
+        self.goal = functools.cache(as_doits_error()(lambda selector: session.plan(parse(selector))))
 
     def selector_task(self, selector: str, members: list[str]) -> Task:
         return our_task(
@@ -91,8 +92,8 @@ class _Inspector:
 
     def _clean(self, selector: str, dryrun: bool) -> None:
         parsed, folder = parse(selector), self._session.builder.folder
-        if parsed.last_stage == "wrappers":
-            folders = {"_wrappers"}
+        if parsed.verb in ("wrappers", "report"):
+            folders = {f"_{parsed.verb}"}
         elif not parsed.parts:
             folders = {""}
         else:

@@ -12,9 +12,10 @@ from doit.cmd_base import DodoTaskLoader
 from doit.exceptions import InvalidCommand
 from doit.task import Task
 
+from toolchain.cli.guard import as_doits_error
 from toolchain.cli.tasks import Ledger, our_task
+from toolchain.cli.variables import watch_variables
 from toolchain.plan.selector import for_file, is_selector
-from toolchain.spec.errors import UsageError
 
 
 class Loader(DodoTaskLoader):
@@ -24,6 +25,10 @@ class Loader(DodoTaskLoader):
         """Set by `run`. Takes selectors separated by spaces."""
         self._users_tasks: list[Task] | None = None
 
+    def setup(self, opt_values: dict[str, Any]) -> None:
+        self._variables = watch_variables()
+        super().setup(opt_values)
+
     def load_doit_config(self) -> dict[str, Any]:
         # Unlike doit's default, SQLite keeps its state whole when two runs overlap.
         return {"backend": "sqlite3", "default_tasks": ["test"]} | dict(super().load_doit_config())
@@ -31,6 +36,8 @@ class Loader(DodoTaskLoader):
     def users_tasks(self, cmd: Any, words: list[str]) -> list[Task]:
         if self._users_tasks is None:
             self._users_tasks = super().load_tasks(cmd, words)
+            with as_doits_error():
+                self._variables.refuse_unread()
         return self._users_tasks
 
     def as_selector(self, word: str) -> str | None:
@@ -49,10 +56,8 @@ class Loader(DodoTaskLoader):
         else:
             from toolchain.cli.inspection import tasks_to_inspect
 
-            try:
+            with as_doits_error():
                 ours = tasks_to_inspect(cmd.name, wanted if pos_args else None, needed, [task.name for task in tasks])
-            except UsageError as error:
-                raise InvalidCommand(str(error)) from None
         cmd.dep_manager = Ledger(ours, cmd.dep_manager)
         if cmd.name == "info" and len(pos_args) == 1 and pos_args[0] not in [task.name for task in (*tasks, *ours)]:
             raise InvalidCommand(not_found=pos_args[0])

@@ -14,7 +14,6 @@ from doit.cmdparse import CmdOption
 from toolchain.cli.guard import BAD_USAGE, complain, guarded
 from toolchain.cli.invocation import Invocation
 from toolchain.cli.loader import Loader
-from toolchain.cli.variables import watch_variables
 from toolchain.plan.selector import VERBS, is_selector
 from toolchain.plan.session import Options
 from toolchain.plan.workspace import Workspace
@@ -53,17 +52,15 @@ class Run(Command):
         return guarded(lambda: self.execute(params, words))
 
     def execute(self, params: Any, words: list[str]) -> int:
-        variables = watch_variables()
         self._loader.setup(params)
         params.update_defaults(self._loader.load_doit_config())
-        users_tasks = self._loader.users_tasks(self, words)
         invocation = Invocation(
             Workspace("."),
             _options(params),
             strict=params["strict"],
             keep_going=_given(params, "continue") is not False,
         )
-        variables.refuse_unread()
+        users_tasks = self._loader.users_tasks(self, words)
         words = [self._loader.as_selector(word) or word for word in words or params.get("default_tasks") or ["test"]]
         if all(map(self._loader.as_selector, words)):
             invocation.build(words)

@@ -4,5 +4,5 @@ from typing import Any
 
 
 def kernel_arguments(kernel: Any) -> list[Any]:
-    """A .pte passes every argument by position; Python wants some of them by name."""
+    """A .pte passes every argument by position; Python takes all of them by name."""
     return list(kernel._schema.arguments)

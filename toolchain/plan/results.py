@@ -1,4 +1,4 @@
-"""The outcomes of steps as results. Names and source lines are joined in here, so no cached verdict holds one."""
+"""The outcomes of steps as results. Names are joined in here, so no cached verdict holds one."""
 
 import contextlib
 import os
@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from toolchain.engine.action import ActionError, Crash
 from toolchain.engine.failures import describe_os_error
 from toolchain.engine.step import Step
+from toolchain.plan.annotations import annotated
 from toolchain.plan.catalog import RESULT, after
 from toolchain.plan.chains import Chain
-from toolchain.plan.remedies import fix_for
+from toolchain.plan.selector import Selector
 from toolchain.plan.session import Goal, Session
 from toolchain.plan.workspace import BUILD
-from toolchain.spec.diagnosis import Diagnosis
-from toolchain.spec.facts import Executed, Exported, Layer
+from toolchain.spec.facts import Executed
 from toolchain.spec.result import Result
 
 _decode_result = msgspec.json.Decoder(Result).decode
@@ -29,7 +29,7 @@ def results_of(goal: Goal, session: Session) -> list[Result]:
         if step.stage.name == "wrappers" and step in outcomes and (error := outcomes[step].error):
             results.append(_error(step, error, session))
     for chain in goal.chains:
-        if result := _chain_result(chain, goal.selector.last_stage, session):
+        if result := _chain_result(chain, goal.selector, session):
             result.model, result.case, result.target = chain.model, chain.case.name, chain.target
             result.dir = f"{BUILD}/{chain.folder}"
             result.test = chain.case.test.id if chain.case.test else None
@@ -73,14 +73,16 @@ def _error(step: Step, error: ActionError, session: Session, line: int | None = 
     )
 
 
-def _chain_result(chain: Chain, last_stage: str, session: Session) -> Result | None:
+def _chain_result(chain: Chain, selector: Selector, session: Session) -> Result | None:
     if not chain.steps:
         session.builder.folder.withdraw(chain.folder, after("rewrite")[:-1])
         if chain.case.test and chain.case.test.unsupported:
             return Result(verdict="not-run", reason="unsupported", message=chain.case.test.unsupported)
         return Result(verdict="skipped", message=chain.expect.skip or "")
     outcomes = session.builder.outcomes
-    for step in chain.steps.values():
+    # Elsewhere a diagnosis is an extra, whose failure is only a warning.
+    asked_for = [chain.diagnosis] if chain.diagnosis and selector.verb.endswith("diagnose") else []
+    for step in (*chain.steps.values(), *asked_for):
         if step in outcomes and (error := outcomes[step].error):
             return _crashed(chain, step, error, session)
     last = next(reversed(chain.steps.values()))
@@ -91,8 +93,8 @@ def _chain_result(chain: Chain, last_stage: str, session: Session) -> Result | N
     if last not in outcomes or outcomes[last].record is None:
         return None
     if report := outcomes[last].report:
-        return _with_sources(_decode_result(report), chain, session)
-    return _unexecuted(last, chain, session) if last_stage == "execute" else None
+        return annotated(replace(_decode_result(report), log=f"{BUILD}/{chain.folder}/run.log"), chain, session)
+    return _unexecuted(last, chain, session) if selector.last_stage == "execute" else None
 
 
 def _crashed(chain: Chain, step: Step, error: ActionError, session: Session) -> Result:
@@ -126,42 +128,6 @@ def _unexecuted(execute: Step, chain: Chain, session: Session) -> Result | None:
     if chain.expect.fails and chain.expect.fails.blame:
         result.verdict = "expected-failure"
     return result
-
-
-def _with_sources(result: Result, chain: Chain, session: Session) -> Result:
-    result.log = f"{BUILD}/{chain.folder}/run.log"
-    diagnosed = session.builder.outcomes.get(chain.diagnosis) if chain.diagnosis else None
-    if diagnosed and diagnosed.error:
-        log = f"{BUILD}/{chain.folder}/diagnose.log"
-        result.warnings.append(f"the layers could not be traced: {diagnosed.error.message}; see {log}")
-    bad = diagnosis_of(chain, session).first_bad_layer if result.verdict == "fail" else None
-    if not result.fallbacks and not bad:
-        return result
-    layers, sources = outline_of(chain, session)
-    modules = {layer.node: layer.module or None for layer in layers}
-    result.fallbacks = [
-        replace(one, source=sources.get(one.node or ""), module=modules.get(one.node or ""), fix=fix_for(one))
-        for one in result.fallbacks
-    ]
-    if bad:
-        result.first_bad_layer = bad = replace(bad, source=sources.get(bad.node))
-        place = "".join((f" in module {bad.module}" if bad.module else "", f" at {bad.source}" if bad.source else ""))
-        result.message += (
-            f". The first bad layer is {bad.node} ({bad.operator}){place}: {bad.figures}. Remedy: {bad.remedy}"
-        )
-    return result
-
-
-def diagnosis_of(chain: Chain, session: Session) -> Diagnosis:
-    outcome = session.builder.outcomes.get(chain.diagnosis) if chain.diagnosis else None
-    return msgspec.json.decode(outcome.report, type=Diagnosis) if outcome and outcome.report else Diagnosis()
-
-
-def outline_of(chain: Chain, session: Session) -> tuple[tuple[Layer, ...], dict[str, str]]:
-    """The layers of the exported graph, and their source lines."""
-    facts, sources = (session.builder.read(chain.steps["export"], name) for name in ("export.json", "sources.json"))
-    layers = msgspec.json.decode(facts, type=Exported).layers if facts else ()
-    return layers, msgspec.json.decode(sources or b"{}", type=dict[str, str])
 
 
 def _show(result: Result, chain: Chain, session: Session) -> None:

@@ -7,16 +7,15 @@ from typing import Any, get_args
 import jinja2
 import msgspec
 
-from toolchain.engine import files
+from toolchain.plan.annotations import diagnosis_of, outline_of
 from toolchain.plan.chains import Chain
-from toolchain.plan.results import diagnosis_of, outline_of
 from toolchain.plan.session import Session
 from toolchain.plan.workspace import BUILD, Workspace
 from toolchain.reports.text import printable
 from toolchain.spec.errors import UsageError
 from toolchain.spec.result import Result, Verdict
 
-FOLDER = f"{BUILD}/_report"
+_FOLDER = "_report"
 _PAGES = ("index.html", "junit.xml", "summary.md")
 _NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 
@@ -27,8 +26,8 @@ def write_reports(results: list[Result], chains: list[Chain], session: Session) 
     rows = [_row(result, by_folder.get(result.dir), outlines, session) for result in results]
     pages = render(session.workspace, results, rows, outlines)
     for name, text in pages.items():
-        files.write(f"{session.workspace.root}/{FOLDER}/{name}", text.encode(errors="replace"))
-    return [f"{FOLDER}/{name}" for name in pages]
+        session.builder.folder.show_text(_FOLDER, name, name, text.encode(errors="replace"))
+    return [f"{BUILD}/{_FOLDER}/{name}" for name in pages]
 
 
 def _row(result: Result, chain: Chain | None, outlines: dict[str, Any], session: Session) -> dict[str, Any]:

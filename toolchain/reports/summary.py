@@ -5,7 +5,7 @@ from typing import get_args
 
 from toolchain.reports.last_run import LastRun
 from toolchain.reports.text import Printer, printable
-from toolchain.spec.result import Result, Verdict
+from toolchain.spec.result import Result, Verdict, place
 from toolchain.spec.sizes import format_size
 
 _MOST_ROWS_OF_SINGLE_CASES = 24
@@ -85,8 +85,9 @@ def _notes(result: Result) -> list[str]:
     lines = [f"note:   {warning}" for warning in result.warnings]
     fallbacks = {(one.source, one.operator): one for one in reversed(result.fallbacks)}
     for one in list(reversed(fallbacks.values()))[:_MOST_FALLBACKS]:
-        place = "".join((f" in module {one.module}" if one.module else "", f" at {one.source}" if one.source else ""))
-        lines.append(f"cpu:    {one.operator}{place}: {one.reason or 'the partitioner gave no reason'}")
+        lines.append(
+            f"cpu:    {one.operator}{place(one.module, one.source)}: {one.reason or 'the partitioner gave no reason'}"
+        )
         lines += [f"fix:    {one.fix}"] if one.fix else []
     if len(fallbacks) > _MOST_FALLBACKS:
         lines.append(f"cpu:    {len(fallbacks) - _MOST_FALLBACKS} more are in {result.dir}/result.json")

@@ -94,13 +94,16 @@ class _Method:
             raise CannotRunError("unsupported", f"the host has no kernel for the CPU operator {name}") from None
         arguments = kernel_arguments(kernel)
         given = {argument.name: values[index] for argument, index in zip(arguments, indices, strict=False)}
-        # Planned tensors share one storage, which torch's kernels would take for an overlap, or resize.
         outs = {argument.name: given[argument.name] for argument in arguments if argument.is_out}
-        given |= {name: _fresh(out) for name, out in outs.items()}
-        positional = [given.pop(argument.name) for argument in arguments if not argument.kwarg_only]
-        result = kernel(*positional, **given)
-        if not outs and len(indices) > len(arguments):
-            values[indices[-1]] = result
+        if not outs:  # It works in place, as the write-back of a buffer does.
+            result = kernel(**given)
+            if len(indices) > len(arguments):
+                values[indices[-1]] = result
+            return
+        # Planned tensors share one storage, which torch's kernels would take for an overlap, or resize.
+        # And ExecuTorch's own kernels, as torch wraps them, take every tensor for contiguous.
+        given = {name: _fresh(value) if name in outs else _contiguous(value) for name, value in given.items()}
+        kernel(**given)
         for out_name, out in outs.items():
             for destination, computed in zip(_listed(out), _listed(given[out_name]), strict=True):
                 destination.copy_(computed.reshape(destination.shape))
@@ -111,4 +114,8 @@ def _listed(value: Any) -> list[torch.Tensor]:
 
 
 def _fresh(out: Any) -> Any:
-    return [torch.zeros_like(item) for item in out] if isinstance(out, list) else torch.zeros_like(out)
+    return list(map(_fresh, out)) if isinstance(out, list) else torch.zeros(out.shape, dtype=out.dtype)
+
+
+def _contiguous(value: Any) -> Any:
+    return value.contiguous() if isinstance(value, torch.Tensor) else value

@@ -37,6 +37,11 @@ class Comparison(Struct, frozen=True):
     max_steps: float | None
 
 
+def place(module: str | None, source: str | None = None) -> str:
+    """Words to follow the name of a layer, with a leading space."""
+    return (f" in module {module}" if module else "") + (f" at {source}" if source else "")
+
+
 class LayerCost(Struct, frozen=True):
     node: str | None
     operator: str
@@ -46,7 +51,7 @@ class LayerCost(Struct, frozen=True):
 
     @property
     def title(self) -> str:
-        return f"{self.node} in module {self.module}" if self.module else self.node or self.operator
+        return (self.node or self.operator) + place(self.module)
 
 
 class Cost(Struct, frozen=True):

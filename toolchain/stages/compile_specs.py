@@ -5,7 +5,7 @@ from executorch.backends.arm.ethosu import EthosUCompileSpec
 from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.backends.arm.vgf import VgfCompileSpec
 
-from toolchain.internals.compile_specs import set_preserve_io_quantization
+from toolchain.internals.compile_specs import as_after_quantizing, set_preserve_io_quantization
 from toolchain.spec.recipe import Compile, Dialect
 
 # The .pte holds Vela's flags, so the user's file goes by this name whatever its path.
@@ -18,6 +18,10 @@ def for_dialect(dialect: Dialect) -> ArmCompileSpec:
 
 
 def for_compiler(recipe: Compile) -> ArmCompileSpec:
+    return as_after_quantizing(_made(recipe))
+
+
+def _made(recipe: Compile) -> ArmCompileSpec:
     dialect = recipe.dialect
     if dialect.backend == "tosa":
         return TosaCompileSpec(dialect.tosa_spec)

@@ -7,9 +7,7 @@ import pkgutil
 from collections import Counter, defaultdict
 from typing import Any
 
-import torch
 from executorch.exir import EdgeProgramManager, schema, to_edge, to_edge_transform_and_lower
-from executorch.exir.passes.quantize_io_pass import quantize_input, quantize_output
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
@@ -17,10 +15,10 @@ from toolchain.engine.job import Job
 from toolchain.internals import lowering, speedups
 from toolchain.internals.pte import payloads, read_pte
 from toolchain.runners import tosa_graph
-from toolchain.spec.errors import UserError
-from toolchain.spec.facts import Fallback, Grid, Lowered, Ports
+from toolchain.spec.facts import Fallback, Lowered
 from toolchain.spec.recipe import Lower
 from toolchain.stages import compile_specs, graphs
+from toolchain.stages.quantized_io import quantize_ports
 
 _DELEGATE_CALL = "executorch_call_delegate"
 
@@ -34,7 +32,7 @@ def run(job: Job) -> None:
     with lowering.keeping_tosa(), lowering.rejections() as reasons, noting_origins as origins:
         edge = _lower(graphs.load_graph(job.inputs["graph.pt2"]), partitioner, recipe)
     if recipe.quantized_io:
-        job.write_json("ports.json", _quantize_ports(edge.exported_program()))
+        job.write_json("ports.json", quantize_ports(edge.exported_program()))
     remainder = edge.exported_program().graph_module
     fallbacks, code = _fallbacks(remainder, reasons), remainder.code
 
@@ -64,32 +62,6 @@ def _lower(program: ExportedProgram, partitioner: Any, recipe: Lower) -> EdgePro
         return to_edge(program, compile_config=lowering.edge_config()).to_backend(partitioner)
     passes = [pkgutil.resolve_name(name)() for name in recipe.passes] or None
     return to_edge_transform_and_lower(program, passes, [partitioner], compile_config=lowering.edge_config())
-
-
-def _quantize_ports(program: ExportedProgram) -> Ports:
-    """Takes out the operators that quantize the inputs and dequantize the outputs; an integer tensor has none."""
-    ports, signature = Ports({}, {}), program.graph_signature
-    nodes = {node.name: node for node in program.graph.nodes}
-    for position, name in enumerate(signature.user_inputs):
-        if name in nodes and nodes[name].users and _is_float(nodes[name]):
-            if len(nodes[name].users) > 1 or not graphs.is_quantization(next(iter(nodes[name].users))):
-                raise UserError(f"quantized_io: the input {name} is read in float, or at more than one scale")
-            ports.inputs[position] = Grid(*quantize_input(program, position)[:4])
-    first = len(signature.output_specs) - len(signature.user_outputs)
-    for position, node in enumerate(program.graph.output_node().args[0][first:]):
-        if _is_float(node):
-            if not graphs.grid_of(node):
-                raise UserError(f"quantized_io: output {position} is computed in float")
-            ports.outputs[position] = Grid(*quantize_output(program, first + position)[:4])
-    for spec, node in zip(signature.output_specs, program.graph.output_node().args[0], strict=True):
-        spec.arg.name = getattr(node, "name", spec.arg.name)
-    program.graph_module.recompile()
-    return ports
-
-
-def _is_float(node: Any) -> bool:
-    value: Any = getattr(node, "meta", {}).get("val")
-    return torch.is_tensor(value) and bool(value.is_floating_point())
 
 
 class _EdgeGraph:

@@ -7,7 +7,7 @@ from executorch.backends.arm.ethosu import EthosUCompileSpec
 from executorch.backends.arm.test.tester.quantize import ArmQuantize
 from executorch.backends.arm.vgf import VgfCompileSpec
 
-from toolchain.internals.compile_specs import as_stored
+from toolchain.internals.compile_specs import as_after_quantizing, as_stored
 from toolchain.internals.harness import InexpressibleError, QuantizerSpy
 from toolchain.spec.recipe import CONFIG_MAKERS, Build, Compile, Dialect, Quantize, QuantizeRule, Scheme
 from toolchain.stages import compile_specs
@@ -41,13 +41,13 @@ def compile_recipe(spec: Any) -> Compile:
 
 
 def _settings(spec: Any) -> set[tuple[str, bytes]]:
-    return {(one.key, one.value) for one in as_stored(spec) if one.key not in _DEBUG_KEYS}
+    return {(one.key, one.value) for one in as_stored(as_after_quantizing(spec)) if one.key not in _DEBUG_KEYS}
 
 
 def quantize_recipe(stage: Any, dialect: Dialect, spec: Any, spy: QuantizerSpy) -> Quantize:
     if stage is None:
         return Quantize(dialect, (QuantizeRule("global", Scheme("int8")),))
-    quantizer = stage.quantizer
+    quantizer: Any = getattr(stage, "quantizer", None)
     usual = type(stage) is ArmQuantize and type(quantizer).__name__ == _QUANTIZER_OF[dialect.backend]
     if not usual or not quantizer.use_composable_quantizer or quantizer.tosa_spec != spec.tosa_spec:
         raise InexpressibleError("it brings a quantizer or a quantize stage of its own")

@@ -11,11 +11,11 @@ def small_network():
 
 
 def image():
-    return torch.randn(1, 3, 8, 8)
+    return torch.rand(1, 3, 8, 8)
 
 
 def images():
-    return [image() for _ in range(16)]
+    return [image() for _ in range(100)]
 
 
 CASES = {

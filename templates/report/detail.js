@@ -46,7 +46,7 @@ function detail(result, layers) {
     section("Comparisons", result.comparisons.length, () => comparisons(result)),
     section(["Graph ", badge("npu", "delegated"), badge("cpu", "CPU")], layers.length, () => graphPicture(layers, placeOf, bad)),
     section("On the CPU", result.fallbacks.length, () => table(["operator", "where", "reason", "fix"],
-      result.fallbacks.map((one) => [one.operator, [one.module, one.source].filter(Boolean).join(" at "), one.reason, one.fix]))),
+      result.fallbacks.map((one) => [one.operator, [one.module && `module ${one.module}`, one.source].filter(Boolean).join(" at "), one.reason, one.fix]))),
     section("Cycles per layer, by Vela's estimate", costs.length, () =>
       barChart(costs.map((one) => ({ value: one.cycles, kind: one.node ? "npu" : "idle", title: describe(one) })), "")),
     section("Quantized against float, up to each layer", measured.length, () => barChart(measured.map((layer) => (

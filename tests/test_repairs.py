@@ -161,6 +161,48 @@ def test_a_pt2_that_is_already_quantized_is_taken_as_it_is(built):
     space.doit("test:trained:tosa-fp", status=3)
 
 
+VARIANTS = """
+def image():
+    return torch.randn(1, 2, 6, 6)
+
+def around(layer):
+    return Case(lambda: nn.Sequential(nn.Conv2d(2, 2, 1), layer(), nn.Conv2d(2, 2, 1)), image, targets="u55")
+
+def tied():
+    conv = nn.Conv2d(2, 2, 3, padding=1)
+    return nn.Sequential(conv, nn.ReLU(), conv)
+
+def masked_softmax(x):
+    return (x + torch.full((6, 6), -1000.0).triu(1)).softmax(-1)
+
+CASES = {
+    "upsample": around(lambda: nn.Upsample(size=(9, 9), mode="bilinear", align_corners=True)),
+    "deconv": Case(lambda: nn.ConvTranspose2d(2, 2, 4, stride=4), image, targets="u55 u85"),
+    "tied": Case(tied, image, targets="u55", delegates=1),
+    "masked": Case(masked_softmax, image, targets="u85"),
+    "encoder": Case(lambda: nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), lambda: torch.randn(1, 4, 8),
+                    targets="u55", delegates=1, cpu_ops=[]),
+}
+"""
+
+
+def test_other_forms_of_the_reported_models(space):
+    space.model(VARIANTS)
+    results = {(one["case"], one["target"]): one for one in space.doit("test", status=1).report["results"]}
+    assert {name: one["blame"] or one["verdict"] for name, one in results.items()} == {
+        ("upsample", "u55"): "pass",
+        ("deconv", "u55"): "placement",
+        ("deconv", "u85"): "pass",
+        ("tied", "u55"): "pass",
+        ("masked", "u85"): "quantization",
+        ("encoder", "u55"): "pass",
+    }
+    for case in ("upsample", "deconv"):
+        (fallback,) = results[case, "u55"]["fallbacks"]
+        assert all(fallback[field] for field in ("source", "reason", "fix"))
+    assert results["masked", "u85"]["first_bad_layer"]["operator"] in ("aten.add.Tensor", "aten.softmax.int")
+
+
 @pytest.mark.skipif(not (SHARED / "user-models").is_dir(), reason="the users' models are not beside the checkout")
 def test_the_reported_models(space):
     space.write("lowerit.toml", f'model_folders = ["{SHARED / "user-models"}"]')

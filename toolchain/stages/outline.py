@@ -1,7 +1,7 @@
 """An exported graph as its author knows it: layers, the modules that they belong to, and source lines."""
 
+import inspect
 import re
-import sys
 import weakref
 from pathlib import Path
 from typing import Any
@@ -54,7 +54,7 @@ class SourceLines:
 
         def initialise(module: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
             self._initialise(module, *args, **kwargs)
-            frame: Any = sys._getframe(1)
+            frame = inspect.currentframe()
             while frame and not _is_users(frame.f_code.co_filename):
                 frame = frame.f_back
             if frame:

@@ -63,7 +63,7 @@ def test_cases_that_crash_hang_or_do_not_export(space):
     assert messages["segfault"].startswith("models/net.py:6: export: crashed with SIGSEGV")
     assert messages["hang"].startswith("models/net.py:8: export: timed out after 12 s")
     assert messages["branches"].startswith("models/net.py:10: export: ")
-    assert messages["shape"].startswith("models/net.py:15: export: RuntimeError: mat1 and mat2")
+    assert messages["shape"].startswith("models/net.py:15: export: RuntimeError: addmm: mat1 and mat2")
     assert (
         "sample 1 of the calibration data are (float32[3]), but the example inputs are (float32[2])" in messages["data"]
     )

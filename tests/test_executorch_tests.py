@@ -217,7 +217,7 @@ def test_an_edit_to_a_pass_relowers_all_and_recompiles_only_what_changed(space, 
         space.doit("shutdown")
     ran = {(action["stage"], action["case"]) for action in run.actions("ran")}
     assert ran == {(stage, case) for stage in ("quantize", "lower") for case in ("sigmoid", "tanh")} | {
-        (stage, "sigmoid") for stage in ("compile", "pack", "execute", "check")
+        (stage, "sigmoid") for stage in ("compile", "pack", "execute", "check", "diagnose")
     }
     assert (run.verdicts, run.by_case["sigmoid"]["blame"]) == ({"sigmoid": "fail", "tanh": "pass"}, "lowering")
 

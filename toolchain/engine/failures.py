@@ -56,6 +56,11 @@ def describe_timeout(timeout: float) -> str:
     return f"timed out after {timeout:g} s; --timeout, or `timeout` in lowerit.toml, sets the limit"
 
 
+def is_users_source(path: str) -> bool:
+    """Of a frame's file: neither generated code, nor a library's, nor ours."""
+    return os.path.isabs(path) and not is_installed(path) and not path.startswith(PACKAGE_FOLDER + os.sep)
+
+
 def users_line(log: str, subject: tuple[str, int] | None, root: str) -> str | None:
     """The innermost frame in the log that is neither a library's nor ours, or else the stage's subject."""
     _, dumped, dump = log.rpartition(_INNERMOST_FIRST)
@@ -65,6 +70,6 @@ def users_line(log: str, subject: tuple[str, int] | None, root: str) -> str | No
         else _FRAME.findall(log)[::-1]
     )
     for path, line in (*frames, *([subject] if subject else [])):
-        if os.path.isabs(path) and not is_installed(path) and not path.startswith(PACKAGE_FOLDER + os.sep):
+        if is_users_source(path):
             return f"{path.removeprefix(os.path.join(root, ''))}:{line}"
     return None

@@ -49,14 +49,15 @@ def run(job: Job) -> None:
         _save_labels(subject.labels, outputs[1:], job)
 
     job.write_json("sources.json", source_lines.of(program, subject.module))
+    layers = outline.layers(program)
     facts = Exported(
         operators=graphs.operators(program.graph_module),
         code=program.graph_module.code,
         has_float_input=any(torch.is_tensor(leaf) and leaf.is_floating_point() for leaf in tree_leaves(subject.inputs)),
         narrowest_float=_narrowest_float(program),
         calibrated_on_example=subject.calibration is None,
-        layers=outline.layers(program),
-        output_layers=outline.output_layers(program),
+        layers=layers,
+        output_layers=outline.output_layers(program, layers),
     )
     job.write_json("export.json", facts)
     graphs.mark_origins(program)

@@ -10,8 +10,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from toolchain.engine.own_code import PACKAGE_FOLDER
-from toolchain.engine.packages import is_installed
+from toolchain.engine.failures import is_users_source
 from toolchain.spec.facts import Layer
 from toolchain.stages import graphs
 
@@ -36,8 +35,8 @@ def layers(program: ExportedProgram) -> tuple[Layer, ...]:
     return tuple(found.values())
 
 
-def output_layers(program: ExportedProgram) -> tuple[str, ...]:
-    known = {layer.node for layer in layers(program)}
+def output_layers(program: ExportedProgram, every_layer: tuple[Layer, ...]) -> tuple[str, ...]:
+    known = {layer.node for layer in every_layer}
 
     def behind(node: Node) -> list[str]:
         return [node.name] if node.name in known else [name for given in node.all_input_nodes for name in behind(given)]
@@ -55,7 +54,7 @@ class SourceLines:
         def initialise(module: torch.nn.Module, *args: Any, **kwargs: Any) -> None:
             self._initialise(module, *args, **kwargs)
             frame = inspect.currentframe()
-            while frame and not _is_users(frame.f_code.co_filename):
+            while frame and not is_users_source(frame.f_code.co_filename):
                 frame = frame.f_back
             if frame:
                 self._made_at[id(module)] = _shown(frame.f_code.co_filename, frame.f_lineno)
@@ -73,17 +72,13 @@ class SourceLines:
         lines = {}
         for name, node in graphs.all_nodes(program.graph_module):
             frames = re.findall(r'File "(/[^"]+)", line (\d+)', node.meta.get("stack_trace") or "")
-            called_at = [_shown(file, line) for file, line in frames if _is_users(file)]
+            called_at = [_shown(file, line) for file, line in frames if is_users_source(file)]
             paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
             made = [made_at[path] for path in paths if made_at.get(path)]
             in_sequence = bool(paths) and paths[-1].rpartition(".")[2].isdigit()
             if node.op == "call_function" and (candidates := (called_at + made if in_sequence else made + called_at)):
                 lines[name] = str(candidates[-1])
         return lines
-
-
-def _is_users(file: str) -> bool:
-    return file.startswith("/") and not is_installed(file) and not file.startswith(f"{PACKAGE_FOLDER}/")
 
 
 def _shown(file: str, line: int | str) -> str:

@@ -83,7 +83,7 @@ def test_filters(space, page):
 def test_five_thousand_results_make_a_small_document(space, page, tmp_path):
     results = [Result(model=f"m{n % 150}", case=f"c{n}", target=f"t{n % 7}", verdict="pass") for n in range(5000)]
     html = render(Workspace(space.root), results, msgspec.to_builtins(results), {})["index.html"]
-    (tmp_path / "index.html").write_text(html)
+    (tmp_path / "index.html").write_bytes(html)
     page.goto((tmp_path / "index.html").as_uri())
     assert page.locator("*").count() < 5000
     page.fill("#text", "c4999")

@@ -53,7 +53,7 @@ def test_a_file_from_windows(space):
     ("old", "new", "message"),
     [
         ("accelerator", "acelerator", "board.toml:4: unknown key `ethos_u.acelerator`. Did you mean accelerator?"),
-        ("[budget]", "[budgets]", "board.toml:6: unknown key `budgets`. Did you mean budget?"),
+        ("[budget]", "[budgets]", "board.toml:6: unknown key `budgets`. Did you mean budget or bundle?"),
         ("[ethos_u]\n", "", "board.toml:3: unknown key `accelerator`. Did you mean ethos_u.accelerator?"),
         (
             "u55-256",

@@ -27,10 +27,10 @@ def crosscheck(selectors: list[str]) -> int:
     goals = [session.plan(msgspec.structs.replace(parse(selector), verb="lower")) for selector in selectors]
     rows = [(result.model, "error", result.message) for goal in goals for result in model_errors(goal, session)]
     names = [
-        chain.folder.replace("/", ":")
+        chain.name
         for goal in goals
         for chain in goal.chains
-        if chain.steps and workspace.targets[chain.target].config.backend == "ethos-u"
+        if chain.steps and chain.target.config.backend == "ethos-u"
     ]
     if not names and not rows:
         raise UsageError(f"{' '.join(selectors)}: no selected case has an Ethos-U target")

@@ -29,7 +29,8 @@ def tasks_to_inspect(command: str, wanted: list[str] | None, needed: list[str], 
     for selector in dict.fromkeys((*(wanted or ()), *needed, *verbs)):
         if selector in (wanted or ()) and selector not in verbs:
             inspector.goal(selector)  # Raises if it matches nothing.
-        details = inspector.details(selector) if detailed and selector in (wanted or ()) else []
+        # A sweep has dozens of steps for every case, so they are listed only for a selector that narrows it.
+        details = inspector.details(selector) if detailed and selector in (wanted or ()) and selector != "sweep" else []
         tasks |= {task.name: task for task in details if task.name not in tasks}
         if selector not in tasks:
             tasks[selector] = inspector.selector_task(selector, [task.name for task in details if task.subtask_of])
@@ -49,7 +50,7 @@ class _Inspector:
         return our_task(
             selector,
             task_dep=members,
-            doc=VERBS.get(parse(selector).verb),
+            doc=VERBS[verb].purpose if (verb := parse(selector).verb) in VERBS else None,
             is_current=lambda: self._all_current(self.goal(selector).steps),
             forget=lambda: self._forget(self.goal(selector)),
             clean=[lambda dryrun: self._clean(selector, dryrun)],
@@ -68,7 +69,7 @@ class _Inspector:
             for step in goal.steps
         ]
         for chain in goal.chains if goal.selector.verb in VERBS else ():
-            name, steps = f"{goal.selector.verb}:{chain.folder.replace('/', ':')}", list(chain.steps.values())
+            name, steps = f"{goal.selector.verb}:{chain.name}", [*chain.steps.values(), *chain.extras.values()]
             tasks.append(
                 our_task(
                     name,
@@ -85,7 +86,7 @@ class _Inspector:
     def _forget(self, goal: Goal) -> None:
         """A stage's own task forgets that stage; a verb, every stage up to it."""
         verb = goal.selector.verb
-        steps = [step for step in goal.steps if verb in VERBS or step.stage.name == goal.selector.last_stage]
+        steps = [step for step in goal.steps if verb in VERBS or step.stage.name == verb[1:]]
         for action in [self._foresight.action(step) for step in steps]:
             if action:
                 self._session.store.forget(action.key())
@@ -100,6 +101,7 @@ class _Inspector:
             goal: Goal = self.goal(selector)
             depth = 3 if goal.selection.names_target else 2
             folders = {"/".join(chain.folder.split("/")[:depth]) for chain in goal.chains}
+            folders |= {sweep.folder for sweep in goal.sweeps}
         if folders == {""} and not dryrun:
             files.remove(last_run_path(self._session.workspace.root))
         removed = [

@@ -1,71 +1,79 @@
-"""One `doit` command from start to finish: plan, reuse, run what is left, report."""
+"""One `doit` command from start to finish: plan, build, judge, report."""
 
 import contextlib
-import functools
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING
 
-import msgspec
-from doit.control import TaskControl
-from doit.exceptions import BaseFail, TaskError
-from doit.reporter import ZeroReporter
-from doit.runner import MThreadRunner
-from doit.task import Task
+from msgspec import Struct
 
 from toolchain.cli.guard import ERROR, FAILURE
-from toolchain.cli.tasks import Ledger, step_task
+from toolchain.cli.scheduling import settle
 from toolchain.engine import files
-from toolchain.engine.builder import Builder
-from toolchain.engine.step import Step
-from toolchain.plan.results import fails_the_run, results_of
+from toolchain.plan.results import fails_the_run, is_unreached, results_of
 from toolchain.plan.selector import parse
 from toolchain.plan.session import Goal, Options, Session
 from toolchain.plan.workspace import Workspace
 from toolchain.reports.last_run import LastRun, last_run_path, write_last_run
 from toolchain.reports.progress import Progress
-from toolchain.reports.summary import print_summary
+from toolchain.reports.summary import action_tally, print_summary
 from toolchain.reports.text import Printer
+from toolchain.spec.errors import UsageError
 from toolchain.spec.result import ActionReport, Result
+
+if TYPE_CHECKING:
+    from toolchain.cli.sweeping import Sweeping
+
+
+class Conduct(Struct, frozen=True):
+    """The options that bear on the command as a whole, and not on how a step is built."""
+
+    strict: bool = False
+    keep_going: bool = True
+    pick: str | None = None
 
 
 class Invocation:
-    def __init__(self, workspace: Workspace, options: Options, *, strict: bool = False, keep_going: bool = True):
+    def __init__(self, workspace: Workspace, options: Options, conduct: Conduct | None = None) -> None:
         self._workspace = workspace
         self._options = options
-        self._strict = strict
-        self._keep_going = keep_going
+        self._conduct = conduct or Conduct()
         self._started = time.monotonic()
-        self._stream = sys.stdout
+        # A picked target file has standard output to itself.
+        self._stream = sys.stderr if self._conduct.pick else sys.stdout
         self._actions: dict[str, ActionReport] = {}
-        self._results: dict[tuple[str, str | None, str | None], Result] = {}
-        self._verbs: dict[int, str] = {}
+        self._results: dict[str, Result] = {}
+        self._verbs: dict[str, str] = {}
+        self._sweeps: list[Sweeping] = []
         self._unreached = 0
-        self._written: list[str] = []
+        self._closing_lines: list[str] = []
         self.status = 0
+        self.last_build_passed = True
         # Whatever happens from here on, the previous run's report must not pass for this one's.
         with contextlib.suppress(OSError):
             files.remove(last_run_path(workspace.root))
 
-    def build(self, selectors: list[str]) -> bool:
-        """Looks at the workspace afresh, since a user's task may have changed it since the last call."""
-        session = Session(self._workspace, self._options)
-        status = 0
+    def build(self, selectors: list[str], session: Session | None = None) -> list[Goal]:
+        """By default it looks at the workspace afresh, since a user's task may have changed it since the last call."""
+        session = session or Session(self._workspace, self._options)
+        known_sweeps = len(self._sweeps)
         goals = self.reach(session, [(selector, None) for selector in selectors])
-        for goal in goals:
-            for result in results_of(goal, session):
-                self._results[result.model, result.case, result.target] = result
-                self._verbs[id(result)] = goal.selector.verb
-                if fails_the_run(result, names_target=goal.selection.names_target, strict=self._strict):
-                    status = max(status, ERROR if result.verdict == "error" else FAILURE)
-            self._unreached += sum(_unreached(list(chain.steps.values()), session.builder) for chain in goal.chains)
+        statuses = [self._judge(result, goal) for goal in goals for result in results_of(goal, session)]
+        for sweeping in self._sweeps[known_sweeps:]:
+            statuses += [self._judge(result, sweeping.goal) for result in sweeping.conclude()]
+            statuses.append(sweeping.status)
+        unreached = sum(is_unreached(chain, session) for goal in goals for chain in goal.every_chain)
         if any(goal.selector.verb == "report" for goal in goals):
             from toolchain.reports.pages import write_reports
 
             chains = [chain for goal in goals for chain in goal.chains]
-            self._written = write_reports(list(self._results.values()), chains, session)
-        self.status = max(self.status, status, FAILURE if self._unreached else 0)
-        return status == 0 and not self._unreached
+            self._closing_lines += [
+                f"Wrote {path}" for path in write_reports(list(self._results.values()), chains, session)
+            ]
+        self._unreached += unreached
+        status = max([*statuses, FAILURE if unreached else 0])
+        self.status, self.last_build_passed = max(self.status, status), status == 0
+        return goals
 
     def reach(self, session: Session, wanted: list[tuple[str, str | None]]) -> list[Goal]:
         """Builds each selector, on the runner beside it if there is one."""
@@ -73,51 +81,55 @@ class Invocation:
         builder.on_start, builder.on_outcome = progress.started, progress.settled
         try:
             goals = [session.plan(parse(selector), runner) for selector, runner in wanted]
-            self._settle([step for goal in goals for step in goal.steps], session, progress)
-            self._settle([step for goal in goals for step in session.diagnoses(goal)], session, progress)
+            self._note_sweeps(goals, session)
+            for steps_of in (lambda goal: goal.steps, session.diagnoses):
+                steps = [step for goal in goals for step in steps_of(goal)]
+                progress.total = len({*steps, *builder.outcomes})
+                settle(steps, session, keep_going=self._conduct.keep_going)
         finally:
             progress.stop()
         self._note_actions(session)
         return goals
 
-    def finish(self) -> int:
+    def record(self) -> LastRun:
         seconds = round(time.monotonic() - self._started, 3)
-        run = LastRun(1, list(self._actions.values()), list(self._results.values()), self.status, seconds)
-        if run.actions:
-            print_summary(Printer(self._stream), run, self._verbs, self._unreached)
-        for path in self._written:
-            Printer(self._stream).line(f"Wrote {path}")
+        return LastRun(1, list(self._actions.values()), list(self._results.values()), self.status, seconds)
+
+    def finish(self) -> int:
+        run, printer = self.record(), Printer(self._stream)
+        for sweeping in self._sweeps:
+            sweeping.print(printer)
+        if self._sweeps and not run.results and not self._unreached:
+            printer.line(action_tally(run))
+        elif run.actions:
+            print_summary(printer, run, self._verbs, self._unreached)
+        for line in self._closing_lines:
+            printer.line(line)
+        return self.save(self.status)
+
+    def save(self, status: int) -> int:
+        self.status = status
+        run = self.record()
+        run.results += (result for one in self._sweeps for report in one.reports for result in report.results)
         write_last_run(self._workspace.root, run)
-        return self.status
+        return status
 
-    def _settle(self, steps: list[Step], session: Session, progress: Progress) -> None:
-        builder = session.builder
-        progress.total = len({*steps, *builder.outcomes})
-        # What is cached is settled here and now; making doit tasks of it would cost more than looking it up.
-        if stale := [step for step in dict.fromkeys(steps) if not builder.reuse(step) and step not in builder.outcomes]:
-            self._run(stale, session)
+    def _judge(self, result: Result, goal: Goal) -> int:
+        self._results[result.name], self._verbs[result.name] = result, goal.selector.verb
+        fails = fails_the_run(result, names_target=goal.selection.names_target, strict=self._conduct.strict)
+        if goal.selector.product == "bundle":
+            fails = result.bundle is None
+            missing = f"No bundle for {result.name}: its verdict is {result.verdict}"
+            self._closing_lines.append(missing if fails else f"Wrote {result.bundle}/")
+        return 0 if not fails else ERROR if result.verdict == "error" else FAILURE
 
-    def _run(self, steps: list[Step], session: Session) -> None:
-        builder, stale = session.builder, set(steps)
+    def _note_sweeps(self, goals: list[Goal], session: Session) -> None:
+        if sweeps := [goal for goal in goals if goal.selector.verb == "sweep"]:
+            from toolchain.cli.sweeping import Sweeping
 
-        def work(step: Step) -> bool:
-            outcome = builder.build(step)
-            return outcome.record is not None and (self._keep_going or not _is_failed_check(step, outcome.report))
-
-        tasks = [
-            step_task(step, functools.partial(work, step), [feed.step for feed in step.feeds if feed.step in stale])
-            for step in steps
-        ]
-        control = TaskControl(tasks)
-        # Only the ends of the chains are asked for, so doit finishes one case before it starts many others.
-        feeders = {feed.step for step in steps for feed in step.feeds}
-        control.process([step.name for step in steps if step not in feeders])
-        # More threads than cores: a thread that waits for another's equal action must not leave a core idle.
-        threads = 2 * session.jobs if session.jobs > 1 else 1
-        reporter = _OwnFaults()
-        MThreadRunner(Ledger(tasks), reporter, self._keep_going, num_process=threads).run_all(control.task_dispatcher())
-        if reporter.fault:
-            raise RuntimeError(reporter.fault)
+            self._sweeps += [Sweeping(goal, session, self._conduct.pick) for goal in sweeps]
+        elif self._conduct.pick or self._options.sweep_file:
+            raise UsageError("--pick and --sweep go with the verb sweep, as in `doit sweep:MODEL --pick NAME`")
 
     def _note_actions(self, session: Session) -> None:
         for step, outcome in session.builder.outcomes.items():
@@ -126,27 +138,3 @@ class Invocation:
                 self._actions[step.name] = ActionReport(
                     step.stage.name, *subject, outcome.status, round(outcome.seconds, 3)
                 )
-
-
-class _OwnFaults(ZeroReporter):
-    """doit swallows an exception in a task. One from our own code must not look like a step that never ran."""
-
-    def __init__(self) -> None:
-        super().__init__(sys.stderr, {})
-        self.fault: str | None = None
-
-    def add_failure(self, task: Task, fail: BaseFail) -> None:
-        if type(fail) is TaskError:
-            self.fault = f"{task.name}: {fail.get_msg()}"
-
-    def runtime_error(self, message: Any) -> None:
-        self.fault = str(message)
-
-
-def _is_failed_check(step: Step, report: bytes | None) -> bool:
-    return step.stage.name == "check" and msgspec.json.decode(report or b"", type=Result).verdict == "fail"
-
-
-def _unreached(steps: list[Step], builder: Builder) -> bool:
-    outcomes = [builder.outcomes.get(step) for step in steps]
-    return not any(one and one.error for one in outcomes) and not all(one and one.record for one in outcomes)

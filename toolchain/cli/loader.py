@@ -17,17 +17,22 @@ from toolchain.cli.tasks import Ledger, our_task
 from toolchain.cli.variables import watch_variables
 from toolchain.plan.selector import for_file, is_selector
 
+# doit refuses a task with the name of a command, but a dodo.py may be older than these; see LaterCommand.
+_LATER_COMMANDS = ("diff", "merge")
+
 
 class Loader(DodoTaskLoader):
     def __init__(self) -> None:
         super().__init__()
         self.build: Callable[[str], bool] | None = None
         """Set by `run`. Takes selectors separated by spaces."""
+        self.cmd_names: list[str] = []
         self._users_tasks: list[Task] | None = None
 
     def setup(self, opt_values: dict[str, Any]) -> None:
-        self._variables = watch_variables()
-        super().setup(opt_values)
+        if self.namespace is None:
+            self._variables = watch_variables()
+            super().setup(opt_values)
 
     def load_doit_config(self) -> dict[str, Any]:
         # Unlike doit's default, SQLite keeps its state whole when two runs overlap.
@@ -35,7 +40,10 @@ class Loader(DodoTaskLoader):
 
     def users_tasks(self, cmd: Any, words: list[str]) -> list[Task]:
         if self._users_tasks is None:
+            commands = self.cmd_names
+            self.cmd_names = [name for name in commands if name not in _LATER_COMMANDS]
             self._users_tasks = super().load_tasks(cmd, words)
+            self.cmd_names = commands
             with as_doits_error():
                 self._variables.refuse_unread()
         return self._users_tasks

@@ -12,23 +12,20 @@ from doit.cmd_run import Run as DoitsRun
 from doit.cmdparse import CmdOption
 
 from toolchain.cli.guard import BAD_USAGE, complain, guarded
-from toolchain.cli.invocation import Invocation
+from toolchain.cli.invocation import Conduct, Invocation
 from toolchain.cli.loader import Loader
+from toolchain.cli.options import RUN_OPTIONS, given, session_options
 from toolchain.plan.selector import VERBS, is_selector
-from toolchain.plan.session import Options
 from toolchain.plan.workspace import Workspace
 from toolchain.spec.errors import UsageError, suggestion
 from toolchain.spec.names import matches
-
-_STRICT = {"name": "strict", "long": "strict", "type": bool, "default": False, "help": "any not-run fails the run"}
-_TIMEOUT = {"name": "timeout", "long": "timeout", "type": float, "default": None, "help": "seconds for one action"}
 
 
 class Run(Command):
     name = "run"
     doc_purpose = "build what selectors select, and run tasks"
     doc_usage = "[VERB[:MODEL][:CASE][:TARGET] | TASK ...]"
-    doc_description = "\n".join(f"{verb}: {purpose}" for verb, purpose in VERBS.items())
+    doc_description = "\n".join(f"{name}: {verb.purpose}" for name, verb in VERBS.items())
     execute_tasks = True
 
     def __init__(self, task_loader: Loader, **kwargs: Any) -> None:
@@ -37,7 +34,7 @@ class Run(Command):
         self._kwargs = kwargs
 
     def get_options(self) -> list[CmdOption]:
-        options = (*DoitCmdBase.base_options, *self._loader.cmd_options, *DoitsRun.cmd_options, _STRICT, _TIMEOUT)
+        options = (*DoitCmdBase.base_options, *self._loader.cmd_options, *DoitsRun.cmd_options, *RUN_OPTIONS)
         return [CmdOption(option) for option in options]
 
     def parse_execute(self, in_args: list[str]) -> int:
@@ -54,12 +51,13 @@ class Run(Command):
     def execute(self, params: Any, words: list[str]) -> int:
         self._loader.setup(params)
         params.update_defaults(self._loader.load_doit_config())
-        invocation = Invocation(
-            Workspace("."),
-            _options(params),
-            strict=params["strict"],
-            keep_going=_given(params, "continue") is not False,
-        )
+        workspace = Workspace(".")
+        if params["pick"]:
+            from toolchain.cli.sweeping import ignore_own_output
+
+            ignore_own_output(workspace)
+        conduct = Conduct(params["strict"], given(params, "continue") is not False, params["pick"])
+        invocation = Invocation(workspace, session_options(params), conduct)
         users_tasks = self._loader.users_tasks(self, words)
         words = [self._loader.as_selector(word) or word for word in words or params.get("default_tasks") or ["test"]]
         if all(map(self._loader.as_selector, words)):
@@ -89,7 +87,8 @@ class Run(Command):
 
         def build(selectors: str) -> bool:
             try:
-                return invocation.build(selectors.split())
+                invocation.build(selectors.split())
+                return invocation.last_build_passed
             except UsageError as error:
                 invocation.status = complain(str(error), BAD_USAGE)
                 return False
@@ -105,13 +104,31 @@ class Run(Command):
         return invocation.status or status
 
 
-def _given(params: Any, name: str) -> Any:
-    """None unless the command line sets it."""
-    return params[name] if name in params._non_default_keys else None
+class LaterCommand(Run):
+    """A command that came after the first release. A dodo.py with a task of its name keeps that task."""
 
+    own_options: tuple[dict[str, Any], ...] = ()
 
-def _options(params: Any) -> Options:
-    if params["num_process"] < 0 or (params["timeout"] is not None and not 0 < params["timeout"] <= 10**7):
-        raise UsageError("-n and --timeout take a positive number")
-    jobs = 1 if _given(params, "num_process") == 0 else params["num_process"]
-    return Options(jobs or None, params["always"], params["timeout"])
+    def get_options(self) -> list[CmdOption]:
+        return [CmdOption(option) for option in (*self._loader.cmd_options, *self.own_options)]
+
+    def parse_execute(self, in_args: list[str]) -> int:
+        return guarded(lambda: self._dispatch(in_args))
+
+    def perform(self, params: Any, words: list[str]) -> int:
+        raise NotImplementedError
+
+    def _dispatch(self, in_args: list[str]) -> int:
+        if not isinstance(self._loader, Loader):
+            raise UsageError(f"`doit {self.name}` needs a workspace; `lowerit init DIR` makes one")
+        params = self.cmdparser.parse([])[0]
+        params.update(self.opt_vals)
+        self._loader.setup(params)
+        if any(task.name == self.name for task in self._loader.users_tasks(self, [self.name])):
+            return Run(self._loader, **self._kwargs).parse_execute([self.name, *in_args])
+        params, rest = self.cmdparser.parse_only(in_args, params)
+        words = []
+        while rest:
+            words.append(rest.pop(0))
+            params, rest = self.cmdparser.parse_only(rest, params)
+        return self.perform(params, words)

@@ -6,7 +6,7 @@ Beside each step's files lies a stamp that lists them. It saves reading them aga
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -63,8 +63,7 @@ class BuildFolder:
             changed = {name for name, (digest, _) in stamp.files.items() if wanted.get(name) != digest}
             if changed - {self.log_name(step)}:
                 self._withdraw(step.folder, step.stage.supersedes)
-            for name in stamp.files.keys() - wanted.keys():
-                files.remove(f"{self.root}/{step.folder}/{name}")
+            self._remove(step.folder, stamp.files.keys() - wanted.keys())
             written = {name: self._copy(step.folder, name, digest, stamp) for name, digest in wanted.items()}
             previous = stamp.previous if stamp.current == version else stamp.current
             self._write_stamp(step.folder, label, Stamp(current=version, previous=previous, files=written))
@@ -73,13 +72,15 @@ class BuildFolder:
         with self._locked():
             last_success = self.stamp(step.folder, step.label)
             self._withdraw(step.folder, (step.label, *step.stage.supersedes))
-            self._write(step.folder, step.label, self.log_name(step), log, last_success)
+            self._write(step.folder, step.label, {self.log_name(step): log}, last_success)
 
-    def show_text(self, folder: str, label: str, name: str, data: bytes) -> None:
-        """For a file that is derived from outputs each time and is not cached itself."""
-        if not self._intact(folder, self.stamp(folder, label), {name: digest_bytes(data)}):
+    def show_text(self, folder: str, label: str, texts: dict[str, bytes]) -> None:
+        """For files that are derived from outputs each time and are not cached themselves."""
+        stamp = self.stamp(folder, label)
+        if not self._intact(folder, stamp, {name: digest_bytes(data) for name, data in texts.items()}):
             with self._locked():
-                self._write(folder, label, name, data, Stamp())
+                self._remove(folder, stamp.files.keys() - texts.keys())
+                self._write(folder, label, texts, Stamp())
 
     def withdraw(self, folder: str, labels: Sequence[str]) -> None:
         if os.path.isdir(f"{self.root}/{folder}"):
@@ -98,9 +99,9 @@ class BuildFolder:
 
     def written_files(self, folder: str) -> list[str]:
         return [
-            f"{self.root}/{below}/{os.path.basename(name)}"
+            path
             for below, label in self._stamped(folder)
-            for name in (self._stamp_path(below, label), *self.stamp(below, label).files)
+            for path in (self._stamp_path(below, label), *self._paths(below, self.stamp(below, label).files))
         ]
 
     def stamps(self, folder: str) -> list[Stamp]:
@@ -114,7 +115,11 @@ class BuildFolder:
                     yield os.path.relpath(path, self.root), name[1 : -len(_STAMP_SUFFIX)]
 
     def _wanted(self, step: Step, record: Record) -> dict[str, str]:
-        wanted = {name: digest for name, digest in record.outputs.items() if name.endswith(step.stage.shown)}
+        stage, outputs = step.stage, record.outputs.items()
+        if stage.shown_in:
+            wanted = {f"{stage.shown_in}/{name}": digest for name, digest in outputs if name != stage.report}
+        else:
+            wanted = {name: digest for name, digest in outputs if name.endswith(stage.shown)}
         if record.log:
             wanted[self.log_name(step)] = record.log
         return wanted
@@ -132,18 +137,28 @@ class BuildFolder:
         self._store.copy_out(digest, path)
         return digest, _seal(path)
 
-    def _write(self, folder: str, label: str, name: str, data: bytes, stamp: Stamp) -> None:
-        path = f"{self.root}/{folder}/{name}"
-        files.write(path, data)
-        self._write_stamp(
-            folder, label, msgspec.structs.replace(stamp, files={name: (digest_bytes(data), _seal(path))})
-        )
+    def _write(self, folder: str, label: str, texts: dict[str, bytes], stamp: Stamp) -> None:
+        written = {}
+        for name, data in texts.items():
+            path = f"{self.root}/{folder}/{name}"
+            files.write(path, data)
+            written[name] = (digest_bytes(data), _seal(path))
+        self._write_stamp(folder, label, msgspec.structs.replace(stamp, files=written))
+
+    def _paths(self, folder: str, names: Iterable[str]) -> list[str]:
+        """A stamp is a file like any other, so what it names may lie anywhere."""
+        return [f"{self.root}/{folder}/{name}" for name in names if ".." not in name.split("/")]
+
+    def _remove(self, folder: str, names: Iterable[str]) -> None:
+        for path in self._paths(folder, names):
+            files.remove(path)
+            with contextlib.suppress(OSError):  # It goes only when empty, and a step's own folder holds its stamp.
+                os.rmdir(os.path.dirname(path))
 
     def _withdraw(self, folder: str, labels: Sequence[str]) -> None:
         for below, label in self._stamped(folder) if labels else ():
             if label in labels and (stamp := self.stamp(below, label)).files:
-                for name in stamp.files:
-                    files.remove(f"{self.root}/{below}/{os.path.basename(name)}")
+                self._remove(below, stamp.files)
                 # The versions stay, so that `explain` can still say what changed.
                 with contextlib.suppress(OSError):
                     self._write_stamp(below, label, msgspec.structs.replace(stamp, files={}))

@@ -23,6 +23,8 @@ class Stage(Struct, frozen=True):
     """It runs a user's code, so what it reads is known only afterwards."""
     report: str | None = None
     """An output that the planner reads."""
+    shown_in: str | None = None
+    """In the place of `shown`: a subfolder that gets every output but the report, and nothing else."""
 
 
 class Feed(Struct, frozen=True):

@@ -1,19 +1,24 @@
-"""What is joined to a cached verdict when it is reported: source lines, fixes and the first bad layer."""
+"""What is joined to a cached verdict when it is reported: source lines, fixes, the first bad layer, a bundle."""
 
 import msgspec
 from msgspec.structs import replace
 
+from toolchain.engine.step import Outcome
 from toolchain.plan.chains import Chain
 from toolchain.plan.remedies import fix_for
 from toolchain.plan.session import Session
 from toolchain.plan.workspace import BUILD
+from toolchain.spec.bundle import BUNDLE_FOLDER
 from toolchain.spec.diagnosis import Diagnosis
 from toolchain.spec.facts import Exported, Layer
 from toolchain.spec.result import Result, place
 
 
 def annotated(result: Result, chain: Chain, session: Session) -> Result:
-    diagnosed = session.builder.outcomes.get(chain.diagnosis) if chain.diagnosis else None
+    if (bundled := _outcome("bundle", chain, session)) and bundled.report and result.verdict == "pass":
+        result.bundle = f"{BUILD}/{chain.folder}/{BUNDLE_FOLDER}"
+        result.warnings += msgspec.json.decode(bundled.report, type=list[str])
+    diagnosed = _outcome("diagnose", chain, session)
     if diagnosed and diagnosed.error:
         log = f"{BUILD}/{chain.folder}/diagnose.log"
         result.warnings.append(f"the layers could not be traced: {diagnosed.error.message}; see {log}")
@@ -34,8 +39,12 @@ def annotated(result: Result, chain: Chain, session: Session) -> Result:
 
 
 def diagnosis_of(chain: Chain, session: Session) -> Diagnosis:
-    outcome = session.builder.outcomes.get(chain.diagnosis) if chain.diagnosis else None
+    outcome = _outcome("diagnose", chain, session)
     return msgspec.json.decode(outcome.report, type=Diagnosis) if outcome and outcome.report else Diagnosis()
+
+
+def _outcome(stage: str, chain: Chain, session: Session) -> Outcome | None:
+    return session.builder.outcomes.get(chain.extras[stage]) if stage in chain.extras else None
 
 
 def outline_of(chain: Chain, session: Session) -> tuple[tuple[Layer, ...], dict[str, str]]:

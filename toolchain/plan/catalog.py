@@ -1,8 +1,10 @@
 """Each stage as the engine sees it: its code, the tools that are in its key, and the files that it shows."""
 
+import contextlib
 import functools
 import os
 import sys
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -11,6 +13,7 @@ from toolchain.engine.own_code import OwnCode
 from toolchain.engine.packages import Packages
 from toolchain.engine.protocol import Image
 from toolchain.engine.step import Stage
+from toolchain.spec.bundle import BUNDLE_FOLDER, NOTES_FILE
 from toolchain.spec.diagnosis import DIAGNOSIS_FILE
 from toolchain.spec.expect import STAGES
 from toolchain.spec.listing import CASES_FILE
@@ -54,12 +57,15 @@ class _Definition(Struct, frozen=True):
     packages: tuple[str, ...] = _TORCH
     executorch: tuple[str, ...] = ()
     light: bool = False
+    supersedes: tuple[str, ...] | None = None
+    """By default, every later stage."""
 
 
 _DEFINITIONS = {
     "list": _Definition("list", "list_cases", (CASES_FILE,)),
     "export": _Definition("export", "export", ("exported.pt2",)),
-    "rewrite": _Definition("rewrite", "rewrite", ("rewritten.pt2",)),
+    # Targets without rewrites lie below the rewritten graph's folder too, and do not depend on it.
+    "rewrite": _Definition("rewrite", "rewrite", ("rewritten.pt2",), supersedes=()),
     "quantize": _Definition("quantize", "quantize", ("quantized.pt2",), (*_TORCH, "torchao"), _COMPILER),
     "lower": _Definition("lower", "lower", (".tosa", "model.pte"), _LOWERING, _COMPILER),
     "skeleton": _Definition("lower", "lower", (".tosa", "skeleton.pte"), _LOWERING, _COMPILER),
@@ -76,16 +82,29 @@ _DEFINITIONS = {
         (DIAGNOSIS_FILE,),
         (*_LOWERING, "ethosu", "model_converter", "tosa_reference_model"),
         WATCHED["executorch"],
+        supersedes=(RESULT,),
     ),
+    "bundle": _Definition("bundle", "bundle", (), (*_TORCH, "jinja2"), (*_RUNTIME, *_VELA), supersedes=()),
     "wrappers": _Definition("wrappers", "wrapper", (".py",), ("jinja2",), light=True),
 }
-_REPORTS = {"list": CASES_FILE, "check": VERDICT_FILE, "diagnose": DIAGNOSIS_FILE}
+_REPORTS = {"list": CASES_FILE, "check": VERDICT_FILE, "diagnose": DIAGNOSIS_FILE, "bundle": NOTES_FILE}
 _TOOL_NAMES = {"ethosu": "vela", "model_converter": "model-converter", "emulation_layer": "emulation-layer"}
 
 
 def after(stage: str) -> tuple[str, ...]:
-    order = ("list", *STAGES, "diagnose", RESULT)
+    order = ("list", *STAGES, "diagnose", "bundle", RESULT)
     return order[order.index(stage) + 1 :] if stage in order else ()
+
+
+def tool_versions(stages: Iterable[Stage]) -> dict[str, str]:
+    """For people, so without digests. The tools are in every key, so these are also what made a cached result."""
+    import importlib.metadata
+
+    named = {name: identity.partition(" ")[0] for stage in stages for name, identity in stage.tools.items()}
+    versions = {name: version for name, version in named.items() if "." in version}
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        versions["lowerit"] = importlib.metadata.version("lowerit")
+    return dict(sorted(versions.items()))
 
 
 class Catalog:
@@ -108,17 +127,17 @@ class Catalog:
         if definition.executorch:
             parts = _RUNTIME if (kind, runner) == ("execute", "vulkan") else definition.executorch
             tools["executorch"] = self._packages.identity("executorch", parts)
-        # Targets without rewrites lie below the rewritten graph's folder too, and do not depend on it.
-        supersedes = () if kind == "rewrite" else (*after(definition.name), *also_supersedes)
+        supersedes = after(definition.name) if definition.supersedes is None else definition.supersedes
         return Stage(
             name=definition.name,
             function=f"{module}:run",
             image=_LIGHT_IMAGE if definition.light else _TORCH_IMAGE,
             tools=tools,
             shown=definition.shown,
-            supersedes=supersedes,
+            supersedes=(*supersedes, *also_supersedes),
             observed=kind in ("list", "export"),
             report=_REPORTS.get(kind),
+            shown_in=BUNDLE_FOLDER if kind == "bundle" else None,
         )
 
     def _execute(self, runner: str, accelerator: str | None, kind: str = "execute") -> Stage:

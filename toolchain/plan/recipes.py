@@ -2,13 +2,14 @@
 
 import os
 from pathlib import Path
+from typing import Literal
 
 from toolchain.spec.choices import Choices, ModulePrecision
 from toolchain.spec.errors import UsageError
 from toolchain.spec.expect import Expect
 from toolchain.spec.recipe import Build, Compile, Dialect, Execute, Limits, Lower, Quantize, QuantizeRule, Scheme
 from toolchain.spec.sizes import parse_size
-from toolchain.spec.target import TargetConfig
+from toolchain.spec.target import TargetConfig, product_of
 
 
 def build_recipe(config: TargetConfig, choices: Choices | None = None) -> Build:
@@ -55,10 +56,14 @@ def limits(config: TargetConfig, expect: Expect) -> Limits:
     return Limits(*(min((parse_size(one) for one in pair if one is not None), default=None) for pair in pairs))
 
 
+def npu_dialect(accelerator: str | None) -> Literal["u55", "u85"]:
+    return "u85" if product_of(accelerator) == "u85" else "u55"
+
+
 def _dialect(config: TargetConfig, choices: Choices) -> Dialect:
     assert config.backend is not None
     if config.backend == "ethos-u":
-        return Dialect("ethos-u", npu="u85" if "u85" in str(config.ethos_u.accelerator) else "u55")
+        return Dialect("ethos-u", npu=npu_dialect(config.ethos_u.accelerator))
     precision = config.quantization.precision
     profiles = config.tosa.profiles or ("FP" if precision == "none" else "INT",)
     wide = "16a8w" in (choices.precision or precision, *choices.by_name.values(), *choices.by_type.values())

@@ -29,14 +29,19 @@ def results_of(goal: Goal, session: Session) -> list[Result]:
         if step.stage.name == "wrappers" and step in outcomes and (error := outcomes[step].error):
             results.append(_error(step, error, session))
     for chain in goal.chains:
-        if result := _chain_result(chain, goal.selector, session):
-            result.model, result.case, result.target = chain.model, chain.case.name, chain.target
-            result.dir = f"{BUILD}/{chain.folder}"
-            result.test = chain.case.test.id if chain.case.test else None
-            if goal.selector.last_stage == "check":
-                _show(result, chain, session)
+        if result := result_of(chain, goal.selector, session):
             results.append(result)
     return results
+
+
+def result_of(chain: Chain, selector: Selector, session: Session) -> Result | None:
+    if result := _chain_result(chain, selector, session):
+        result.model, result.case, result.target = chain.model, chain.case.name, chain.target.name
+        result.dir = f"{BUILD}/{chain.folder}"
+        result.test = chain.case.test.id if chain.case.test else None
+        if selector.last_stage == "check":
+            _show(result, chain, session)
+    return result
 
 
 def model_errors(goal: Goal, session: Session) -> list[Result]:
@@ -47,6 +52,11 @@ def fails_the_run(result: Result, *, names_target: bool, strict: bool) -> bool:
     if result.verdict == "not-run":
         return strict or names_target or (result.reason == "unsupported" and result.test is None)
     return result.verdict in ("fail", "error")
+
+
+def is_unreached(chain: Chain, session: Session) -> bool:
+    outcomes = [session.builder.outcomes.get(step) for step in chain.steps.values()]
+    return not any(one and one.error for one in outcomes) and not all(one and one.record for one in outcomes)
 
 
 def _model_error(model: str, session: Session) -> Result:
@@ -81,7 +91,7 @@ def _chain_result(chain: Chain, selector: Selector, session: Session) -> Result 
         return Result(verdict="skipped", message=chain.expect.skip or "")
     outcomes = session.builder.outcomes
     # Elsewhere a diagnosis is an extra, whose failure is only a warning.
-    asked_for = [chain.diagnosis] if chain.diagnosis and selector.verb.endswith("diagnose") else []
+    asked_for = [step for stage, step in chain.extras.items() if stage == selector.product]
     for step in (*chain.steps.values(), *asked_for):
         if step in outcomes and (error := outcomes[step].error):
             return _crashed(chain, step, error, session)
@@ -93,7 +103,8 @@ def _chain_result(chain: Chain, selector: Selector, session: Session) -> Result 
     if last not in outcomes or outcomes[last].record is None:
         return None
     if report := outcomes[last].report:
-        return annotated(replace(_decode_result(report), log=f"{BUILD}/{chain.folder}/run.log"), chain, session)
+        log = f"{BUILD}/{chain.steps['execute'].folder}/run.log"
+        return annotated(replace(_decode_result(report), log=log), chain, session)
     return _unexecuted(last, chain, session) if selector.last_stage == "execute" else None
 
 
@@ -102,7 +113,7 @@ def _crashed(chain: Chain, step: Step, error: ActionError, session: Session) -> 
         session.builder.folder.withdraw(chain.folder, after(step.stage.name)[:-1])
     result = _error(step, error, session, chain.case.line)
     if step.folder == chain.folder and error.crash and not chain.case.test:
-        result.message += f" (with {session.workspace.targets[chain.target].shown_as})"
+        result.message += f" (with {chain.target.shown_as})"
     if error.crash and (reason := _reason_to_expect(error.crash, step, chain)):
         result.verdict, result.message = "expected-failure", f"{reason} ({result.message})"
     return result
@@ -133,7 +144,7 @@ def _unexecuted(execute: Step, chain: Chain, session: Session) -> Result | None:
 def _show(result: Result, chain: Chain, session: Session) -> None:
     text = msgspec.json.format(msgspec.json.encode(result)) + b"\n"
     try:
-        session.builder.folder.show_text(chain.folder, RESULT, "result.json", text)
+        session.builder.folder.show_text(chain.folder, RESULT, {"result.json": text})
     except OSError as error:
         with contextlib.suppress(OSError):
             os.unlink(session.workspace.root / result.dir / "result.json")

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from toolchain.plan.selector import ANY, Selector
 from toolchain.plan.workspace import Workspace
-from toolchain.spec.errors import UsageError, suggestion
+from toolchain.spec.errors import NoMatchError, UsageError, suggestion
 from toolchain.spec.listing import ListedCase, Listing
 from toolchain.spec.names import matches
 from toolchain.spec.target import Target
@@ -24,7 +24,12 @@ class Pick(Struct, frozen=True):
 class Selection(Struct, frozen=True):
     picks: list[Pick]
     listings: Listings
-    names_target: bool
+    patterns: tuple[str, str, str]
+    """For the model, the case and the target."""
+
+    @property
+    def names_target(self) -> bool:
+        return self.patterns[2] != ANY
 
 
 def select(selector: Selector, workspace: Workspace, list_models: Callable[[list[str]], Listings]) -> Selection:
@@ -37,7 +42,7 @@ def select(selector: Selector, workspace: Workspace, list_models: Callable[[list
     if not models:
         known = [*workspace.models, *(workspace.targets.names if len(parts) == 1 else ())]
         what = "model or target" if len(parts) == 1 else "model"
-        raise UsageError(f"{selector.text}: no {what} matches {model}.{suggestion(model, known)}")
+        raise NoMatchError(f"{selector.text}: no {what} matches {model}.{suggestion(model, known)}")
     if len(parts) == 3:
         _require_target(selector, workspace)
 
@@ -56,15 +61,18 @@ def select(selector: Selector, workspace: Workspace, list_models: Callable[[list
     picks = [Pick(name, one, target) for name, one in cases for target in targets if one.runs_on(target)]
     if not picks and all(listings.values()):
         if not usable:
-            raise UsageError(
+            raise NoMatchError(
                 f"{selector.text}: only slow models match, and those run only by name: {', '.join(models)}"
             )
         if not cases:
             known = [*case_names, *(workspace.targets.names if len(parts) == 2 else ())]
-            raise UsageError(f"{selector.text}: no case of {model} matches {case}.{suggestion(case, known)}")
+            raise NoMatchError(f"{selector.text}: no case of {model} matches {case}.{suggestion(case, known)}")
         patterns = sorted({pattern for _, one in cases for pattern in one.targets or ()})
-        raise UsageError(f"{selector.text}: no selected case has the target {target}; they have {', '.join(patterns)}")
-    return Selection(picks, {name: one for name, one in listings.items() if name in usable or not one}, target != ANY)
+        raise NoMatchError(
+            f"{selector.text}: no selected case has the target {target}; they have {', '.join(patterns)}"
+        )
+    selected = {name: one for name, one in listings.items() if name in usable or not one}
+    return Selection(picks, selected, (model, case, target))
 
 
 def _matching(pattern: str, names: list[str]) -> list[str]:
@@ -74,7 +82,7 @@ def _matching(pattern: str, names: list[str]) -> list[str]:
 def _require_target(selector: Selector, workspace: Workspace) -> None:
     pattern, names = selector.parts[-1], workspace.targets.names
     if not _matching(pattern, names):
-        raise UsageError(f"{selector.text}: no target matches {pattern}.{suggestion(pattern, names)}")
+        raise NoMatchError(f"{selector.text}: no target matches {pattern}.{suggestion(pattern, names)}")
 
 
 def _means_target(selector: Selector, rivals: list[str], rival_kind: str, workspace: Workspace) -> bool:

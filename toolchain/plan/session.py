@@ -17,18 +17,21 @@ from toolchain.plan.catalog import WATCHED, Catalog
 from toolchain.plan.chains import Chain, Planner
 from toolchain.plan.selection import Listings, Selection, select
 from toolchain.plan.selector import ANY, Selector
+from toolchain.plan.sweeps import Sweep, plan_sweeps
 from toolchain.plan.workspace import BUILD, Workspace
 from toolchain.spec.diagnosis import TRACEABLE
 from toolchain.spec.errors import suggestion
 from toolchain.spec.listing import Listing
 from toolchain.spec.names import matches
 from toolchain.spec.recipe import WrappedTest
+from toolchain.spec.sweep import load_grid
 
 
 class Options(Struct, frozen=True):
     jobs: int | None = None
     always: bool = False
     timeout: float | None = None
+    sweep_file: str | None = None
 
 
 class Goal(Struct, frozen=True):
@@ -39,6 +42,11 @@ class Goal(Struct, frozen=True):
     chains: list[Chain]
     steps: list[Step]
     """Each after those that feed it."""
+    sweeps: list[Sweep]
+
+    @property
+    def every_chain(self) -> list[Chain]:
+        return [*self.chains, *(chain for sweep in self.sweeps for chain in sweep.chains.values())]
 
 
 class _Ending(Struct):
@@ -49,6 +57,7 @@ class _Ending(Struct):
 class Session:
     def __init__(self, workspace: Workspace, options: Options) -> None:
         self.workspace = workspace
+        self.options = options
         self.jobs = options.jobs or available_cores()
         self.store = Store(default_location())
         self.packages = Packages(self.store.memo, WATCHED)
@@ -69,17 +78,23 @@ class Session:
         selection = select(selector, self.workspace, self.list_models)
         listed = [model for model, listing in selection.listings.items() if listing]
         steps = [self.planner.list_step(model) for model in selection.listings]
-        chains = []
+        chains, sweeps = [], []
         if selector.last_stage == "wrappers":
             picked = {pick.model for pick in selection.picks}
             steps += [self.planner.wrapper_step(model, self.tests_of(model)) for model in listed if model in picked]
+        elif selector.verb == "sweep":
+            grid = load_grid(self.workspace.root, self.options.sweep_file)
+            sweeps = plan_sweeps(selection.picks, grid, self.planner)
         elif selector.last_stage != "list":
-            last = selector.last_stage
-            chains = [self.planner.chain(pick.model, pick.case, pick.target, last, runner) for pick in selection.picks]
-            steps += dict.fromkeys(step for chain in chains for step in chain.steps.values())
+            chains = [self.planner.chain(pick, selector.last_stage, runner) for pick in selection.picks]
+        goal = Goal(selector, selection, chains, steps, sweeps)
+        steps += dict.fromkeys(step for chain in goal.every_chain for step in chain.steps.values())
+        checked = [chain for chain in chains if "check" in chain.steps]
         if selector.asks_for_diagnosis:
-            steps += [self.planner.diagnose(chain) for chain in chains if "check" in chain.steps]
-        return Goal(selector, selection, chains, steps)
+            steps += map(self.planner.diagnose, checked)
+        if selector.product == "bundle":
+            steps += map(self.planner.bundle, checked)
+        return goal
 
     def diagnoses(self, goal: Goal) -> list[Step]:
         """The steps that trace a built goal's failures. ExecuTorch's tests have one operator, so they get none."""

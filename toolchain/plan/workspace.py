@@ -11,6 +11,7 @@ from toolchain.spec.shipped import shipped_folder
 from toolchain.spec.target_files import TargetFiles
 
 BUILD = "build"
+REPORT_FOLDER = "_report"
 
 
 class Workspace:
@@ -40,3 +41,9 @@ class Workspace:
     def template(self, name: str) -> Path:
         own = self.root / "templates" / name
         return own if own.is_file() else shipped_folder("templates") / name
+
+    def templates(self, folder: str) -> dict[str, bytes]:
+        """The built-in ones of a folder, with the workspace's own in their place and beside them."""
+        folders = (shipped_folder("templates") / folder, self.root / "templates" / folder)
+        paths = {str(path.relative_to(one)): path for one in folders for path in sorted(one.rglob("[!.]*"))}
+        return {name: path.read_bytes() for name, path in paths.items() if path.is_file()}

@@ -10,13 +10,14 @@ from toolchain.spec.sizes import format_size
 
 _MOST_ROWS_OF_SINGLE_CASES = 24
 _MOST_FALLBACKS = 8
+_ALWAYS = ("ran", "cached")
 _VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 _TALLY = {"pass": "passed", "fail": "failed", "error": "in error", "expected-failure": "failed as expected"}
 _TALLY |= {"skipped": "skipped", "not-run": "not run"}
 
 
-def print_summary(printer: Printer, run: LastRun, verbs: dict[int, str], unreached: int) -> None:
-    """`verbs` gives, by the id of each result, the verb that produced it."""
+def print_summary(printer: Printer, run: LastRun, verbs: dict[str, str], unreached: int) -> None:
+    """`verbs` gives, by the name of each result, the verb that produced it."""
     if len(run.results) > _MOST_ROWS_OF_SINGLE_CASES:
         _table_of_counts(printer, run.results)
     elif run.results:
@@ -27,12 +28,17 @@ def print_summary(printer: Printer, run: LastRun, verbs: dict[int, str], unreach
     _problems(printer, run.results, verbs)
 
     verdicts = Counter(result.verdict for result in run.results)
-    outcomes = Counter(action.outcome for action in run.actions)
     tally = [printer.paint(f"{verdicts[one]} {_TALLY[one]}", one) for one in _VERDICTS if verdicts[one]]
     tally += [f"{unreached} not reached"] if unreached else []
-    failed = f", {outcomes['failed']} failed" if outcomes["failed"] else ""
-    actions = f"Actions: {outcomes['ran']} ran, {outcomes['cached']} cached{failed}, in {run.seconds:.2f} s."
-    printer.line(f"\n{', '.join(tally)}. {actions}" if tally else f"\n{actions}")
+    printer.line(f"\n{', '.join(tally)}. {action_tally(run)}" if tally else f"\n{action_tally(run)}")
+
+
+def action_tally(run: LastRun) -> str:
+    outcomes = Counter(action.outcome for action in run.actions)
+    counts = [
+        f"{outcomes[one]} {one}" for one in ("ran", "cached", "fetched", "failed") if outcomes[one] or one in _ALWAYS
+    ]
+    return f"Actions: {', '.join(counts)}, in {run.seconds:.2f} s."
 
 
 def _table_of_cases(printer: Printer, results: list[Result]) -> None:
@@ -44,7 +50,7 @@ def _table_of_cases(printer: Printer, results: list[Result]) -> None:
             f"{result.verdict} ({cause})" if (cause := result.blame or result.stage) else result.verdict,
             result.ran_on or "",
             "" if result.delegates is None else str(result.delegates),
-            _accuracy(result),
+            "" if result.snr_db is None else f"{result.snr_db:.1f} dB",
             f"{result.top1['executed']:g}% ({result.top1['float']:g}%)" if "executed" in result.top1 else "",
             f"{result.cycles:,}" if result.cycles else "",
             f"{result.cost.seconds * 1000:.3f} ms" if result.cost and result.cost.seconds else "",
@@ -106,12 +112,7 @@ def _remarks(printer: Printer, results: list[Result]) -> None:
             printer.line(f"  {printable(line)}")
 
 
-def _accuracy(result: Result) -> str:
-    figures = [one.snr_db for one in result.comparisons if one.check == "overall" and one.snr_db is not None]
-    return f"{min(figures):.1f} dB" if figures else ""
-
-
-def _problems(printer: Printer, results: list[Result], verbs: dict[int, str]) -> None:
+def _problems(printer: Printer, results: list[Result], verbs: dict[str, str]) -> None:
     """Results with one cause, such as a missing driver or a case that does not export, are told once."""
     groups: dict[tuple[object, ...], list[Result]] = {}
     for result in results:
@@ -119,7 +120,7 @@ def _problems(printer: Printer, results: list[Result], verbs: dict[int, str]) ->
             case = () if result.reason == "missing-tool" else (result.model, result.case)
             groups.setdefault((result.verdict, result.message, *case), []).append(result)
     for first, *others in groups.values():
-        name = ":".join(filter(None, (first.model, first.case, first.target)))
+        name = first.name
         blame = f", blame {first.blame}" if first.blame else ""
         more = f" (and {len(others)} more with this cause)" if others else ""
         printer.line(f"\n{printer.paint(first.verdict.upper(), first.verdict)} {name}{blame}{more}")
@@ -128,4 +129,4 @@ def _problems(printer: Printer, results: list[Result], verbs: dict[int, str]) ->
             printer.line(f"  {printable(line)}")
         if first.log:
             printer.line(f"  log:    {first.log}")
-        printer.line(f"  repeat: doit {verbs[id(first)]}:{name}")
+        printer.line(f"  repeat: doit {verbs[name]}:{name}")

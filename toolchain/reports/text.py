@@ -7,7 +7,7 @@ from typing import TextIO
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COLOURS = {"pass": 32, "ok": 32, "fail": 31, "error": 31, "broken": 31, "not-run": 33, "missing": 33}
-_COLOURS |= {"expected-failure": 36, "skipped": 36, "heading": 1}
+_COLOURS |= {"expected-failure": 36, "skipped": 36, "heading": 1, "regression": 31, "improvement": 32}
 
 
 def is_terminal(stream: TextIO) -> bool:

@@ -11,6 +11,10 @@ class UsageError(UserError):
     """The command line or the workspace's configuration is wrong, so nothing can be built."""
 
 
+class NoMatchError(UsageError):
+    """A selector selects nothing."""
+
+
 def suggestion(wrong: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the known names nearest to `wrong`."""
     import difflib

@@ -112,6 +112,15 @@ class DelegateCost(Facts, frozen=True):
 class Compiled(Facts, frozen=True):
     costs: tuple[DelegateCost, ...] = ()
 
+    # Delegates run one after another, so they share one scratch area and one fast scratch area.
+    @property
+    def scratch_bytes(self) -> int:
+        return max((cost.scratch_bytes for cost in self.costs), default=0)
+
+    @property
+    def fast_scratch_bytes(self) -> int:
+        return max((cost.fast_scratch_bytes for cost in self.costs), default=0)
+
 
 class NotRun(Facts, frozen=True):
     reason: NotRunReason

@@ -3,6 +3,8 @@
 import glob
 import os
 
+from toolchain.spec.target import product_of
+
 VULKAN_ADVICE = "install a Vulkan driver; on Debian or Ubuntu: sudo apt-get install mesa-vulkan-drivers libvulkan1"
 _FVP_BY_NPU = {
     "u55": "FVP_Corstone_SSE-300_Ethos-U55",
@@ -12,7 +14,7 @@ _FVP_BY_NPU = {
 
 
 def fvp_command(accelerator: str) -> str:
-    return _FVP_BY_NPU[accelerator.split("-")[1]]
+    return _FVP_BY_NPU[product_of(accelerator)]
 
 
 def vulkan_driver_manifests() -> list[str]:

@@ -93,6 +93,17 @@ class Result(Struct, kw_only=True):
     budget: Limits = Limits()
     ports: Ports | None = None
     first_bad_layer: BadLayer | None = None
+    bundle: str | None = None
+
+    @property
+    def name(self) -> str:
+        return ":".join(filter(None, (self.model, self.case, self.target)))
+
+    @property
+    def snr_db(self) -> float | None:
+        """What was executed against float, on the worst output; None if they are equal, or nothing was executed."""
+        overall = (one.snr_db for one in self.comparisons if one.check == "overall")
+        return min((figure for figure in overall if figure is not None), default=None)
 
 
 class ActionReport(Struct):

@@ -11,10 +11,24 @@ from toolchain.spec.toml_files import TomlFile
 FILE_NAME = "lowerit.toml"
 
 
+_Threshold = Annotated[float, Meta(ge=0)]
+
+
+class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
+    """By how much a figure may be worse than the baseline's."""
+
+    cycles_percent: _Threshold = 2
+    ram_percent: _Threshold = 0
+    flash_percent: _Threshold = 2
+    snr_db: _Threshold = 1
+    top1_points: _Threshold = 0.5
+
+
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     model_folders: tuple[str, ...] = ()
     timeout: Annotated[float, Meta(gt=0, le=10**7)] = 600
     cache_size: int | str = "10 GiB"
+    diff: Thresholds = Thresholds()
 
     def __post_init__(self) -> None:
         parse_size(self.cache_size)

@@ -1,5 +1,6 @@
 """What a target file may say."""
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -20,6 +21,11 @@ Accelerator = Literal[
     "ethos-u85-1024",
     "ethos-u85-2048",
 ]
+
+
+def product_of(accelerator: str | None) -> str:
+    """`u55`, `u65` or `u85`."""
+    return str(accelerator).split("-")[1]
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -65,6 +71,21 @@ class Budget(Section, frozen=True):
                 parse_size(size)
 
 
+class BundleOptions(Section, frozen=True):
+    section: str = "network_model_sec"
+    alignment: int = 16
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        # The compiler hands a section's name to the assembler as it is, so no quoting could make others safe.
+        if not re.fullmatch(r"[A-Za-z_.][A-Za-z0-9_.]*", self.section):
+            raise ValueError(f'the section "{self.section}" may hold only letters, digits, _ and .')
+        if not 16 <= self.alignment <= 65536 or self.alignment.bit_count() != 1:
+            raise ValueError(f"the alignment is {self.alignment}; the NPU needs a power of two from 16 to 65536")
+        if self.name is not None and not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9]){0,63}", self.name):
+            raise ValueError(f'the name "{self.name}" is not a C identifier that a program may define')
+
+
 class TargetConfig(Section, frozen=True):
     extends: str | None = None
     backend: Backend | None = None
@@ -76,6 +97,7 @@ class TargetConfig(Section, frozen=True):
     vgf: Vgf = Vgf()
     fvp: Fvp = Fvp()
     budget: Budget = Budget()
+    bundle: BundleOptions = BundleOptions()
 
 
 class Target(Struct, frozen=True):

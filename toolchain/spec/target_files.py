@@ -34,6 +34,10 @@ class TargetFiles:
             self._loaded[name] = self._load(self._files[name], ())[0]
         return self._loaded[name]
 
+    def ignore(self, path: Path) -> None:
+        self._files = self._built_in | {name: other for name, other in self._files.items() if other != path}
+        self.names = sorted(self._files)
+
     def _load(self, path: Path, extended_by: tuple[Path, ...]) -> tuple[Target, dict[str, Any]]:
         file = TomlFile(path, str(path.relative_to(self._root) if path.is_relative_to(self._root) else path))
         name = escape(path.stem)

@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+from ethosu.vela.errors import VelaError
 from executorch.backends.arm.arm_vela import vela_compile
 
 from toolchain.engine.job import Job
@@ -38,6 +39,8 @@ def _compile(tosa: bytes, recipe: Compile, folder: Path) -> bytes:
     try:
         with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
             result = vela_compile(tosa, flags, intermediate_path=str(folder), max_scratch_size=recipe.max_scratch_size)
+    except VelaError as error:
+        raise UserError(f"Vela refused {folder}.tosa: {error.data.removeprefix('Error: ')}") from error
     except (SystemExit, FileNotFoundError) as error:  # Vela prints its complaint, and exits or writes nothing.
         complaints = re.findall(r"(?i)error:? (.*)", said.getvalue())
         raise UserError(f"Vela refused {folder}.tosa: {complaints[-1] if complaints else 'see the log'}") from error

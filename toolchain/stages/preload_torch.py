@@ -15,6 +15,7 @@ from toolchain.internals.warm_up import without_fake_devices
 from toolchain.runners import fvp, simulator, vulkan
 from toolchain.spec import recipe
 from toolchain.stages import (
+    bundle,
     compile_vela,
     compile_vgf,
     diagnose,
@@ -29,7 +30,7 @@ from toolchain.stages import (
 )
 from toolchain.stages.samples import write_samples
 
-PRELOADED = (compile_vela, compile_vgf, diagnose, export, list_cases, pack, rewrite, fvp, simulator, vulkan)
+PRELOADED = (bundle, compile_vela, compile_vgf, diagnose, export, list_cases, pack, rewrite, fvp, simulator, vulkan)
 
 
 def preload() -> None:

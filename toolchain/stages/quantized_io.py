@@ -43,7 +43,9 @@ def _is_float(node: Any) -> bool:
 def quantize_inputs(samples: Iterable[list[Any]], ports: Ports) -> Iterator[list[Any]]:
     """As the firmware would, and exactly as the operator that was taken out."""
     for sample in samples:
-        yield [_quantize(value, ports.inputs[at]) if at in ports.inputs else value for at, value in enumerate(sample)]
+        yield [
+            quantize_value(value, ports.inputs[at]) if at in ports.inputs else value for at, value in enumerate(sample)
+        ]
 
 
 def dequantize_outputs(outputs: list[Any], ports: Ports) -> list[Any]:
@@ -54,6 +56,6 @@ def dequantize_outputs(outputs: list[Any], ports: Ports) -> list[Any]:
     ]
 
 
-def _quantize(value: torch.Tensor, grid: Grid) -> torch.Tensor:
+def quantize_value(value: torch.Tensor, grid: Grid) -> torch.Tensor:
     dtype = next(one for one in _DTYPES if torch.iinfo(one).min <= grid.low and grid.high <= torch.iinfo(one).max)
     return torch.clamp(torch.round(value * (1.0 / grid.scale)) + grid.zero_point, grid.low, grid.high).to(dtype)

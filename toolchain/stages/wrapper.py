@@ -2,12 +2,12 @@
 
 import re
 
-import jinja2
-
 from toolchain.engine.job import Job
-from toolchain.spec.errors import UserError
 from toolchain.spec.names import unescape
 from toolchain.spec.recipe import Wrapper, tests_digest
+from toolchain.spec.templating import Templates
+
+_TEMPLATE = "test_model.py.j2"
 
 
 def run(job: Job) -> None:
@@ -21,17 +21,10 @@ def run(job: Job) -> None:
         }
         for test in wrapper.tests
     ]
-    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True)
-    environment.filters["literal"] = _literal
-    try:
-        template = environment.from_string(job.inputs["template"].read_text(encoding="utf-8-sig"))
-        source = template.render(
-            model=wrapper.model, path=wrapper.path, tests=tests, digest=tests_digest(wrapper.tests)
-        )
-    except jinja2.TemplateError as error:
-        line = f":{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
-        raise UserError(f"templates/test_model.py.j2{line}: {error.message}") from None
-    job.write(wrapper.file, source.encode())
+    sources = {_TEMPLATE: job.inputs["template"].read_bytes()}
+    templates = Templates("templates/", sources, {"literal": _literal}, lstrip_blocks=False)
+    context = {"model": wrapper.model, "path": wrapper.path, "tests": tests, "digest": tests_digest(wrapper.tests)}
+    job.write(wrapper.file, templates.render(_TEMPLATE, context))
 
 
 def _identifier(name: str) -> str:

@@ -25,11 +25,10 @@ def whole_cost(exported: Exported, lowered: Lowered, compiled: Compiled, flash_b
         layers.append(
             LayerCost(None, "layout changes and copies", "", cycles.total(), max(memory[name] for name in cycles))
         )
-    # Delegates run one after another, so they share one scratch area and one fast scratch area.
     ram = {
         "planned buffers": lowered.planned_bytes,
-        "scratch": max((cost.scratch_bytes for cost in costs), default=0),
-        "fast scratch": max((cost.fast_scratch_bytes for cost in costs), default=0),
+        "scratch": compiled.scratch_bytes,
+        "fast scratch": compiled.fast_scratch_bytes,
     }
     flash = {
         "NPU weights": sum(cost.weight_bytes for cost in costs),

@@ -1,0 +1,101 @@
+"""`doit diff`. It builds what it compares, so it can never pass on the results of an older run."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from toolchain.cli.guard import ERROR, FAILURE, complain
+from toolchain.cli.invocation import Invocation
+from toolchain.cli.options import BUILD_OPTIONS, flag, option, session_options
+from toolchain.cli.run import LaterCommand
+from toolchain.engine import files
+from toolchain.plan.catalog import tool_versions
+from toolchain.plan.selector import Selector, parse
+from toolchain.plan.session import Goal, Session
+from toolchain.plan.workspace import REPORT_FOLDER, Workspace
+from toolchain.reports import diff as report
+from toolchain.reports.changes import compare
+from toolchain.reports.summary import action_tally
+from toolchain.reports.text import Printer, printable
+from toolchain.spec.baseline import FILE_NAME, FORMAT, Baseline, Entry, load_baseline
+from toolchain.spec.errors import NoMatchError, UsageError
+from toolchain.spec.names import matches
+
+
+class Diff(LaterCommand):
+    name = "diff"
+    doc_purpose = "compare results with a committed baseline, and exit with 1 on a regression"
+    doc_usage = "[SELECTOR ...]"
+    doc_description = "Without a selector, it takes those that the baseline was made with."
+    own_options = (
+        option("baseline", str, f"the baseline's file [default: {FILE_NAME}]"),
+        flag("update", "accept the current results into the baseline"),
+        *BUILD_OPTIONS,
+    )
+
+    def perform(self, params: Any, words: list[str]) -> int:
+        workspace, options = Workspace("."), session_options(params)
+        session, invocation = Session(workspace, options), Invocation(workspace, options)
+        session.builder.folder.withdraw(REPORT_FOLDER, [report.PAGE])
+        path, printer = Path(params["baseline"] or FILE_NAME), Printer(sys.stdout)
+        stored = load_baseline(path)
+        if stored is None and not params["update"]:
+            raise UsageError(f"there is no {path}; `doit diff --update [SELECTOR ...]` writes one")
+        old = stored or Baseline(FORMAT, [], {}, {})
+        selectors = [":".join(("test", *parse(word).parts)) for word in words or old.selectors or ["test"]]
+        if old.selectors and not words:
+            selectors = [text for text in selectors if _still_matches(parse(text), session)]
+
+        goals = invocation.build(selectors, session)
+        run = invocation.record()
+        now = {result.name: Entry.of(result) for result in run.results}
+        then = {name: entry for name, entry in old.results.items() if not words or _is_selected(name, goals, workspace)}
+        tools = tool_versions(step.stage for goal in goals for step in goal.steps)
+        changed = {name: (was, tools[name]) for name, was in old.tools.items() if tools.get(name, was) != was}
+        messages = {result.name: result.message for result in run.results if result.message}
+        diff = report.Diff(str(path), len(now), compare(then, now, workspace.settings.diff), changed, messages)
+        if stored:
+            report.print_diff(printer, diff)
+            printer.line(f"Wrote {report.write_diff(diff, workspace, session.builder.folder)}")
+        printer.line(action_tally(run))
+        if not params["update"]:
+            return invocation.save(FAILURE if diff.regressions else 0)
+
+        if unlisted := [result for result in run.results if result.case is None]:
+            return invocation.save(
+                complain(f"{unlisted[0].message}; {path} is unchanged, lest it lose that model", ERROR)
+            )
+        kept = {name: entry for name, entry in old.results.items() if name not in then}
+        if kept:  # Some of the results are still those of the older tools.
+            tools = old.tools | tools | {name: _both(*versions) for name, versions in changed.items()}
+        selectors = sorted({*selectors, *(old.selectors if words else ())})
+        files.write(str(path.absolute()), replace(old, selectors=selectors, tools=tools, results=kept | now).encode())
+        failing = sum(entry.verdict in ("fail", "error", "not-run") for entry in now.values())
+        caveat = f"; {failing} of them did not pass, and will not count as regressions" if failing else ""
+        printer.line(f"Wrote {len(now)} results to {printable(str(path))}{caveat}.")
+        return invocation.save(0)
+
+
+def _still_matches(selector: Selector, session: Session) -> bool:
+    """If its model is gone, that is a regression to report and not a mistake in the command."""
+    try:
+        session.plan(selector)
+    except NoMatchError:
+        return False
+    return True
+
+
+def _is_selected(name: str, goals: list[Goal], workspace: Workspace) -> bool:
+    """Also if it would be selected, did it still exist."""
+    parts = name.split(":")
+    return any(
+        all(map(matches, goal.selection.patterns, parts))
+        and (parts[0] in goal.selection.listings or parts[0] not in workspace.models)
+        for goal in goals
+    )
+
+
+def _both(before: str, after: str) -> str:
+    return " and ".join(sorted({*before.split(" and "), after}))

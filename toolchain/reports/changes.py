@@ -1,0 +1,91 @@
+"""How results differ from a baseline's, and which differences are regressions."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from toolchain.spec.baseline import Entry
+from toolchain.spec.settings import Thresholds
+
+Kind = Literal["regression", "improvement", "change"]
+
+_RANKS = {"pass": 0, "expected-failure": 1, "skipped": 2, "not-run": 2, "fail": 3, "error": 4}
+# Rounding alone moves figures above this by many decibels, and from one processor to the next.
+_AS_GOOD_AS_EXACT_DB = 80.0
+
+
+class Change(Struct, frozen=True):
+    result: str
+    what: str
+    before: str
+    after: str
+    kind: Kind
+
+
+def compare(before: dict[str, Entry], after: dict[str, Entry], limits: Thresholds) -> list[Change]:
+    """The regressions first."""
+    changes = []
+    for name in sorted(before.keys() | after.keys()):
+        changes += [Change(name, *change) for change in _differences(before.get(name), after.get(name), limits)]
+    return sorted(changes, key=lambda change: ("regression", "improvement", "change").index(change.kind))
+
+
+def _differences(old: Entry | None, new: Entry | None, limits: Thresholds) -> Iterator[tuple[str, str, str, Kind]]:
+    if old is None or new is None:
+        # What is no longer tested must not read as unchanged.
+        is_bad = new is None or new.verdict in ("fail", "error")
+        yield "verdict", _ending(old), _ending(new), "regression" if is_bad else "change"
+        return
+    if _ending(old) != _ending(new):
+        # At an equal rank it fails in another way, or has stopped running for another reason.
+        is_worse = _RANKS[new.verdict] >= _RANKS[old.verdict]
+        milder: Kind = "improvement" if new.verdict == "pass" else "change"
+        yield "verdict", _ending(old), _ending(new), "regression" if is_worse else milder
+    if old.delegates is None or new.delegates is None:
+        return
+    gained, lost = set(new.cpu_ops) - set(old.cpu_ops), set(old.cpu_ops) - set(new.cpu_ops)
+    if gained or lost:
+        yield "on the CPU", _operators(old), _operators(new), "regression" if gained else "improvement"
+    if old.delegates != new.delegates:
+        # More delegates are more crossings to the CPU, unless they took an operator off it.
+        is_worse = new.delegates == 0 or (0 < old.delegates < new.delegates and not lost)
+        yield "delegates", str(old.delegates), str(new.delegates), "regression" if is_worse else "change"
+    if "not-run" not in (old.verdict, new.verdict):
+        yield from _accuracy(old, new, limits)
+    for what, was, now, percent in (
+        ("cycles", old.cycles, new.cycles, limits.cycles_percent),
+        ("RAM", old.ram_bytes, new.ram_bytes, limits.ram_percent),
+        ("flash", old.flash_bytes, new.flash_bytes, limits.flash_percent),
+    ):
+        if was is not None and now is not None and was != now:
+            share = f" ({(now - was) / was:+.1%})" if was else ""
+            yield what, f"{was:,}", f"{now:,}{share}", _kind(100 * (now - was), was * percent)
+
+
+def _accuracy(old: Entry, new: Entry, limits: Thresholds) -> Iterator[tuple[str, str, str, Kind]]:
+    was, now = (
+        _AS_GOOD_AS_EXACT_DB if one.snr_db is None else min(one.snr_db, _AS_GOOD_AS_EXACT_DB) for one in (old, new)
+    )
+    if was != now:
+        before, after = ("exact" if one.snr_db is None else f"{one.snr_db:.1f} dB" for one in (old, new))
+        yield "vs float", before, after, _kind(round(was - now, 1), limits.snr_db)
+    if old.top1 is not None and old.top1 != new.top1:
+        if new.top1 is None:
+            yield "top-1", f"{old.top1:g}%", "not measured", "regression"
+        else:
+            yield "top-1", f"{old.top1:g}%", f"{new.top1:g}%", _kind(round(old.top1 - new.top1, 2), limits.top1_points)
+
+
+def _kind(worse_by: float, limit: float) -> Kind:
+    return "regression" if worse_by > limit else "improvement" if -worse_by > limit else "change"
+
+
+def _ending(entry: Entry | None) -> str:
+    if entry is None:
+        return "absent"
+    return f"{entry.verdict} ({cause})" if (cause := entry.blame or entry.stage) else entry.verdict
+
+
+def _operators(entry: Entry) -> str:
+    return " ".join(entry.cpu_ops) or "none"

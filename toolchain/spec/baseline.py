@@ -1,0 +1,83 @@
+"""The file that a team commits: what each result was when they last accepted it."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from toolchain.spec.errors import UsageError
+from toolchain.spec.expect import Blame
+from toolchain.spec.result import Result, Verdict
+
+FILE_NAME = "baseline.json"
+FORMAT = 1
+
+
+class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    verdict: Verdict
+    blame: Blame | None = None
+    stage: str | None = None
+    delegates: int | None = None
+    cpu_ops: tuple[str, ...] = ()
+    snr_db: float | None = None
+    """None for a result that equals the float model's, too."""
+    top1: float | None = None
+    cycles: int | None = None
+    ram_bytes: int | None = None
+    flash_bytes: int | None = None
+
+    @classmethod
+    def of(cls, result: Result) -> "Entry":
+        return cls(
+            verdict=result.verdict,
+            blame=result.blame,
+            stage=result.stage,
+            delegates=result.delegates,
+            cpu_ops=tuple(result.cpu_ops),
+            snr_db=None if result.snr_db is None else round(result.snr_db, 1),
+            top1=result.top1.get("executed"),
+            cycles=result.cycles,
+            ram_bytes=result.ram_bytes,
+            flash_bytes=result.flash_bytes,
+        )
+
+
+class Baseline(Struct, frozen=True, forbid_unknown_fields=True):
+    format: int
+    selectors: list[str]
+    tools: dict[str, str]
+    results: dict[str, Entry]
+
+    def encode(self) -> bytes:
+        """A line for each result, so that a review shows what changed and git can merge two updates."""
+
+        def line(value: object) -> str:
+            return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+
+        def table(items: dict[str, str] | dict[str, Entry]) -> str:
+            return "{\n" + ",\n".join(f"    {line(name)}: {line(items[name])}" for name in sorted(items)) + "\n  }"
+
+        fields = {"format": line(self.format), "selectors": line(sorted(self.selectors))}
+        fields |= {"tools": table(self.tools), "results": table(self.results)}
+        return ("{\n" + ",\n".join(f'  "{name}": {text}' for name, text in fields.items()) + "\n}\n").encode()
+
+
+class _Versioned(Struct):
+    format: int
+
+
+def load_baseline(path: Path) -> Baseline | None:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if (version := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
+            raise UsageError(f"{path}: format {version} is unknown; this lowerit reads format {FORMAT}")
+        return msgspec.json.decode(text, type=Baseline)
+    except FileNotFoundError:
+        return None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except msgspec.DecodeError as error:
+        cause = "it holds the marks of a merge conflict" if "\n<<<<<<<" in f"\n{text}" else str(error).replace("$.", "")
+        raise UsageError(
+            f"{path}: not a baseline: {cause}; mend it, or remove it and run `doit diff --update`"
+        ) from None

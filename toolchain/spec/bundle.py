@@ -1,0 +1,67 @@
+"""What a bundle's templates are given. Workspaces override those templates, so fields are only ever added."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from toolchain.spec.recipe import Compile
+from toolchain.spec.target import BundleOptions
+
+BUNDLE_FOLDER = "bundle"
+NOTES_FILE = "notes.json"
+"""What to tell whoever asked for the bundle, as a list of sentences."""
+TEMPLATE_PREFIX = "template "
+"""Tells the templates from the other inputs of the stage."""
+
+
+class Bundle(Struct, frozen=True):
+    """The parameters of the bundle stage."""
+
+    model: str
+    case: str
+    target: str
+    options: BundleOptions
+    compile: Compile | None
+    tools: dict[str, str]
+
+
+class Port(Struct, frozen=True, kw_only=True):
+    """An input or an output of the program."""
+
+    index: int
+    """Its position among the method's inputs or outputs."""
+    kind: Literal["tensor", "scalar", "string", "none"]
+    dtype: str
+    shape: tuple[int, ...] = ()
+    dim_order: tuple[int, ...] = ()
+    """The axes from the outermost in memory to the innermost."""
+    layout: str = "contiguous"
+    quantized: bool = False
+    """The firmware deals in the integers, rather than the program quantizing or dequantizing for it."""
+    scale: float = 0.0
+    zero_point: int = 0
+    golden: bytes = b""
+    atol: float = 0.0
+    rtol: float = 0.0
+
+
+class Npu(Struct, frozen=True):
+    accelerator: str
+    product: int
+    macs: int
+    system_config: str
+    memory_mode: str
+    flags: tuple[str, ...]
+
+
+class Program(Struct, frozen=True, kw_only=True):
+    pte: bytes
+    method: str
+    inputs: list[Port]
+    outputs: list[Port]
+    planned_buffers: list[int]
+    scratch_bytes: int
+    fast_scratch_bytes: int
+    kernels: list[str]
+    backends: list[str]
+    npu: Npu | None

@@ -1,0 +1,91 @@
+"""A program's inputs and outputs as firmware meets them, read from the .pte itself."""
+
+import struct
+from typing import Any
+
+import torch
+from executorch.exir import schema
+from msgspec.structs import replace
+
+from toolchain.runners.values import as_laid_out, raw_bytes, user_outputs
+from toolchain.spec.bundle import Port
+from toolchain.spec.errors import UserError
+from toolchain.spec.facts import Ports
+from toolchain.stages.quantized_io import quantize_inputs, quantize_value
+
+_QUANTIZE, _DEQUANTIZE = "quantized_decomposed::quantize_per_tensor", "quantized_decomposed::dequantize_per_tensor"
+_CHANNELS_LAST = ((0, 2, 3, 1), (0, 2, 3, 4, 1))
+_DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
+
+
+def inputs(plan: schema.ExecutionPlan, example: list[Any], integers: Ports) -> list[Port]:
+    values = next(quantize_inputs([example], integers))
+    ports = [_port(plan, at, index, value) for at, (index, value) in enumerate(zip(plan.inputs, values, strict=True))]
+    for at, grid in integers.inputs.items():
+        ports[at] = replace(ports[at], quantized=True, scale=grid.scale, zero_point=grid.zero_point)
+    return [_with_grid(port, plan, _QUANTIZE, 0, plan.inputs[port.index]) for port in ports]
+
+
+def outputs(plan: schema.ExecutionPlan, executed: list[Any], integers: Ports) -> list[Port]:
+    """`executed` is what the runner gave: dequantized, and without the outputs that are None."""
+    remaining, ports = iter(executed), []
+    for position, (at, index) in enumerate(user_outputs(plan, list(enumerate(plan.outputs)))):
+        value = None if isinstance(plan.values[index].val, schema.Null) else torch.from_numpy(next(remaining))
+        if value is not None and (grid := integers.outputs.get(position)):
+            port = _port(plan, at, index, quantize_value(value, grid))
+            ports.append(replace(port, quantized=True, scale=grid.scale, zero_point=grid.zero_point))
+        else:
+            ports.append(_with_grid(_port(plan, at, index, value), plan, _DEQUANTIZE, -1, index))
+    return ports
+
+
+def with_tolerance(port: Port, float_tolerance: float, computes_on_cpu: bool) -> Port:
+    """An NPU is exact. A CPU kernel on the board may round otherwise than the host's, which can move a step."""
+    if port.scale:
+        steps = float(computes_on_cpu)
+        return replace(port, atol=steps if port.quantized else (steps + 0.25) * port.scale)
+    return replace(port, atol=float_tolerance, rtol=float_tolerance) if "float" in port.dtype else port
+
+
+def _port(plan: schema.ExecutionPlan, at: int, index: int, value: Any) -> Port:
+    match described := plan.values[index].val:
+        case schema.Tensor():
+            tensor, order = as_laid_out(value, described), tuple(described.dim_order)
+            dtype = str(tensor.dtype).removeprefix("torch.")
+            if dtype not in _DTYPES:
+                raise UserError(f"a bundle cannot describe an input or output of the type {dtype}")
+            other = "channels_last" if order in _CHANNELS_LAST else "permuted"
+            return Port(
+                index=at,
+                kind="tensor",
+                dtype=dtype,
+                shape=tuple(described.sizes),
+                dim_order=order,
+                layout="contiguous" if list(order) == sorted(order) else other,
+                golden=raw_bytes(tensor),
+            )
+        case schema.Bool(constant):
+            return Port(index=at, kind="scalar", dtype="bool", golden=bytes([constant]))
+        case schema.Int(constant):
+            return Port(index=at, kind="scalar", dtype="int64", golden=struct.pack("<q", constant))
+        case schema.Double():
+            return Port(index=at, kind="scalar", dtype="float64", golden=struct.pack("<d", float(described.double_val)))
+        case schema.String(text):
+            return Port(index=at, kind="string", dtype="uint8", golden=text.encode())
+    return Port(index=at, kind="none", dtype="uint8")
+
+
+def _with_grid(port: Port, plan: schema.ExecutionPlan, kernel: str, side: int, index: int) -> Port:
+    """A float tensor gets the scale at which the program converts it, if there is just one."""
+    calls = (instruction.instr_args for instruction in plan.chains[0].instructions)
+    grids = {
+        (float(plan.values[call.args[1]].val.double_val), plan.values[call.args[2]].val.int_val)
+        for call in calls
+        if isinstance(call, schema.KernelCall)
+        and (plan.operators[call.op_index].name, plan.operators[call.op_index].overload) == (kernel, "out")
+        and call.args[side] == index
+    }
+    if port.quantized or len(grids) != 1:
+        return port
+    ((scale, zero_point),) = grids
+    return replace(port, scale=scale, zero_point=zero_point)

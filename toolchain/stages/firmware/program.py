@@ -1,0 +1,58 @@
+"""All that firmware must know to run a program."""
+
+from executorch.exir import schema
+
+from toolchain.engine.job import Job
+from toolchain.internals.pte import read_pte
+from toolchain.spec.bundle import Npu, Program
+from toolchain.spec.facts import Compiled, Exported, Ports
+from toolchain.spec.recipe import Compile
+from toolchain.spec.result import Result
+from toolchain.stages import compile_specs
+from toolchain.stages.arrays import load_outputs
+from toolchain.stages.checks.accuracy import FLOAT_TOLERANCE
+from toolchain.stages.firmware import ports
+from toolchain.stages.samples import read_samples
+
+
+def describe(job: Job, recipe: Compile | None, result: Result) -> Program:
+    pte = job.inputs["model.pte"].read_bytes()
+    plan = read_pte(pte).program.execution_plan[0]
+    compiled = job.read_optional_json("compile.json", Compiled) or Compiled()
+    integers = result.ports or Ports()
+    executed = load_outputs(job.inputs.get("compiled.npz") or job.inputs["reference.npz"])[0]
+    tolerance = FLOAT_TOLERANCE[job.read_json("export.json", Exported).narrowest_float]
+    outputs = ports.outputs(plan, executed, integers)
+    return Program(
+        pte=pte,
+        method=plan.name,
+        inputs=ports.inputs(plan, next(read_samples(job.inputs["inputs.samples"])), integers),
+        outputs=[ports.with_tolerance(port, tolerance, bool(result.cpu_ops)) for port in outputs],
+        planned_buffers=list(plan.non_const_buffer_sizes[1:]),  # The first is reserved, and the runtime skips it.
+        scratch_bytes=compiled.scratch_bytes,
+        fast_scratch_bytes=compiled.fast_scratch_bytes,
+        kernels=sorted(map(_kernel_name, plan.operators)),
+        backends=sorted({delegate.id for delegate in plan.delegates}),
+        npu=_npu(recipe) if recipe and compiled.costs else None,
+    )
+
+
+def unknown_kernels(program: Program) -> list[str]:
+    """Our interpreter runs CPU operators on torch's kernels, so it passes programs that ExecuTorch cannot load."""
+    # Imported here, after the fork: the runtime starts threads, which a fork server must not have.
+    from executorch.runtime import Runtime
+
+    known = Runtime.get().operator_registry.operator_names
+    return [kernel for kernel in program.kernels if kernel not in known]
+
+
+def _kernel_name(operator: schema.Operator) -> str:
+    return f"{operator.name}.{operator.overload}" if operator.overload else str(operator.name)
+
+
+def _npu(recipe: Compile) -> Npu:
+    """With the defaults that ExecuTorch filled in."""
+    flags = dict(flag.partition("=")[::2] for flag in compile_specs.for_compiler(recipe).compiler_flags)
+    accelerator = flags["--accelerator-config"]
+    product, macs = map(int, accelerator.removeprefix("ethos-u").split("-"))
+    return Npu(accelerator, product, macs, flags["--system-config"], flags["--memory-mode"], recipe.flags)

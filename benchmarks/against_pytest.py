@@ -10,11 +10,10 @@ import re
 import shutil
 import statistics
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks.timing import Bench
+from benchmarks.timing import Bench, temporary_bench
 from scripts.operator_suite.fetching import make_empty_workspace
 from toolchain.reports.text import Printer
 from toolchain.spec.sizes import format_size
@@ -47,17 +46,13 @@ def main() -> None:
         if test.partition("::")[0] not in [file.name for file in files]:
             parser.error(f"{test} is in none of the files; name one that is with --test and --u55-test")
 
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        bench = Bench(Path(folder))
+    with temporary_bench() as bench:
         make_empty_workspace(bench.space, "models")
         for file in files:
             shutil.copyfile(file, bench.space / "models" / file.name)
-        try:
-            rows = [*_all_tosa_tests(bench), *_one_test(bench, options.test, options.edit)]
-            rows.append(_mac_count(bench, options.u55_test))
-            scaling = list(_scaling(bench, options.cases))
-        finally:
-            bench.run("doit", "shutdown")
+        rows = [*_all_tosa_tests(bench), *_one_test(bench, options.test, options.edit)]
+        rows.append(_mac_count(bench, options.u55_test))
+        scaling = list(_scaling(bench, options.cases))
     printer = Printer(sys.stdout)
     printer.table(
         ("scenario", "pytest", "lowerit", "times faster"),

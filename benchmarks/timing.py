@@ -5,13 +5,17 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+REPOSITORY = Path(__file__).parents[1]
 _SAMPLE_SECONDS = 1
 _MARKER = "BENCHMARK_FOLDER"
 
@@ -34,7 +38,7 @@ class Bench:
         self._environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
     def run(self, *module_and_words: str, memory: bool = False, **variables: str) -> Measured:
-        log, peak = self.space.parent / "output.txt", 0
+        log, peak = self.space.parent / f"output-{threading.get_ident()}.txt", 0
         with log.open("w") as output:
             started = time.perf_counter()
             command = [sys.executable, "-P", "-m", *module_and_words]
@@ -64,3 +68,13 @@ class Bench:
                 if process.environ().get(_MARKER) == self._environment[_MARKER]:
                     total += process.memory_full_info().pss
         return total
+
+
+@contextlib.contextmanager
+def temporary_bench() -> Iterator[Bench]:
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # Short enough to hold a socket.
+        bench = Bench(Path(folder))
+        try:
+            yield bench
+        finally:
+            bench.run("doit", "shutdown")

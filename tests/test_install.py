@@ -1,23 +1,17 @@
 """lowerit works away from its checkout. The new environment borrows this one's torch and ExecuTorch."""
 
 import shutil
-import subprocess
 import sys
 import sysconfig
 from pathlib import Path
 
 import pytest
-from support.space import REPOSITORY, Space
+from support.space import REPOSITORY, Space, call
 
 from toolchain.cli.init import write_workspace
 from toolchain.spec.errors import UsageError
 
 UV = Path(sys.executable).with_name("uv")
-
-
-def call(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def as_wheel(folder):
@@ -51,7 +45,7 @@ def test_init_and_then_test_u55(tmp_path, package):
     space = Space(tmp_path / "new space", tmp_path / "cache")
     space.python = python
     try:
-        results = space.doit("test:u55", "test:my-board", "wrappers").report["results"]
+        results = space.doit("test:u55", "bundle:my-board", "wrappers").report["results"]
     finally:
         space.doit("shutdown")
     assert [(result["verdict"], result["ran_on"]) for result in results] == [("pass", "ethos-u-simulator")] * 2

@@ -9,6 +9,8 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from toolchain.cli.init import write_workspace
 
 REPOSITORY = Path(__file__).parents[2]
@@ -22,6 +24,19 @@ CASES = {
     "add": Case(lambda x: x + 1.5, lambda: torch.randn(8)),
 }
 """
+
+
+def needs(*programs):
+    """Skips a test where a program is missing, but never in CI, which installs them all."""
+    path = f"{os.environ['PATH']}:/usr/sbin"
+    missing = [program for program in programs if not shutil.which(program, path=path)]
+    return pytest.mark.skipif(bool(missing) and not os.environ.get("CI"), reason=f"needs {', '.join(missing)}")
+
+
+def call(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
 
 
 @dataclass

@@ -3,12 +3,12 @@
 import shutil
 from xml.etree import ElementTree
 
-import msgspec
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.space import Space
 
 from toolchain.plan.workspace import Workspace
+from toolchain.reports.details import Details
 from toolchain.reports.pages import render
 from toolchain.spec.result import Result
 
@@ -82,7 +82,7 @@ def test_filters(space, page):
 
 def test_five_thousand_results_make_a_small_document(space, page, tmp_path):
     results = [Result(model=f"m{n % 150}", case=f"c{n}", target=f"t{n % 7}", verdict="pass") for n in range(5000)]
-    html = render(Workspace(space.root), results, msgspec.to_builtins(results), {})["index.html"]
+    html = render(Workspace(space.root), results, Details())["index.html"]
     (tmp_path / "index.html").write_bytes(html)
     page.goto((tmp_path / "index.html").as_uri())
     assert page.locator("*").count() < 5000

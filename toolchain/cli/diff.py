@@ -4,8 +4,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
 from toolchain.cli.guard import ERROR, FAILURE, complain
 from toolchain.cli.invocation import Invocation
 from toolchain.cli.options import BUILD_OPTIONS, flag, option, session_options
@@ -17,6 +15,7 @@ from toolchain.plan.session import Goal, Session
 from toolchain.plan.workspace import REPORT_FOLDER, Workspace
 from toolchain.reports import diff as report
 from toolchain.reports.changes import compare
+from toolchain.reports.last_run import LastRun, write_last_run
 from toolchain.reports.summary import action_tally
 from toolchain.reports.text import Printer, printable
 from toolchain.spec.baseline import FILE_NAME, FORMAT, Baseline, Entry, load_baseline
@@ -60,22 +59,29 @@ class Diff(LaterCommand):
             report.print_diff(printer, diff)
             printer.line(f"Wrote {report.write_diff(diff, workspace, session.builder.folder)}")
         printer.line(action_tally(run))
-        if not params["update"]:
-            return invocation.save(FAILURE if diff.regressions else 0)
+        if params["update"]:
+            run.exit_status = _update(path, old, Baseline(FORMAT, selectors, tools, now), then, run)
+        else:
+            run.exit_status = FAILURE if diff.regressions else 0
+        write_last_run(workspace.root, run)
+        return run.exit_status
 
-        if unlisted := [result for result in run.results if result.case is None]:
-            return invocation.save(
-                complain(f"{unlisted[0].message}; {path} is unchanged, lest it lose that model", ERROR)
-            )
-        kept = {name: entry for name, entry in old.results.items() if name not in then}
-        if kept:  # Some of the results are still those of the older tools.
-            tools = old.tools | tools | {name: _both(*versions) for name, versions in changed.items()}
-        selectors = sorted({*selectors, *(old.selectors if words else ())})
-        files.write(str(path.absolute()), replace(old, selectors=selectors, tools=tools, results=kept | now).encode())
-        failing = sum(entry.verdict in ("fail", "error", "not-run") for entry in now.values())
-        caveat = f"; {failing} of them did not pass, and will not count as regressions" if failing else ""
-        printer.line(f"Wrote {len(now)} results to {printable(str(path))}{caveat}.")
-        return invocation.save(0)
+
+def _update(path: Path, old: Baseline, new: Baseline, replaced: dict[str, Entry], run: LastRun) -> int:
+    if unlisted := [result for result in run.results if result.case is None]:
+        return complain(f"{unlisted[0].message}; {path} is unchanged, lest it lose that model", ERROR)
+    failing, count = (
+        sum(entry.verdict in ("fail", "error", "not-run") for entry in new.results.values()),
+        len(new.results),
+    )
+    if kept := {name: entry for name, entry in old.results.items() if name not in replaced}:
+        # Some of the results are then still those of the older tools.
+        tools = old.tools | {name: _both(old.tools.get(name, now), now) for name, now in new.tools.items()}
+        new = Baseline(FORMAT, sorted({*old.selectors, *new.selectors}), tools, kept | new.results)
+    files.write(str(path.absolute()), new.encode())
+    caveat = f"; {failing} of them did not pass, and will not count as regressions" if failing else ""
+    Printer(sys.stdout).line(f"Wrote {count} results to {printable(str(path))}{caveat}.")
+    return 0
 
 
 def _still_matches(selector: Selector, session: Session) -> bool:

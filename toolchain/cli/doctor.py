@@ -69,6 +69,7 @@ def _trials() -> Iterator[Row]:
         write_workspace(Path(folder))
         # Never from the cache: the question is whether it works today.
         session = Session(Workspace(folder), Options(always=True))
+        session.builder.shared = None
         for target, title in _TRIALS.items():
             goal = session.plan(parse(f"test:example:small:{target}"), "simulator" if target == "u55" else None)
             for step in goal.steps:

@@ -20,7 +20,11 @@ def explain(selectors: list[str]) -> int:
     steps = list(dict.fromkeys(step for goal in goals for step in goal.steps))
     rows = [(step.name[1:], foresight.explain(step)) for step in steps]
     if len(rows) > _MOST_STEPS_TOLD_IN_FULL:
-        rows = [row for row in rows if row[1] not in ("up to date", "cached") and not row[1].startswith("waits")]
+        rows = [
+            row
+            for row in rows
+            if row[1] not in ("up to date", "cached", "in the shared cache") and not row[1].startswith("waits")
+        ]
     if rows:
         printer.table(("step", "state"), rows)
     stale = sum(foresight.record(step) is None for step in steps)

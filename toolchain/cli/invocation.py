@@ -10,19 +10,24 @@ from msgspec import Struct
 from toolchain.cli.guard import ERROR, FAILURE
 from toolchain.cli.scheduling import settle
 from toolchain.engine import files
+from toolchain.engine.notices import told
 from toolchain.plan.results import fails_the_run, is_unreached, results_of
 from toolchain.plan.selector import parse
 from toolchain.plan.session import Goal, Options, Session
-from toolchain.plan.workspace import Workspace
-from toolchain.reports.last_run import LastRun, last_run_path, write_last_run
+from toolchain.plan.workspace import BUILD, Workspace
+from toolchain.reports import shard_files
+from toolchain.reports.details import Details
+from toolchain.reports.last_run import LastRun, action_reports, last_run_path, write_last_run
 from toolchain.reports.progress import Progress
 from toolchain.reports.summary import action_tally, print_summary
 from toolchain.reports.text import Printer
 from toolchain.spec.errors import UsageError
-from toolchain.spec.result import ActionReport, Result
+from toolchain.spec.result import Result
 
 if TYPE_CHECKING:
     from toolchain.cli.sweeping import Sweeping
+
+_TRACE = f"{BUILD}/trace.json"
 
 
 class Conduct(Struct, frozen=True):
@@ -31,6 +36,7 @@ class Conduct(Struct, frozen=True):
     strict: bool = False
     keep_going: bool = True
     pick: str | None = None
+    trace: bool = False
 
 
 class Invocation:
@@ -41,17 +47,22 @@ class Invocation:
         self._started = time.monotonic()
         # A picked target file has standard output to itself.
         self._stream = sys.stderr if self._conduct.pick else sys.stdout
-        self._actions: dict[str, ActionReport] = {}
         self._results: dict[str, Result] = {}
         self._verbs: dict[str, str] = {}
         self._sweeps: list[Sweeping] = []
         self._unreached = 0
         self._closing_lines: list[str] = []
+        self._details = Details()
+        self._sessions: list[Session] = []
+        self._goals: list[Goal] = []
         self.status = 0
         self.last_build_passed = True
         # Whatever happens from here on, the previous run's report must not pass for this one's.
         with contextlib.suppress(OSError):
             files.remove(last_run_path(workspace.root))
+            files.remove(f"{workspace.root}/{_TRACE}")
+            if options.shard:
+                files.remove(shard_files.shard_path(workspace.root, options.shard))
 
     def build(self, selectors: list[str], session: Session | None = None) -> list[Goal]:
         """By default it looks at the workspace afresh, since a user's task may have changed it since the last call."""
@@ -66,10 +77,12 @@ class Invocation:
         if any(goal.selector.verb == "report" for goal in goals):
             from toolchain.reports.pages import write_reports
 
-            chains = [chain for goal in goals for chain in goal.chains]
-            self._closing_lines += [
-                f"Wrote {path}" for path in write_reports(list(self._results.values()), chains, session)
-            ]
+            for chain in (chain for goal in goals for chain in goal.chains):
+                self._details.add(chain, session)
+            written = write_reports(
+                list(self._results.values()), self._details, self._workspace, session.builder.folder
+            )
+            self._closing_lines += (f"Wrote {path}" for path in written)
         self._unreached += unreached
         status = max([*statuses, FAILURE if unreached else 0])
         self.status, self.last_build_passed = max(self.status, status), status == 0
@@ -88,12 +101,16 @@ class Invocation:
                 settle(steps, session, keep_going=self._conduct.keep_going)
         finally:
             progress.stop()
-        self._note_actions(session)
+        self._sessions.append(session)
+        self._goals += goals
         return goals
 
     def record(self) -> LastRun:
+        for session in self._sessions:
+            if session.builder.shared:
+                session.builder.shared.flush()
         seconds = round(time.monotonic() - self._started, 3)
-        return LastRun(1, list(self._actions.values()), list(self._results.values()), self.status, seconds)
+        return LastRun(1, action_reports(self._sessions), list(self._results.values()), self.status, seconds, told())
 
     def finish(self) -> int:
         run, printer = self.record(), Printer(self._stream)
@@ -103,16 +120,23 @@ class Invocation:
             printer.line(action_tally(run))
         elif run.actions:
             print_summary(printer, run, self._verbs, self._unreached)
+        if self._conduct.trace:
+            self._write_trace()
+        if self._options.shard:
+            ending = shard_files.Ending(run, self._verbs, self._unreached, self._details)
+            self._closing_lines.append(shard_files.write_shard(ending, self._goals, self._sessions[0]))
         for line in self._closing_lines:
             printer.line(line)
-        return self.save(self.status)
-
-    def save(self, status: int) -> int:
-        self.status = status
-        run = self.record()
         run.results += (result for one in self._sweeps for report in one.reports for result in report.results)
         write_last_run(self._workspace.root, run)
-        return status
+        return self.status
+
+    def _write_trace(self) -> None:
+        from toolchain.reports.trace import Trace
+
+        trace = Trace(self._started, self._sessions)
+        files.write(f"{self._workspace.root}/{_TRACE}", trace.encode())
+        self._closing_lines += (trace.describe_critical_path(), f"Wrote {_TRACE}")
 
     def _judge(self, result: Result, goal: Goal) -> int:
         self._results[result.name], self._verbs[result.name] = result, goal.selector.verb
@@ -130,11 +154,3 @@ class Invocation:
             self._sweeps += [Sweeping(goal, session, self._conduct.pick) for goal in sweeps]
         elif self._conduct.pick or self._options.sweep_file:
             raise UsageError("--pick and --sweep go with the verb sweep, as in `doit sweep:MODEL --pick NAME`")
-
-    def _note_actions(self, session: Session) -> None:
-        for step, outcome in session.builder.outcomes.items():
-            if outcome.status != "blocked" and not (outcome.status == "cached" and step.name in self._actions):
-                subject = session.planner.subjects[step]
-                self._actions[step.name] = ActionReport(
-                    step.stage.name, *subject, outcome.status, round(outcome.seconds, 3)
-                )

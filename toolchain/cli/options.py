@@ -5,6 +5,7 @@ from typing import Any
 from doit.cmd_run import opt_always, opt_num_process
 
 from toolchain.plan.session import Options
+from toolchain.plan.shards import Shard
 from toolchain.spec.errors import UsageError
 
 
@@ -21,6 +22,8 @@ BUILD_OPTIONS = (opt_always, opt_num_process, _TIMEOUT)
 RUN_OPTIONS = (
     _TIMEOUT,
     flag("strict", "any not-run fails the run"),
+    option("shard", str, "I/N: only the Ith of N parts of the cases, from 1"),
+    flag("trace", "write a Chrome trace of the run to build/trace.json"),
     option("sweep", str, "for sweep: the file of configurations [default: sweep.toml]"),
     option("pick", str, "for sweep: print the target file of this configuration"),
 )
@@ -36,4 +39,5 @@ def session_options(params: Any) -> Options:
     if params["num_process"] < 0 or (params["timeout"] is not None and not 0 < params["timeout"] <= 10**7):
         raise UsageError("-n and --timeout take a positive number")
     jobs = 1 if given(params, "num_process") == 0 else params["num_process"]
-    return Options(jobs or None, params["always"], params["timeout"], params.get("sweep"))
+    shard = None if params.get("shard") is None else Shard.parse(params["shard"])
+    return Options(jobs or None, params["always"], params["timeout"], params.get("sweep"), shard)

@@ -56,13 +56,15 @@ class Run(Command):
             from toolchain.cli.sweeping import ignore_own_output
 
             ignore_own_output(workspace)
-        conduct = Conduct(params["strict"], given(params, "continue") is not False, params["pick"])
+        conduct = Conduct(params["strict"], given(params, "continue") is not False, params["pick"], params["trace"])
         invocation = Invocation(workspace, session_options(params), conduct)
         users_tasks = self._loader.users_tasks(self, words)
         words = [self._loader.as_selector(word) or word for word in words or params.get("default_tasks") or ["test"]]
         if all(map(self._loader.as_selector, words)):
             invocation.build(words)
             return invocation.finish()
+        if params["shard"]:
+            raise UsageError("--shard goes with selectors alone: a task of yours would take one shard's pass for all")
         self._refuse_unknown(
             words, [task.name for task in users_tasks], {t for task in users_tasks for t in task.targets}
         )

@@ -12,19 +12,38 @@ from doit.runner import MThreadRunner
 from doit.task import Task
 
 from toolchain.cli.tasks import Ledger, step_task
+from toolchain.engine.builder import Builder
 from toolchain.engine.step import Step
 from toolchain.plan.session import Session
 from toolchain.spec.result import Result
+
+_FETCHES_AT_ONCE = 16
 
 
 def settle(steps: list[Step], session: Session, *, keep_going: bool) -> None:
     builder = session.builder
     # Making doit tasks of what is cached would cost more than looking it up.
-    if stale := [step for step in dict.fromkeys(steps) if not builder.reuse(step) and step not in builder.outcomes]:
-        _run(stale, session, keep_going)
+    stale = [step for step in dict.fromkeys(steps) if not builder.reuse(step) and step not in builder.outcomes]
+    if stale and builder.shared:
+        _fetch(stale, builder)
+    if stale := [step for step in stale if step not in builder.outcomes]:
+        with session.on_cluster() as elsewhere:
+            _run(stale, session, session.jobs + elsewhere, keep_going)
 
 
-def _run(steps: list[Step], session: Session, keep_going: bool) -> None:
+def _fetch(steps: list[Step], builder: Builder) -> None:
+    """In waves, since a step's key is known only when its feeds are settled."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    depths: dict[Step, int] = {}
+    for step in steps:
+        depths[step] = 1 + max((depths.get(feed.step, 0) for feed in step.feeds), default=0)
+    with ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:
+        for depth in sorted(set(depths.values())):
+            list(pool.map(functools.partial(builder.reuse, fetch=True), (one for one in steps if depths[one] == depth)))
+
+
+def _run(steps: list[Step], session: Session, at_once: int, keep_going: bool) -> None:
     builder, stale = session.builder, set(steps)
 
     def work(step: Step) -> bool:
@@ -40,7 +59,7 @@ def _run(steps: list[Step], session: Session, keep_going: bool) -> None:
     feeders = {feed.step for step in steps for feed in step.feeds}
     control.process([step.name for step in steps if step not in feeders])
     # More threads than cores: a thread that waits for another's equal action must not leave a core idle.
-    threads = 2 * session.jobs if session.jobs > 1 else 1
+    threads = 2 * at_once if at_once > 1 else 1
     reporter = _OwnFaults()
     MThreadRunner(Ledger(tasks), reporter, keep_going, num_process=threads).run_all(control.task_dispatcher())
     if reporter.fault:

@@ -25,7 +25,7 @@ _STAGES_OF_ONE_CONFIGURATION = (None, "compile")
 class Sweeping:
     def __init__(self, goal: Goal, session: Session, pick: str | None) -> None:
         """Call it before building, so that a mistake costs no wait."""
-        if not goal.sweeps and all(goal.selection.listings.values()):
+        if not goal.sweeps and not session.options.shard and all(goal.selection.listings.values()):
             raise NoMatchError(f"{goal.selector.text}: no selected case has an Ethos-U target that it leaves open")
         if pick and len(goal.sweeps) > 1:
             first = goal.sweeps[0]

@@ -1,5 +1,7 @@
 """An action is all that decides a stage's outputs. Its key alone decides whether they are stale."""
 
+import time
+
 import msgspec
 from msgspec import Struct
 
@@ -26,6 +28,10 @@ class Record(Struct, frozen=True, omit_defaults=True):
     observed: dict[str, str] = {}
     """What the run found as it went (see probes.py). The record applies only while all of that still holds."""
 
+    @property
+    def blobs(self) -> set[str]:
+        return {*self.outputs.values(), *filter(None, [self.log])}
+
 
 class Crash(Struct, frozen=True):
     where: str | None
@@ -34,12 +40,26 @@ class Crash(Struct, frozen=True):
     """The class of the stage's exception and its bases; empty after a signal or a time-out."""
 
 
+class Span(Struct, frozen=True):
+    """When and where a step's work was done."""
+
+    started: float = 0.0
+    """On this machine's monotonic clock."""
+    seconds: float = 0.0
+    worker: str | None = None
+
+    @classmethod
+    def since(cls, started: float) -> "Span":
+        return cls(started, time.monotonic() - started)
+
+
 class ActionError(Exception):
     """An action crashed, timed out or could not be stored. Never cached."""
 
-    def __init__(self, message: str, *, log: bytes = b"", crash: Crash | None = None) -> None:
+    def __init__(self, message: str, *, log: bytes = b"", crash: Crash | None = None, span: Span | None = None) -> None:
         super().__init__(message)
         self.message = message
         self.log = log
         self.crash = crash
         """None when the fault is the machine's, such as a full disk, which no case can declare as expected."""
+        self.span = span or Span()

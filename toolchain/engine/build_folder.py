@@ -50,11 +50,11 @@ class BuildFolder:
         return f"{step.label}.log"
 
     def shows(self, step: Step, record: Record) -> bool:
-        return self._intact(step.folder, self.stamp(step.folder, step.label), self._wanted(step, record))
+        return self._intact(step.folder, self.stamp(step.folder, step.label), self.wanted(step, record))
 
     def show(self, step: Step, key: str, record: Record) -> None:
         """Raises DamagedBlobError when a file has to be copied and the store no longer has it."""
-        label, wanted, version = step.label, self._wanted(step, record), Version(key, record.observed)
+        label, wanted, version = step.label, self.wanted(step, record), Version(key, record.observed)
         stamp = self.stamp(step.folder, label)
         if stamp.current == version and self._intact(step.folder, stamp, wanted):
             return
@@ -114,7 +114,8 @@ class BuildFolder:
                 if name.endswith(_STAMP_SUFFIX):
                     yield os.path.relpath(path, self.root), name[1 : -len(_STAMP_SUFFIX)]
 
-    def _wanted(self, step: Step, record: Record) -> dict[str, str]:
+    def wanted(self, step: Step, record: Record) -> dict[str, str]:
+        """The digest of each file that the step shows."""
         stage, outputs = step.stage, record.outputs.items()
         if stage.shown_in:
             wanted = {f"{stage.shown_in}/{name}": digest for name, digest in outputs if name != stage.report}

@@ -2,17 +2,21 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
-from toolchain.engine.action import Action, ActionError, Record
+from toolchain.engine.action import Action, ActionError, Record, Span
 from toolchain.engine.build_folder import BuildFolder
 from toolchain.engine.failures import describe_os_error
 from toolchain.engine.probes import Probes
 from toolchain.engine.step import Finished, Outcome, Stage, Step
 from toolchain.engine.store import DamagedBlobError, Store
+
+if TYPE_CHECKING:
+    from toolchain.engine.remote.shared_cache import SharedCache
 
 _REPAIRS = 3
 
@@ -28,6 +32,7 @@ class Builder:
         self.folder = folder
         self.probes = probes
         self.always = False
+        self.shared: SharedCache | None = None
         self.on_start: Callable[[Step], None] = lambda step: None
         self.on_outcome: Callable[[Step, Outcome], None] = lambda step, outcome: None
         self.outcomes: dict[Step, Outcome] = {}
@@ -50,13 +55,16 @@ class Builder:
         entry = self.store.entry(key)
         return next((record for record in entry.records if self.probes.hold(record.observed)), None) if entry else None
 
-    def reuse(self, step: Step) -> bool:
-        """Settles the step if that takes no more than the cache. Call it on its feeds first."""
+    def look_up_shared(self, key: str) -> Record | None:
+        return self.shared.find(key, self.probes) if self.shared else None
+
+    def reuse(self, step: Step, *, fetch: bool = False) -> bool:
+        """Settles the step if that takes no more than the cache, or the shared one. Call it on its feeds first."""
         if step in self.outcomes:
             return self.outcomes[step].record is not None
         action = None if self.always else self.action(step)
         with contextlib.suppress(OSError):  # `build` will meet it again, and report it.
-            if action and (outcome := self._cached(step, action)):
+            if action and (outcome := self._cached(step, action) or (fetch and self._fetched(step, action))):
                 self._settle(step, outcome)
                 return True
         return False
@@ -99,11 +107,11 @@ class Builder:
             error = ActionError(describe_os_error(failure))
         with contextlib.suppress(OSError):  # The disk may be full; the message still reaches the terminal.
             self.folder.show_failure(step, error.log or error.message.encode(errors="replace") + b"\n")
-        return Outcome("failed", error=error)
+        return Outcome("failed", span=error.span, error=error)
 
     def _reuse_or_run(self, step: Step, reuse: bool) -> Outcome:
         action = self.action(step)
-        if action and reuse and (outcome := self._cached(step, action)):
+        if action and reuse and (outcome := self._cached(step, action) or self._fetched(step, action)):
             return outcome
         for feed in step.feeds if action else ():
             self._restore(feed.step, lambda name, endings=feed.endings: name.endswith(endings))  # type: ignore[misc]
@@ -121,7 +129,30 @@ class Builder:
         except DamagedBlobError:
             return None
         self.store.mark_used(key)
+        if self.shared:
+            self.shared.publish(key, record, is_new=False)
         return Outcome("cached", action, record, report)
+
+    def _fetched(self, step: Step, action: Action) -> Outcome | None:
+        """Brings only the files that people see. The others come if and when a step that needs them runs."""
+        started, key, stage = time.monotonic(), action.key(), step.stage
+        if self.shared is None or (record := self.look_up_shared(key)) is None:
+            return None
+        reports = [digest for name, digest in record.outputs.items() if name == stage.report]
+        if not all(map(self.shared.download, {*reports, *self.folder.wanted(step, record).values()})):
+            return None
+        try:
+            if stage.report:
+                msgspec.json.decode(self.store.read(record.outputs[stage.report]), type=step.report_type)
+            report = self._deliver(step, key, record)
+        except (KeyError, msgspec.DecodeError, UnicodeDecodeError):
+            self.shared.refuse(f"a malformed {stage.report}")
+            return None
+        except DamagedBlobError:
+            return None
+        self.store.remember(action, record)
+        self.shared.note_present(key, record)
+        return Outcome("fetched", action, record, report, Span.since(started))
 
     def _run(self, step: Step, action: Action) -> Outcome:
         self.on_start(step)
@@ -137,8 +168,10 @@ class Builder:
         self._verify_inputs(action)
         if finished.cacheable:
             self.store.remember(action, finished.record)
+            if self.shared:
+                self.shared.publish(action.key(), finished.record, is_new=True)
         report = self._deliver(step, action.key(), finished.record)
-        return Outcome("ran", action, finished.record, report, finished.seconds)
+        return Outcome("ran", action, finished.record, report, finished.span)
 
     def _verify_inputs(self, action: Action) -> None:
         """An input that was damaged while the stage ran must not shape a cached result."""
@@ -152,8 +185,9 @@ class Builder:
         return report
 
     def _restore(self, step: Step, needed: Callable[[str], bool]) -> None:
-        """Runs a step again if the store has lost an output of it that is now needed."""
+        """Runs a step again if an output of it that is now needed is in neither cache."""
+        obtain = self.shared.download if self.shared else self.store.holds
         with self._step_locks.setdefault(step, threading.Lock()):
             record = self._record(step)
-            if record and not all(self.store.holds(digest) for name, digest in record.outputs.items() if needed(name)):
+            if record and not all(obtain(digest) for name, digest in record.outputs.items() if needed(name)):
                 self._settle(step, self._attempt(step, reuse=False))

@@ -27,7 +27,7 @@ def collect(store: Store, limit: int) -> Collected:
     full = False
     for path, size, _ in sorted(_survey(root, "ac/*/*"), key=lambda found: found[2]):
         records = entry.records if (entry := store.entry(path.name)) else []
-        needs = {digest for record in records for digest in (*record.outputs.values(), record.log) if digest}
+        needs = {digest for record in records for digest in record.blobs}
         cost = size + sum(blobs[digest][1] for digest in needs - kept if digest in blobs)
         full = full or report.kept_bytes + cost > limit
         if records and not full:
@@ -49,7 +49,8 @@ def collect(store: Store, limit: int) -> Collected:
 
 
 def _remove_leftovers(root: Path) -> None:
-    shutil.rmtree(root / "memo", ignore_errors=True)
+    for folder in ("memo", "shared"):
+        shutil.rmtree(root / folder, ignore_errors=True)
     for path, _, age in _survey(root, "tmp/*"):
         if age > _ABANDONED_AFTER_SECONDS:
             shutil.rmtree(path, ignore_errors=True)

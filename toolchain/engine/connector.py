@@ -11,12 +11,34 @@ import msgspec
 
 from toolchain.engine import files, rendezvous
 from toolchain.engine.action import ActionError
+from toolchain.engine.environment import visible_variables
 from toolchain.engine.failures import describe_timeout
+from toolchain.engine.own_code import OwnCode
+from toolchain.engine.packages import Packages
 from toolchain.engine.protocol import Image, Reply, Request
 
 _START_UP_SECONDS = 300
 # One thread each: actions run side by side, results do not vary with the machine, and a fork cannot deadlock.
 _SERVER_VARIABLES = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+class Servers:
+    """A connector for each image, made when it is first needed."""
+
+    def __init__(self, packages: Packages, code: OwnCode, cache: str) -> None:
+        self.keyed_at_ns = packages.opened_at_ns
+        self._packages = packages
+        self._code = code
+        self._cache = cache
+        self._connectors: dict[str, Connector] = {}
+        self._lock = threading.Lock()
+
+    def connector(self, image: Image) -> "Connector":
+        with self._lock:
+            if image.name not in self._connectors:
+                version = rendezvous.version(image, self._packages, self._code)
+                self._connectors[image.name] = Connector(image, version, self._cache)
+            return self._connectors[image.name]
 
 
 class Connector:
@@ -78,7 +100,7 @@ class Connector:
                 stdout=output,
                 stderr=output,
                 cwd="/",
-                env=os.environ | _SERVER_VARIABLES | _anchored_python_path(),
+                env=visible_variables() | _SERVER_VARIABLES | _anchored_python_path(),
                 start_new_session=True,
             )
 

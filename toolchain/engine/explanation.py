@@ -26,7 +26,8 @@ class Foresight:
     def record(self, step: Step) -> Record | None:
         if step not in self._records:
             action = self.action(step)
-            self._records[step] = self._builder.look_up(action.key()) if action else None
+            key = action.key() if action else None
+            self._records[step] = (self._builder.look_up(key) or self._builder.look_up_shared(key)) if key else None
         return self._records[step]
 
     def is_current(self, step: Step) -> bool:
@@ -44,6 +45,8 @@ class Foresight:
             state = "up to date" if self.is_current(step) else "cached, and its files will be restored"
             return f"{state}; its key last changed because {changes}" if changes else state
         changes = self._changes(stamp.current, action)
+        if record and not self._builder.look_up(action.key()):
+            return "in the shared cache"
         if record:
             return f"cached; since it was last built here, {changes}" if changes else "cached"
         if changes:
@@ -72,10 +75,15 @@ def _differences(before: Action, after: Action) -> Iterator[str]:
             yield f"{name} went from {old.get(name, 'its default')} to {new.get(name, 'its default')}"
     for name in _changed(before.inputs, after.inputs):
         yield f"the input {name} changed"
-    for name in _changed(before.tools, after.tools):
-        versions = [action.tools.get(name, "absent").partition(" ")[0] for action in (before, after)]
+    yield from tool_changes(before.tools, after.tools, "{} went from {} to {}", "{} changed")
+
+
+def tool_changes(old: dict[str, str], new: dict[str, str], with_versions: str, without: str) -> Iterator[str]:
+    """The last two are the wordings, for a tool whose version tells the difference and for any other."""
+    for name in _changed(old, new):
+        versions = [tools.get(name, "absent").partition(" ")[0] for tools in (old, new)]
         named_versions = versions[0] != versions[1] and "." in versions[0] + versions[1]
-        yield f"{name} went from {versions[0]} to {versions[1]}" if named_versions else f"{name} changed"
+        yield (with_versions if named_versions else without).format(name, *versions)
 
 
 def _changed(old: dict[str, str], new: dict[str, str]) -> list[str]:

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 from typing import BinaryIO
 
+CHUNK_BYTES = 1 << 16
+
 
 def read(path: str) -> bytes | None:
     try:
@@ -13,6 +15,17 @@ def read(path: str) -> bytes | None:
             return file.readall()
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
+
+
+def chunks_of(path: str) -> Iterator[bytes]:
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
+
+
+def is_plain_name(name: str) -> bool:
+    """Of a file that stays in its folder, and cannot be taken for a stamp or a lock."""
+    return name.isprintable() and "/" not in name and name[:1] not in ("", ".") and len(name.encode()) <= 255
 
 
 def remove(path: str) -> None:

@@ -26,6 +26,9 @@ class OwnCode:
         scanned = self._memo.recall(f"code {PACKAGE_FOLDER}", stats, lambda: _scan([path for path, _ in stats]))
         return msgspec.json.decode(scanned, type=dict[str, Module])
 
+    def digest_of_all(self) -> str:
+        return self.digest(*self._modules)
+
     def digest(self, *roots: str) -> str:
         """Covers `roots` and all of ours that they import, at any depth and inside functions too."""
         seen: set[str] = set()

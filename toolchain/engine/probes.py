@@ -8,9 +8,11 @@ import os
 import stat
 
 from toolchain.engine.digests import Memo, digest_lines
+from toolchain.engine.environment import visible_variables
 from toolchain.engine.packages import ABSENT, Packages
 
 EVERY_VARIABLE = "*"
+QUESTION = r"(file|folder|env|package):"
 
 
 class Probes:
@@ -54,6 +56,7 @@ class Probes:
 
 
 def _variable(name: str) -> str:
+    variables = visible_variables()
     if name == EVERY_VARIABLE:
-        return digest_lines(sorted(os.environ))
-    return digest_lines([name, os.environ[name]]) if name in os.environ else ABSENT
+        return digest_lines(sorted(variables))
+    return digest_lines([name, variables[name]]) if name in variables else ABSENT

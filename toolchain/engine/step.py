@@ -1,10 +1,10 @@
 """The graph that the builder walks. A step becomes an action once the steps that feed it have been built."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
-from toolchain.engine.action import Action, ActionError, Record
+from toolchain.engine.action import Action, ActionError, Record, Span
 from toolchain.engine.digests import digest_bytes
 from toolchain.engine.protocol import Image
 
@@ -50,18 +50,20 @@ class Step(Struct, eq=False):
     params: bytes
     feeds: tuple[Feed, ...] = ()
     constants: dict[str, Constant] = {}
+    report_type: Any = None
+    """What its stage's report must decode as, if it is to be taken from another machine."""
 
 
 class Finished(Struct, frozen=True):
     record: Record
     cacheable: bool
-    seconds: float
+    span: Span
 
 
 class Outcome(Struct, frozen=True):
-    status: Literal["ran", "cached", "failed", "blocked"]
+    status: Literal["ran", "cached", "fetched", "failed", "blocked"]
     action: Action | None = None
     record: Record | None = None
     report: bytes | None = None
-    seconds: float = 0.0
+    span: Span = Span()
     error: ActionError | None = None

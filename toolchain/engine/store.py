@@ -9,7 +9,7 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -48,6 +48,7 @@ class Store:
         self.location = location
         self.root = os.path.join(location, FORMAT)
         self.memo = Memo(f"{self.root}/memo")
+        self.shared_marks = f"{self.root}/shared"
 
     def blob_path(self, digest: str) -> str:
         return f"{self.root}/cas/{digest[:2]}/{digest}"
@@ -103,13 +104,11 @@ class Store:
         """Copies, because through a hard link an edit of the copy would damage the store."""
         if not os.path.isfile(self.blob_path(digest)):
             raise DamagedBlobError(digest)
-        with open(self.blob_path(digest), "rb") as blob, files.replacing(destination) as copy:
-            copied = hashlib.sha256()
-            while chunk := blob.read(1 << 20):
-                copied.update(chunk)
-                copy.write(chunk)
-            if copied.hexdigest() != digest:
-                raise DamagedBlobError(digest)
+        _write_verified(destination, digest, files.chunks_of(self.blob_path(digest)))
+
+    def receive(self, digest: str, chunks: Iterable[bytes]) -> str:
+        _write_verified(self.blob_path(digest), digest, chunks)
+        return digest
 
     def claim(self, key: str) -> contextlib.AbstractContextManager[None]:
         """Held while an action runs, so that others who want it wait and then find it cached."""
@@ -123,6 +122,16 @@ class Store:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _write_verified(path: str, digest: str, chunks: Iterable[bytes]) -> None:
+    with files.replacing(path) as file:
+        written = hashlib.sha256()
+        for chunk in chunks:
+            written.update(chunk)
+            file.write(chunk)
+        if written.hexdigest() != digest:
+            raise DamagedBlobError(digest)
 
 
 def _seal(key: str, body: bytes) -> bytes:

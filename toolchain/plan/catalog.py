@@ -9,15 +9,17 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from toolchain.engine.digests import Memo
+from toolchain.engine.installation import Installation, Toolchain
 from toolchain.engine.own_code import OwnCode
 from toolchain.engine.packages import Packages
 from toolchain.engine.protocol import Image
 from toolchain.engine.step import Stage
+from toolchain.engine.store import Store, default_location
 from toolchain.spec.bundle import BUNDLE_FOLDER, NOTES_FILE
-from toolchain.spec.diagnosis import DIAGNOSIS_FILE
+from toolchain.spec.diagnosis import DIAGNOSIS_FILE, Diagnosis
 from toolchain.spec.expect import STAGES
-from toolchain.spec.listing import CASES_FILE
-from toolchain.spec.result import VERDICT_FILE
+from toolchain.spec.listing import CASES_FILE, Listing
+from toolchain.spec.result import VERDICT_FILE, Result
 
 RESULT = "result"
 """The label under which result.json is stamped, as if it were a last stage."""
@@ -39,6 +41,7 @@ WATCHED: dict[str, tuple[str, ...]] = {
     "executorch": (*_COMPILER, *_HARNESS, "backends/test", "kernels/quantized", "runtime", "extension/pybindings")
 }
 
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor} {os.uname().machine}"
 _TORCH = ("torch", "numpy")
 _LOWERING = (*_TORCH, "torchao", "tosa_serializer")
 _TORCH_IMAGE = Image(
@@ -88,6 +91,7 @@ _DEFINITIONS = {
     "wrappers": _Definition("wrappers", "wrapper", (".py",), ("jinja2",), light=True),
 }
 _REPORTS = {"list": CASES_FILE, "check": VERDICT_FILE, "diagnose": DIAGNOSIS_FILE, "bundle": NOTES_FILE}
+REPORT_TYPES = {CASES_FILE: Listing, VERDICT_FILE: Result, DIAGNOSIS_FILE: Diagnosis, NOTES_FILE: list[str]}
 _TOOL_NAMES = {"ethosu": "vela", "model_converter": "model-converter", "emulation_layer": "emulation-layer"}
 
 
@@ -107,6 +111,13 @@ def tool_versions(stages: Iterable[Stage]) -> dict[str, str]:
     return dict(sorted(versions.items()))
 
 
+def inspect_installation() -> Installation:
+    """A cluster's workers call it too."""
+    memo = Store(default_location()).memo
+    packages, code = Packages(memo, WATCHED), OwnCode(memo)
+    return Installation(packages, code, Catalog(memo, packages, code).toolchain())
+
+
 class Catalog:
     def __init__(self, memo: Memo, packages: Packages, code: OwnCode) -> None:
         self._memo = memo
@@ -115,14 +126,27 @@ class Catalog:
         self.stage = functools.cache(self._stage)
         self.execute = functools.cache(self._execute)
 
+    def toolchain(self) -> Toolchain:
+        """Covers the tools of every stage, so a machine with an equal one gives each action the same key."""
+        from toolchain.plan import drivers
+
+        names = {"executorch", "emulation_layer", *(name for one in _DEFINITIONS.values() for name in one.packages)}
+        tools = {_TOOL_NAMES.get(name, name): self._packages.identity(name) for name in names}
+        tools |= {"python": _PYTHON, "lowerit": self._code.digest_of_all(), "speedups": self._speedups()}
+        fvps = [drivers.fvp_identity(f"ethos-{product}", self._memo) for product in ("u55", "u65", "u85")]
+        return Toolchain(tools, {"fvp": fvps, "vulkan-driver": [drivers.vulkan_identity(self._memo)]})
+
+    def _speedups(self) -> str:
+        return "off" if os.environ.get("LOWERIT_SPEEDUPS") == "0" else "on"
+
     def _stage(self, kind: str, *, also_supersedes: tuple[str, ...] = (), runner: str | None = None) -> Stage:
         definition = _DEFINITIONS[kind]
         module = f"toolchain.stages.{definition.module}"
         tools = {_TOOL_NAMES.get(name, name): self._packages.identity(name) for name in definition.packages}
-        tools["python"] = f"{sys.version_info.major}.{sys.version_info.minor} {os.uname().machine}"
+        tools["python"] = _PYTHON
         modules = [module, "toolchain.engine.child"]
         tools["lowerit"] = self._code.digest(*modules, *([f"toolchain.runners.{runner}"] if runner else []))
-        if definition.name in ("quantize", "lower") and os.environ.get("LOWERIT_SPEEDUPS") == "0":
+        if definition.name in ("quantize", "lower") and self._speedups() == "off":
             tools["speedups"] = "off"
         if definition.executorch:
             parts = _RUNTIME if (kind, runner) == ("execute", "vulkan") else definition.executorch

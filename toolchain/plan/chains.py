@@ -9,7 +9,7 @@ from msgspec import Struct
 from toolchain.engine.probes import Probes
 from toolchain.engine.step import Constant, Feed, Stage, Step
 from toolchain.plan import recipes
-from toolchain.plan.catalog import Catalog, tool_versions
+from toolchain.plan.catalog import REPORT_TYPES, Catalog, tool_versions
 from toolchain.plan.selection import Pick
 from toolchain.plan.workspace import Workspace
 from toolchain.spec.bundle import TEMPLATE_PREFIX, Bundle
@@ -213,6 +213,7 @@ class Planner:
         if name not in self._steps:
             encoded = msgspec.json.encode(params, order="deterministic")
             step = self._steps[name] = Step(name, stage, place.folder, stage.name, encoded, feeds, constants or {})
+            step.report_type = REPORT_TYPES.get(stage.report or "")
             self.subjects[step] = place.subject
         return self._steps[name]
 

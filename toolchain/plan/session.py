@@ -1,10 +1,14 @@
 """One look at a workspace: its files and tools are read once, and every step is settled at most once."""
 
+import contextlib
 import os
 import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from toolchain.engine.build_folder import BuildFolder
 from toolchain.engine.builder import Builder, Executor
@@ -13,18 +17,22 @@ from toolchain.engine.packages import Packages
 from toolchain.engine.probes import Probes
 from toolchain.engine.step import Step
 from toolchain.engine.store import Store, default_location
-from toolchain.plan.catalog import WATCHED, Catalog
+from toolchain.plan.catalog import WATCHED, Catalog, inspect_installation
 from toolchain.plan.chains import Chain, Planner
 from toolchain.plan.selection import Listings, Selection, select
 from toolchain.plan.selector import ANY, Selector
+from toolchain.plan.shards import Shard
 from toolchain.plan.sweeps import Sweep, plan_sweeps
 from toolchain.plan.workspace import BUILD, Workspace
 from toolchain.spec.diagnosis import TRACEABLE
-from toolchain.spec.errors import suggestion
+from toolchain.spec.errors import UsageError, suggestion
 from toolchain.spec.listing import Listing
 from toolchain.spec.names import matches
 from toolchain.spec.recipe import WrappedTest
 from toolchain.spec.sweep import load_grid
+
+if TYPE_CHECKING:
+    from toolchain.engine.remote.shared_cache import SharedCache
 
 
 class Options(Struct, frozen=True):
@@ -32,6 +40,7 @@ class Options(Struct, frozen=True):
     always: bool = False
     timeout: float | None = None
     sweep_file: str | None = None
+    shard: Shard | None = None
 
 
 class Goal(Struct, frozen=True):
@@ -43,6 +52,8 @@ class Goal(Struct, frozen=True):
     steps: list[Step]
     """Each after those that feed it."""
     sweeps: list[Sweep]
+    whole: Selection
+    """What all shards select together."""
 
     @property
     def every_chain(self) -> list[Chain]:
@@ -66,16 +77,21 @@ class Session:
         probes = Probes(str(workspace.root), self.store.memo, self.packages)
         self.builder = Builder(self.store, BuildFolder(str(workspace.root / BUILD), self.store), probes, self._executor)
         self.builder.always = options.always
-        self.planner = Planner(workspace, Catalog(self.store.memo, self.packages, self._code), probes)
+        self.builder.shared = _shared_cache(workspace, self.store)
+        self._catalog = Catalog(self.store.memo, self.packages, self._code)
+        self.planner = Planner(workspace, self._catalog, probes)
         self.misnamed_targets: dict[str, str] = {}
         """For each model that names a target which does not exist, what to tell its author."""
         self._listings: Listings = {}
         self._workers: Executor | None = None
+        self._cluster: Executor | None = None
         self._lock = threading.Lock()
 
     def plan(self, selector: Selector, runner: str | None = None) -> Goal:
         """Runs `list` where it is stale, and nothing else."""
-        selection = select(selector, self.workspace, self.list_models)
+        selection = whole = select(selector, self.workspace, self.list_models)
+        if shard := self.options.shard:
+            selection = replace(whole, picks=[pick for pick in whole.picks if shard.holds(pick.model, pick.case.name)])
         listed = [model for model, listing in selection.listings.items() if listing]
         steps = [self.planner.list_step(model) for model in selection.listings]
         chains, sweeps = [], []
@@ -87,7 +103,7 @@ class Session:
             sweeps = plan_sweeps(selection.picks, grid, self.planner)
         elif selector.last_stage != "list":
             chains = [self.planner.chain(pick, selector.last_stage, runner) for pick in selection.picks]
-        goal = Goal(selector, selection, chains, steps, sweeps)
+        goal = Goal(selector, selection, chains, steps, sweeps, whole)
         steps += dict.fromkeys(step for chain in goal.every_chain for step in chain.steps.values())
         checked = [chain for chain in chains if "check" in chain.steps]
         if selector.asks_for_diagnosis:
@@ -139,16 +155,45 @@ class Session:
                 return None
         return listing
 
+    @contextlib.contextmanager
+    def on_cluster(self) -> Iterator[int]:
+        """Within it, actions go to the cluster if there is one. Gives how many that can run at once."""
+        if not (address := os.environ.get("LOWERIT_CLUSTER", "").strip()):
+            yield 0
+            return
+        try:
+            from toolchain.engine.cluster.client import Cluster, connect
+        except ModuleNotFoundError as error:
+            raise UsageError(f"LOWERIT_CLUSTER needs {error.name}; install lowerit with its extra `cluster`") from None
+        toolchain = self._catalog.toolchain()
+        with connect(address, toolchain, inspect_installation) as roster:
+            self._cluster = Cluster(
+                roster, self.store, self._executor(), timeout=self._timeout, always=self.options.always
+            )
+            try:
+                yield sum(member.threads for member in roster.accepted().values())
+            finally:
+                self._cluster = None
+
     def _executor(self) -> Executor:
         with self._lock:
             if self._workers is None:
+                from toolchain.engine.connector import Servers
                 from toolchain.engine.workers import Workers
 
-                root = str(self.workspace.root)
-                self._workers = Workers(
-                    self.store, root, self.packages, self._code, jobs=self.jobs, timeout=self._timeout
-                )
-            return self._workers
+                servers, root = Servers(self.packages, self._code, self.store.location), str(self.workspace.root)
+                self._workers = Workers(self.store, root, servers, jobs=self.jobs, timeout=self._timeout)
+            return self._cluster or self._workers
+
+
+def _shared_cache(workspace: Workspace, store: Store) -> "SharedCache | None":
+    if not (os.environ.get("LOWERIT_REMOTE_CACHE") or workspace.settings.remote_cache.url):
+        return None
+    from toolchain.engine.remote.shared_cache import SharedCache
+    from toolchain.spec.remote import find_remote
+
+    remote = find_remote(workspace.settings.remote_cache, workspace.root)
+    return SharedCache(remote, store) if remote else None
 
 
 def available_cores() -> int:

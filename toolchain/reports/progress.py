@@ -30,7 +30,7 @@ class Progress:
             self._running.pop(step, None)
             if self._bar is None and outcome.status in ("ran", "failed"):
                 position = f"[{self._counts.total()}/{self.total}] " if self.total else ""
-                seconds = f" ({outcome.seconds:.2f} s)" if outcome.status == "ran" else ""
+                seconds = f" ({outcome.span.seconds:.2f} s)" if outcome.status == "ran" else ""
                 Printer(self._stream).line(f"{position}{outcome.status} {step.name[1:]}{seconds}")
             self._redraw()
 
@@ -43,7 +43,7 @@ class Progress:
     def _redraw(self) -> None:
         if self._bar is not None:
             counts = self._counts
-            tally = f"{counts['ran']} ran, {counts['cached']} cached"
+            tally = f"{counts['ran']} ran, {counts['cached'] + counts['fetched']} cached"
             self._bar.update(
                 self._bar.task_ids[0],
                 total=self.total or None,

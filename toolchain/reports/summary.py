@@ -77,10 +77,12 @@ def _table_of_counts(printer: Printer, results: list[Result]) -> None:
 
 
 def _table_of_stages(printer: Printer, run: LastRun) -> None:
-    counts = Counter((action.stage, action.outcome) for action in run.actions)
+    counts = Counter[tuple[str, str]]((action.stage, action.outcome) for action in run.actions)
     stages = dict.fromkeys(action.stage for action in run.actions)
-    rows = [(stage, str(counts[stage, "ran"]), str(counts[stage, "cached"])) for stage in stages]
-    printer.table(("stage", "ran", "cached"), rows)
+    rows = [
+        (stage, *(str(counts[stage, one]) for one in _ALWAYS), str(counts[stage, "fetched"] or "")) for stage in stages
+    ]
+    printer.table(("stage", *_ALWAYS, "fetched"), rows)
     folders = {
         "_wrappers" if action.stage == "wrappers" else action.model for action in run.actions if action.stage != "list"
     }

@@ -5,8 +5,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from toolchain.spec.errors import UsageError
 from toolchain.spec.expect import Blame
+from toolchain.spec.json_files import load_versioned
 from toolchain.spec.result import Result, Verdict
 
 FILE_NAME = "baseline.json"
@@ -62,22 +62,5 @@ class Baseline(Struct, frozen=True, forbid_unknown_fields=True):
         return ("{\n" + ",\n".join(f'  "{name}": {text}' for name, text in fields.items()) + "\n}\n").encode()
 
 
-class _Versioned(Struct):
-    format: int
-
-
 def load_baseline(path: Path) -> Baseline | None:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        if (version := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
-            raise UsageError(f"{path}: format {version} is unknown; this lowerit reads format {FORMAT}")
-        return msgspec.json.decode(text, type=Baseline)
-    except FileNotFoundError:
-        return None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    except msgspec.DecodeError as error:
-        cause = "it holds the marks of a merge conflict" if "\n<<<<<<<" in f"\n{text}" else str(error).replace("$.", "")
-        raise UsageError(
-            f"{path}: not a baseline: {cause}; mend it, or remove it and run `doit diff --update`"
-        ) from None
+    return load_versioned(path, Baseline, FORMAT, "a baseline") if path.exists() else None

@@ -1,6 +1,8 @@
 """The output of `list`: all that planning knows of a model file."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from toolchain.spec.choices import Choices
 from toolchain.spec.expect import Expect
@@ -12,7 +14,8 @@ CASES_FILE = "cases.json"
 
 
 class ListedCase(Struct, frozen=True, omit_defaults=True):
-    name: str
+    name: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_+-][A-Za-z0-9_.+-]*\Z")]
+    """It becomes a folder, and a listing may come from a shared cache."""
     line: int | None = None
     targets: tuple[str, ...] | None = None
     expect: Expect = Expect()

@@ -113,3 +113,4 @@ class ActionReport(Struct):
     target: str | None
     outcome: Literal["ran", "cached", "fetched", "failed"]
     seconds: float
+    worker: str | None = None

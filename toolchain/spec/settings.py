@@ -24,11 +24,23 @@ class Thresholds(Struct, frozen=True, forbid_unknown_fields=True):
     top1_points: _Threshold = 0.5
 
 
+class RemoteSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    url: str | None = None
+    read_only: bool = False
+    ca_file: str | None = None
+    timeout: Annotated[float, Meta(gt=0, le=10**6)] = 10
+    max_file_size: int | str = "2 GiB"
+
+    def __post_init__(self) -> None:
+        parse_size(self.max_file_size)
+
+
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     model_folders: tuple[str, ...] = ()
     timeout: Annotated[float, Meta(gt=0, le=10**7)] = 600
     cache_size: int | str = "10 GiB"
     diff: Thresholds = Thresholds()
+    remote_cache: RemoteSettings = RemoteSettings()
 
     def __post_init__(self) -> None:
         parse_size(self.cache_size)

@@ -1,0 +1,130 @@
+"""Hands actions to a cluster. What needs the workspace, or a driver that no worker has, stays here."""
+
+import concurrent.futures
+import contextlib
+import logging
+import os
+import resource
+import time
+import warnings
+from collections.abc import Iterator
+
+import msgspec
+from distributed import Client, KilledWorker
+
+from toolchain.engine.action import Action, ActionError, Record, Span
+from toolchain.engine.builder import Executor
+from toolchain.engine.cluster import worker
+from toolchain.engine.cluster.messages import Delivery, Order
+from toolchain.engine.cluster.roster import Roster
+from toolchain.engine.files import is_plain_name
+from toolchain.engine.installation import Inspect, Toolchain
+from toolchain.engine.notices import warn_once
+from toolchain.engine.step import Finished, Stage
+from toolchain.engine.store import Store
+
+_CLOSE_SECONDS = 5
+_GLANCE_SECONDS = 2
+_ATTEMPTS = 4
+
+
+@contextlib.contextmanager
+def connect(address: str, ours: Toolchain, inspect: Inspect) -> Iterator[Roster]:
+    """Raises ConnectionError if no worker can be used: whoever names a cluster would not want hours of local work."""
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    warnings.filterwarnings(
+        "ignore", module="distributed"
+    )  # Of large messages, and of versions that we check ourselves.
+    # Every action under way holds a lock file open.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    try:
+        client = Client(address, set_as_default=False, name="lowerit")
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise ConnectionError(f"LOWERIT_CLUSTER: no Dask scheduler answers at {address}: {error}") from None
+    try:
+        roster = Roster(client, ours, inspect)
+        if not roster.wait_for_any(refused_too=True):
+            refused = ", ".join(member.name for member in roster.members().values())
+            cause = f"every worker is refused ({refused})" if refused else "it has no worker"
+            raise ConnectionError(f"LOWERIT_CLUSTER: {address} cannot build for us: {cause}")
+        yield roster
+    finally:
+        with contextlib.suppress(OSError):
+            client.close(timeout=_CLOSE_SECONDS)
+
+
+class Cluster:
+    def __init__(self, roster: Roster, store: Store, local: Executor, *, timeout: float, always: bool) -> None:
+        self._roster = roster
+        self._store = store
+        self._local = local
+        self._timeout = timeout
+        # Dask runs a key once for all the clients that want it at the time, which `always` must not accept.
+        self._salt = os.urandom(4).hex() if always else ""
+        self._is_lost = False
+
+    def run(self, stage: Stage, action: Action) -> Finished:
+        if stage.observed or self._is_lost:
+            return self._local.run(stage, action)
+        blobs = {digest: self._store.read(digest) for digest in action.inputs.values()}
+        order = Order(self._roster.ours.digest, stage, bytes(action.params), action.inputs, blobs, self._timeout)
+        try:
+            delivery = self._send(order, action.key())
+        except KilledWorker as error:
+            raise ActionError(f"every worker that ran it was lost, last {error.last_worker.name}") from None
+        except ActionError:
+            raise
+        except Exception as error:  # Dask has many ways to say that its scheduler is gone.
+            self._is_lost, delivery = True, None
+            warn_once("cluster", f"the cluster is lost ({type(error).__name__}: {error}). The build goes on here")
+        if delivery is None:
+            return self._local.run(stage, action)
+        return self._finished(delivery)
+
+    def _send(self, order: Order, key: str) -> Delivery | None:
+        """None if no worker has the driver that it needs."""
+        message = msgspec.msgpack.encode(order)
+        for attempt in range(_ATTEMPTS):
+            if not (accepted := self._roster.wait_for_any(refused_too=False)):
+                raise ConnectionError("no worker is left")
+            able = {
+                address
+                for address, member in accepted.items()
+                if member.toolchain and member.toolchain.has_drivers_for(order.stage.tools)
+            }
+            if not able:
+                warn_once("driver", f"no worker has this machine's driver for {order.stage.name}, so that runs here")
+                return None
+            task = f"{order.stage.name}-{key}{self._salt}{attempt}"
+            if delivery := self._await(task, message, able):
+                if not delivery.is_unfit:
+                    return delivery
+                self._roster.vet_again(delivery.worker)
+        raise ActionError(f"the workers that could run it were lost {_ATTEMPTS} times")
+
+    def _await(self, task: str, message: bytes, able: set[str]) -> Delivery | None:
+        """Dask itself moves the task when its worker is lost, but would wait for ever once all of `able` are."""
+        future = self._roster.client.submit(
+            worker.perform, self._roster.inspect, message, key=task, workers=sorted(able)
+        )
+        try:
+            while not able.isdisjoint(self._roster.accepted()):
+                with contextlib.suppress(concurrent.futures.TimeoutError):
+                    return msgspec.msgpack.decode(future.result(timeout=_GLANCE_SECONDS), type=Delivery)
+            return None
+        finally:
+            future.release()
+
+    def _finished(self, delivery: Delivery) -> Finished:
+        # The worker's clock is not ours, so its work is taken to have ended just now.
+        span = Span(time.monotonic() - delivery.seconds, delivery.seconds, delivery.worker)
+        if delivery.error is not None:
+            # A stage's crash is the same anywhere, but a machine's fault needs the machine's name.
+            message = delivery.error if delivery.crash else f"on the worker {delivery.worker}: {delivery.error}"
+            raise ActionError(message, log=delivery.log, crash=delivery.crash, span=span)
+        if not all(map(is_plain_name, delivery.outputs)):
+            raise ActionError(f"the worker {delivery.worker} sent a path that leaves its folder")
+        outputs = {name: self._store.put(data) for name, data in delivery.outputs.items()}
+        return Finished(
+            Record(outputs, self._store.put(delivery.log) if delivery.log else None), delivery.cacheable, span
+        )

@@ -1,0 +1,28 @@
+"""What passes between a build and a Dask worker, as MessagePack, so that Dask sees only bytes."""
+
+from msgspec import Struct
+
+from toolchain.engine.action import Crash
+from toolchain.engine.step import Stage
+
+
+class Order(Struct):
+    toolchain: str
+    """The digest that the worker's must have."""
+    stage: Stage
+    params: bytes
+    inputs: dict[str, str]
+    blobs: dict[str, bytes]
+    timeout: float
+
+
+class Delivery(Struct):
+    worker: str
+    outputs: dict[str, bytes] = {}
+    log: bytes = b""
+    cacheable: bool = False
+    seconds: float = 0.0
+    error: str | None = None
+    crash: Crash | None = None
+    is_unfit: bool = False
+    """Set if the worker turned out to have other tools, as it may after a restart."""

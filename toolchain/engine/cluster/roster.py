@@ -1,0 +1,84 @@
+"""Which of a cluster's workers may build for us. They come and go, so each is vetted when it is first seen."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+from distributed import Client
+from msgspec import Struct
+
+from toolchain.engine.cluster import worker
+from toolchain.engine.explanation import tool_changes
+from toolchain.engine.installation import Inspect, Toolchain
+from toolchain.engine.notices import warn_once
+
+_FRESH_SECONDS = 1
+_ANSWER_SECONDS = 60
+_WAIT_FOR_WORKERS_SECONDS = 30
+_VETTED_AT_ONCE = 32
+
+
+class Member(Struct, frozen=True):
+    name: str
+    threads: int
+    toolchain: Toolchain | None = None
+    refusal: str | None = None
+
+
+class Roster:
+    def __init__(self, client: Client, ours: Toolchain, inspect: Inspect) -> None:
+        self.client = client
+        self.ours = ours
+        self.inspect = inspect
+        self._members: dict[str, Member] = {}
+        self._asked_at = float("-inf")
+        self._lock = threading.Lock()
+
+    def members(self) -> dict[str, Member]:
+        """By address, the refused ones too."""
+        with self._lock:
+            if time.monotonic() - self._asked_at > _FRESH_SECONDS:
+                present = self.client.scheduler_info(n_workers=-1)["workers"]
+                known = {address: self._members[address] for address in present if address in self._members}
+                new = [(address, facts) for address, facts in present.items() if address not in known]
+                with ThreadPoolExecutor(_VETTED_AT_ONCE) as pool:
+                    self._members = known | dict(filter(None, pool.map(lambda pair: self._vet(*pair), new)))
+                self._asked_at = time.monotonic()
+            return self._members
+
+    def accepted(self) -> dict[str, Member]:
+        return {address: member for address, member in self.members().items() if member.refusal is None}
+
+    def wait_for_any(self, *, refused_too: bool) -> dict[str, Member]:
+        """A cluster may be starting, or restarting its only worker."""
+        deadline = time.monotonic() + _WAIT_FOR_WORKERS_SECONDS
+        while not (self.members() if refused_too else self.accepted()) and time.monotonic() < deadline:
+            time.sleep(_FRESH_SECONDS / 4)
+        return self.accepted()
+
+    def vet_again(self, name: str) -> None:
+        with self._lock:
+            self._members = {address: member for address, member in self._members.items() if member.name != name}
+            self._asked_at = float("-inf")
+
+    def _vet(self, address: str, facts: dict[str, str]) -> tuple[str, Member] | None:
+        name, threads = str(facts["name"]), int(facts["nthreads"])
+        try:
+            answer = self.client.run(
+                worker.describe, self.inspect, workers=[address], callback_timeout=_ANSWER_SECONDS
+            )[address]
+            theirs = msgspec.msgpack.decode(answer, type=Toolchain)
+        except Exception as error:  # Whatever its Python raised: it may have another lowerit, or none.
+            if address not in self.client.nthreads():
+                return None
+            refusal = f"it cannot run this lowerit ({type(error).__name__}: {error})"
+        else:
+            if theirs.digest == self.ours.digest:
+                return address, Member(name, threads, theirs)
+            differences = "; ".join(
+                tool_changes(self.ours.tools, theirs.tools, "{} is {} here and {} there", "{} differs")
+            )
+            refusal = f"its toolchain is {theirs.digest}, not {self.ours.digest}: {differences}"
+        warn_once(f"worker {name}", f"the worker {name} is refused: {refusal}")
+        return address, Member(name, threads, refusal=refusal)

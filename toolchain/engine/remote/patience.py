@@ -1,0 +1,85 @@
+"""Bounds the time that a build can lose to a shared cache, however that cache misbehaves.
+
+A time-out on each read would not: a server can answer every request, or send every byte, just in time. Nor can a
+look-up of a name or a read from a dead mount be interrupted, so each transfer has a thread that we can abandon.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from toolchain.engine.remote.transport import UnavailableError
+
+Value = TypeVar("Value")
+Meter = Callable[[Iterable[bytes]], Iterator[bytes]]
+
+# What a transfer may take without trying our patience.
+_FAIR_SECONDS = 0.5
+_FAIR_BYTES_PER_SECOND = 128 * 1024
+_FIRST_PAUSE_SECONDS = 120.0
+_GLANCE_SECONDS = 0.1
+
+
+class Patience:
+    def __init__(self, seconds: float) -> None:
+        """Slow transfers draw on `seconds`, and quick ones give it back."""
+        self._most = self._left = seconds
+        self._resume_at = 0.0
+        self._pause = _FIRST_PAUSE_SECONDS
+        self._under_way: set[threading.Thread] = set()
+        self._lock = threading.Lock()
+
+    @property
+    def has_run_out(self) -> bool:
+        return time.monotonic() < self._resume_at
+
+    def wait_for(self, transfer: Callable[[Meter], Value]) -> Value:
+        """`transfer` passes what it moves through the meter that it is given."""
+        ended: dict[str, Any] = {}
+        fair_until = time.monotonic() + _FAIR_SECONDS
+
+        def meter(chunks: Iterable[bytes]) -> Iterator[bytes]:
+            nonlocal fair_until
+            for chunk in chunks:
+                if "abandoned" in ended:
+                    raise UnavailableError
+                # Time that was saved early on does not excuse a stall later.
+                fair_until = min(fair_until + len(chunk) / _FAIR_BYTES_PER_SECOND, time.monotonic() + self._most)
+                yield chunk
+
+        def work() -> None:
+            try:
+                ended["value"] = transfer(meter)
+            except BaseException as error:
+                ended["error"] = error
+
+        thread = threading.Thread(target=work, daemon=True)
+        with self._lock:
+            self._under_way.add(thread)
+        thread.start()
+        thread.join(_GLANCE_SECONDS)
+        company = 1
+        while thread.is_alive() and not self.has_run_out and time.monotonic() - fair_until <= self._left:
+            company = max(company, len(self._under_way))
+            thread.join(_GLANCE_SECONDS)
+        with self._lock:
+            self._under_way.remove(thread)
+            if not self.has_run_out:  # Transfers that wait side by side cost the build that time once.
+                self._left = min(self._most, self._left + min(_FAIR_SECONDS, fair_until - time.monotonic()) / company)
+        if thread.is_alive():
+            ended["abandoned"] = True
+            self._run_out()
+            raise UnavailableError(f"it has kept the build waiting for {self._most:g} s")
+        if isinstance(ended.get("error"), UnavailableError):
+            self._run_out()
+        if "error" in ended:
+            raise ended["error"]
+        return ended["value"]  # type: ignore[no-any-return]
+
+    def _run_out(self) -> None:
+        """A long run tries again now and then, ever more rarely."""
+        with self._lock:
+            if not self.has_run_out:
+                self._resume_at, self._left = time.monotonic() + self._pause, self._most
+                self._pause *= 2

@@ -1,0 +1,123 @@
+"""Finds records in a shared cache, brings their files into the local store, and publishes ours."""
+
+import contextlib
+import functools
+import os
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from toolchain.engine.action import Record
+from toolchain.engine.digests import digest_bytes, digest_lines
+from toolchain.engine.files import chunks_of
+from toolchain.engine.probes import Probes
+from toolchain.engine.remote import records
+from toolchain.engine.remote.link import link_to
+from toolchain.engine.remote.records import Manifest, RefusedError, variant_key
+from toolchain.engine.store import DamagedBlobError, Store
+from toolchain.spec.remote import Remote
+from toolchain.spec.sizes import format_size
+
+_UPLOADS_AT_ONCE = 8
+_MOST_OTHER_QUESTIONS = 7
+
+
+class SharedCache:
+    def __init__(self, remote: Remote, store: Store) -> None:
+        self._link = link_to(remote)
+        self._store = store
+        # An empty file for each record that is known to be there, so that a run with nothing to do asks nothing.
+        self._marks = f"{store.shared_marks}/{digest_lines([remote.location])[:16]}"
+        self._sizes: dict[str, int] = {}
+        self._damaged: set[str] = set()
+        self._pool = ThreadPoolExecutor(_UPLOADS_AT_ONCE)
+        self._uploads: dict[str, Future[None]] = {}
+
+    def find(self, key: str, probes: Probes) -> Record | None:
+        if (newest := self._manifest(key, key)) is None:
+            return None
+        if probes.hold(newest.record.observed):
+            return newest.record
+        for questions in (list(newest.record.observed), *newest.other_questions[:_MOST_OTHER_QUESTIONS]):
+            today = {question: probes.answer(question) for question in questions}
+            if (other := self._manifest(key, variant_key(key, today))) and other.record.observed == today:
+                return other.record
+        return None
+
+    def download(self, digest: str) -> bool:
+        """Whether the local store holds it afterwards."""
+        if self._store.holds(digest):
+            return True
+        if digest in self._damaged:
+            return False
+        limit = self._sizes.get(digest, self._link.remote.max_file_size)
+        try:
+            return bool(self._link.receive(f"cas/{digest}", limit, functools.partial(self._store.receive, digest)))
+        except (DamagedBlobError, RefusedError) as error:
+            self._damaged.add(digest)
+            self.refuse(str(error) if isinstance(error, RefusedError) else "a file with the wrong digest")
+            return False
+
+    def refuse(self, what: str) -> None:
+        self._link.warn("content", f"sent {what}. All such is refused, and built here")
+
+    def note_present(self, key: str, record: Record) -> None:
+        with contextlib.suppress(OSError):  # Only speed depends on it.
+            os.makedirs(self._marks, exist_ok=True)
+            os.close(os.open(f"{self._marks}/{variant_key(key, record.observed)}", os.O_CREAT | os.O_WRONLY, 0o666))
+
+    def publish(self, key: str, record: Record, *, is_new: bool) -> None:
+        """In the background. A record from an earlier run goes too, unless it is known to be there."""
+        if self._link.takes_writes:
+            name = variant_key(key, record.observed)
+            if is_new or not (name in self._uploads or os.path.exists(f"{self._marks}/{name}")):
+                self._uploads[name] = self._pool.submit(self._upload, key, record)
+
+    def flush(self) -> None:
+        for upload in list(self._uploads.values()):
+            upload.result()
+
+    def _manifest(self, key: str, address: str) -> Manifest | None:
+        try:
+            if (data := self._link.receive(f"ac/{address}", records.LARGEST_RECORD, b"".join)) is None:
+                return None
+            listed = records.decode(data)
+            if (largest := max(listed.sizes.values())) > self._link.remote.max_file_size:
+                raise RefusedError(f"a record with a file of {format_size(largest)}, which is past max_file_size")
+            if (manifest := listed.plain_manifest(key)) is None:
+                limit = min(listed.sizes[listed.manifest], records.LARGEST_MANIFEST)
+                if (data := self._link.receive(f"cas/{listed.manifest}", limit, b"".join)) is None:
+                    return None
+                if digest_bytes(data) != listed.manifest:
+                    raise RefusedError("a file with the wrong digest")
+                manifest = listed.checked_manifest(key, data)
+        except RefusedError as error:
+            self.refuse(str(error))
+            return None
+        self._sizes |= listed.sizes
+        return manifest
+
+    def _upload(self, key: str, record: Record) -> None:
+        """The record goes last, so whoever finds it finds its files."""
+        if not self._link.takes_writes or not all(map(self._store.holds, record.blobs)):
+            return
+        with contextlib.suppress(OSError):  # `gc` may take a blob from under us.
+            sizes = {digest: os.path.getsize(self._store.blob_path(digest)) for digest in record.blobs}
+            if max(sizes.values(), default=0) > self._link.remote.max_file_size:
+                return
+            if not all(self._send_blob(digest, size) for digest, size in sizes.items()):
+                return
+            manifest = Manifest(key, record, self._other_questions(key, record)).encode()
+            digest = digest_bytes(manifest)
+            result = records.encode(record, digest, sizes | {digest: len(manifest)})
+            texts = {f"cas/{digest}": manifest, f"ac/{variant_key(key, record.observed)}": result, f"ac/{key}": result}
+            if all(self._link.send(path, [text].copy, len(text)) for path, text in texts.items()):
+                self.note_present(key, record)
+
+    def _send_blob(self, digest: str, size: int) -> bool:
+        chunks = functools.partial(chunks_of, self._store.blob_path(digest))
+        return self._link.send(f"cas/{digest}", chunks, size, unless_there=digest not in self._damaged)
+
+    def _other_questions(self, key: str, record: Record) -> list[list[str]]:
+        if not record.observed or (earlier := self._manifest(key, key)) is None:
+            return []
+        asked = (sorted(earlier.record.observed), *earlier.other_questions)
+        return [questions for questions in asked if questions != sorted(record.observed)][:_MOST_OTHER_QUESTIONS]

@@ -1,0 +1,105 @@
+"""What a shard leaves for `doit merge`, and how several such files become the run that nobody made."""
+
+import math
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from toolchain.engine import files
+from toolchain.engine.digests import digest_lines
+from toolchain.plan.session import Goal, Session
+from toolchain.plan.shards import Shard
+from toolchain.plan.workspace import BUILD
+from toolchain.reports.details import Details
+from toolchain.reports.last_run import LastRun
+from toolchain.spec.errors import UsageError
+from toolchain.spec.json_files import load_versioned
+
+FORMAT = 1
+FOLDER = f"{BUILD}/_shards"
+
+
+class Ending(Struct, frozen=True):
+    """All that the reports are made from."""
+
+    run: LastRun
+    verbs: dict[str, str]
+    unreached: int
+    details: Details
+
+
+class ShardFile(Struct, frozen=True):
+    format: int
+    shard: Shard
+    selection: str
+    """A digest of all that the shards share out between them."""
+    positions: dict[str, int]
+    """Where each result would stand in the unsharded run."""
+    ending: Ending
+
+
+def shard_path(root: Path, shard: Shard) -> str:
+    return f"{root}/{FOLDER}/shard-{shard.index}-of-{shard.count}.json"
+
+
+def write_shard(ending: Ending, goals: list[Goal], session: Session) -> str:
+    """Returns a line for the terminal."""
+    shard, root, wholes = session.options.shard, session.workspace.root, [goal.whole for goal in goals]
+    assert shard is not None
+    names: list[str] = []
+    for whole in wholes:
+        names += (model for model, listing in whole.listings.items() if listing is None)
+        names += (f"{pick.model}:{pick.case.name}:{pick.target.name}" for pick in whole.picks)
+    models = [session.planner.list_step(model).params.decode() for whole in wholes for model in whole.listings]
+    selection = digest_lines([*(goal.selector.verb for goal in goals), *names, *models])
+    own = {result.name for result in ending.run.results}
+    positions = {name: position for position, name in enumerate(dict.fromkeys(names)) if name in own}
+    path = shard_path(root, shard)
+    files.write(path, msgspec.json.encode(ShardFile(FORMAT, shard, selection, positions, ending)) + b"\n")
+    cases = {(pick.model, pick.case.name) for whole in wholes for pick in whole.picks}
+    share = f"{sum(shard.holds(*case) for case in cases)} of the {len(cases)} cases"
+    return f"Shard {shard} has {share}. Wrote {path.removeprefix(f'{root}/')}"
+
+
+def load_shards(places: list[Path]) -> list[ShardFile]:
+    """Refuses all but one whole set, since a merged report must never be silent about a missing shard."""
+    paths = [path for place in places for path in (sorted(place.rglob("shard-*.json")) if place.is_dir() else [place])]
+    if not paths:
+        raise UsageError(f"there is no shard-I-of-N.json in {', '.join(map(str, places))}; `--shard I/N` writes one")
+    shards = {path: load_versioned(path, ShardFile, FORMAT, "a shard's results") for path in dict.fromkeys(paths)}
+    first, found = paths[0], dict[int, Path]()
+    for path, one in shards.items():
+        if one.shard.count != shards[first].shard.count:
+            raise UsageError(f"{first} and {path} split the cases into different numbers of shards")
+        if one.selection != shards[first].selection:
+            raise UsageError(f"{first} and {path} are of different selectors, models or cases")
+        if found.setdefault(one.shard.index, path) != path:
+            raise UsageError(f"{found[one.shard.index]} and {path} are both the shard {one.shard}")
+    count = shards[first].shard.count
+    if len(found) < count:
+        missing = next(index for index in range(1, count + 1) if index not in found)
+        raise UsageError(f"the shard {missing}/{count} is missing; there are {len(found)} of {count}")
+    return [shards[found[index]] for index in sorted(found)]
+
+
+def merged(shards: list[ShardFile]) -> Ending:
+    """Every shard lists every model, so those actions, and their errors, are taken once."""
+    positions = {name: position for shard in shards for name, position in shard.positions.items()}
+    endings = [shard.ending for shard in shards]
+    runs = [ending.run for ending in endings]
+    results = {result.name: result for run in runs for result in run.results}
+    actions = {(one.stage, one.model, one.case, one.target): one for run in runs[::-1] for one in run.actions}
+    whole = LastRun(
+        actions=list(actions.values()),
+        results=sorted(results.values(), key=lambda result: positions.get(result.name, math.inf)),
+        exit_status=max(run.exit_status for run in runs),
+        seconds=max(run.seconds for run in runs),
+        warnings=list(dict.fromkeys(warning for run in runs for warning in run.warnings)),
+    )
+    verbs, details = dict[str, str](), Details()
+    for ending in endings:
+        verbs |= ending.verbs
+        details.results.update(ending.details.results)
+        details.outlines.update(ending.details.outlines)
+    return Ending(whole, verbs, sum(ending.unreached for ending in endings), details)

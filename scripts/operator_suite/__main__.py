@@ -49,7 +49,7 @@ def _run(folder: Path, sample: list[sampling.Test], kept: list[dict[str, Any]], 
     wanted = [
         f"test:{test.model}:{test.case}:{test.target}" for test in sample if (test.model, test.case) not in by_name
     ]
-    for result in _doit(folder, jobs, *wanted) if wanted else ():
+    for result in _doit(folder, jobs, "--trace", *wanted) if wanted else ():
         program = folder / result["dir"] / "model.pte"
         digest = hashlib.sha256(program.read_bytes()).hexdigest() if program.exists() else None
         by_name[result["model"], result["case"]] = result | {"pte": digest}

@@ -123,6 +123,6 @@ class Space:
             for path in (self / "build").rglob("*")
             if path.is_file()
             and path.name[0] != "."
-            and path.name != "last-run.json"
+            and path.name not in ("last-run.json", "trace.json")
             and (path.suffix != ".log" or path.name == "run.log")
         }

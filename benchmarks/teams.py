@@ -28,9 +28,7 @@ _REPEATS = 5
 
 def main() -> None:
     with temporary_bench() as bench:
-        write_workspace(bench.space)
-        shutil.rmtree(bench.space / "models")
-        shutil.copytree(REPOSITORY / "models", bench.space / "models")
+        _check_out(bench, "first")
         cold = bench.run("doit", _SELECTOR).seconds
         actions, programs = len(bench.last_run()["actions"]), _programs(bench)
         rows = [(f"cold build, {actions} actions", f"{cold:.1f} s")]
@@ -40,12 +38,19 @@ def main() -> None:
 
 
 def _programs(bench: Bench) -> dict[str, bytes]:
-    return {str(path): path.read_bytes() for path in bench.space.glob("build/*/*/*/model.pte")}
+    return {str(path.relative_to(bench.space)): path.read_bytes() for path in bench.space.glob("build/*/*/*/model.pte")}
+
+
+def _check_out(bench: Bench, name: str) -> None:
+    bench.space = bench.space.with_name(name)
+    write_workspace(bench.space)
+    shutil.rmtree(bench.space / "models")
+    shutil.copytree(REPOSITORY / "models", bench.space / "models")
 
 
 def _from_nothing(bench: Bench, name: str, programs: dict[str, bytes], **variables: str) -> float:
-    shutil.rmtree(bench.space / "build")
-    seconds = bench.run("doit", _SELECTOR, LOWERIT_CACHE=str(bench.space.parent / name), **variables).seconds
+    _check_out(bench, name)
+    seconds = bench.run("doit", _SELECTOR, LOWERIT_CACHE=f"{bench.space} cache", **variables).seconds
     if _programs(bench) != programs or bench.last_run()["warnings"]:
         sys.exit(f"{name} did not give the cold build's programs, or gave warnings")
     return seconds
@@ -67,7 +72,8 @@ def _shared_cache(bench: Bench, cold: float, actions: int, programs: dict[str, b
         server.stop()
     fetch = statistics.median(times)
     yield "nothing changed", f"{idle:.2f} s"
-    yield "second checkout, empty local cache", f"{fetch:.2f} s, {cold / fetch:.0f} times faster than cold"
+    spread = f"{min(times):.2f} to {max(times):.2f}"
+    yield "second checkout, empty local cache", f"{fetch:.2f} s ({spread}), {cold / fetch:.0f} times faster than cold"
     yield "fetching, for each action", f"{1000 * (fetch - idle) / actions:.1f} ms"
     yield "uploading, for each action", f"{1000 * (upload - idle) / actions:.1f} ms"
 

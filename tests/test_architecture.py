@@ -1,7 +1,7 @@
 """The rules that keep keys small and start-up short."""
 
 import ast
-import importlib
+import importlib.util
 import pkgutil
 
 import pytest
@@ -76,6 +76,20 @@ def test_a_stage_is_keyed_on_what_it_imports_and_no_more(tmp_path):
     assert covers("runners.simulator", "ethosu")
     assert not covers("stages.lower", "stages.check")
     assert not covers("stages.export", "cli.run")
+
+
+def test_no_import_escapes_the_keys(tmp_path):
+    code = OwnCode(Memo(str(tmp_path)))
+    for path in PACKAGE.rglob("*/*.py"):
+        package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
+        module, used = f"{package}.{path.stem}".removesuffix(".__init__"), []
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                used += (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                home = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                used += (home, *(f"{home}.{alias.name}" for alias in node.names))
+        assert code.digest(module) == code.digest(module, *used), path
 
 
 def test_the_public_api():

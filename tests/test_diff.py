@@ -8,6 +8,7 @@ from support.space import REPOSITORY, Space
 
 from toolchain.reports.changes import compare
 from toolchain.spec.baseline import Entry, load_baseline
+from toolchain.spec.result import Comparison, Result
 from toolchain.spec.settings import Thresholds
 
 MODEL = """
@@ -153,4 +154,20 @@ def test_a_new_result_is_a_regression_only_if_it_fails():
     assert [(one.result, one.kind) for one in compare({}, {"a": GOOD, "b": BAD}, Thresholds())] == [
         ("b", "regression"),
         ("a", "change"),
+    ]
+
+
+def test_an_output_that_has_become_nan_does_not_read_as_exact():
+    exact, nan = (
+        Entry.of(
+            Result(
+                verdict="pass",
+                delegates=1,
+                comparisons=[Comparison("overall", 0, "example", None, None, None, error, None)],
+            )
+        )
+        for error in (0.0, None)
+    )
+    assert [(one.what, one.kind) for one in compare({"a": exact}, {"a": nan}, Thresholds())] == [
+        ("vs float", "regression")
     ]

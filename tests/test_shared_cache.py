@@ -361,3 +361,10 @@ def test_a_server_that_always_answers_just_in_time_runs_out_of_patience():
         for _ in range(20):
             answered.append(patience.wait_for(lambda meter: time.sleep(0.9)))
     assert patience.has_run_out and len(answered) <= 2
+
+
+def test_doctor_says_that_the_server_refuses(server, checkout):
+    server.start("return 403;")
+    lines = [" ".join(line.split()) for line in checkout().doit("doctor", status=1).output.splitlines()]
+    assert any(line.startswith("shared cache broken") and "403" in line for line in lines)
+    assert server.requests("PUT") == []

@@ -20,6 +20,10 @@ class Test:
     runs: bool
     id: str
 
+    @property
+    def selector(self) -> str:
+        return f"test:{self.model}:{self.case}:{self.target}"
+
 
 def listed_tests(folder: Path) -> list[Test]:
     tests = []

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from toolchain.cli.guard import FAILURE
 from toolchain.cli.init import write_workspace
+from toolchain.engine.notices import told
 from toolchain.engine.store import default_location
 from toolchain.plan.results import results_of
 from toolchain.plan.selector import parse
@@ -30,7 +31,7 @@ _STATES = {"pass": "ok", "not-run": "missing"}
 def doctor() -> int:
     printer = Printer(sys.stdout)
     printer.line("Building a small model on each kind of target...\n")
-    rows = [*_packages(), _cache(), *_workspace(), *_trials(), *_fvps()]
+    rows = [*_packages(), _cache(), *_workspace(), *_team(), *_trials(), *_fvps()]
     printer.table(("what", "state", "detail"), rows)
     return FAILURE if any(state == "broken" for _, state, _ in rows) else 0
 
@@ -64,12 +65,29 @@ def _workspace() -> Iterator[Row]:
         yield "workspace", "broken", str(error)
 
 
+def _team() -> Iterator[Row]:
+    try:
+        session = Session(Workspace("."), Options())
+    except UsageError as error:
+        yield "settings", "broken", str(error)
+        return
+    if shared := session.builder.shared:
+        session.builder.look_up_shared(os.urandom(32).hex())
+        mode = "read-only" if shared.remote.read_only else "uploads are on, but were not tried"
+        yield "shared cache", "broken" if told() else "ok", "; ".join(told()) or f"{shared.remote.location}; {mode}"
+    try:
+        with session.on_cluster() as slots:
+            if slots:
+                yield "cluster", "ok", f"it can run {slots} actions at once"
+    except (UsageError, ConnectionError) as error:
+        yield "cluster", "broken", str(error)
+
+
 def _trials() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         write_workspace(Path(folder))
         # Never from the cache: the question is whether it works today.
-        session = Session(Workspace(folder), Options(always=True))
-        session.builder.shared = None
+        session = Session(Workspace(folder), Options(always=True, alone=True))
         for target, title in _TRIALS.items():
             goal = session.plan(parse(f"test:example:small:{target}"), "simulator" if target == "u55" else None)
             for step in goal.steps:

@@ -7,13 +7,12 @@ from doit.task import Task
 
 from toolchain.cli.guard import as_doits_error
 from toolchain.cli.tasks import our_task, step_task
-from toolchain.engine import files
 from toolchain.engine.explanation import Foresight
 from toolchain.engine.step import Step
 from toolchain.plan.selector import VERBS, parse
 from toolchain.plan.session import Goal, Options, Session
 from toolchain.plan.workspace import BUILD, Workspace
-from toolchain.reports.last_run import last_run_path
+from toolchain.reports.last_run import remove_last_run
 
 _LIST_OPTIONS_THAT_NEED_CASES = {"--all", "-p", "--private"}
 
@@ -103,7 +102,7 @@ class _Inspector:
             folders = {"/".join(chain.folder.split("/")[:depth]) for chain in goal.chains}
             folders |= {sweep.folder for sweep in goal.sweeps}
         if folders == {""} and not dryrun:
-            files.remove(last_run_path(self._session.workspace.root))
+            remove_last_run(self._session.workspace.root)
         removed = [
             path for name in sorted(folders) for path in (folder.written_files if dryrun else folder.clean)(name)
         ]

@@ -17,7 +17,7 @@ from toolchain.plan.session import Goal, Options, Session
 from toolchain.plan.workspace import BUILD, Workspace
 from toolchain.reports import shard_files
 from toolchain.reports.details import Details
-from toolchain.reports.last_run import LastRun, action_reports, last_run_path, write_last_run
+from toolchain.reports.last_run import TRACE, LastRun, action_reports, remove_last_run, write_last_run
 from toolchain.reports.progress import Progress
 from toolchain.reports.summary import action_tally, print_summary
 from toolchain.reports.text import Printer
@@ -26,8 +26,6 @@ from toolchain.spec.result import Result
 
 if TYPE_CHECKING:
     from toolchain.cli.sweeping import Sweeping
-
-_TRACE = f"{BUILD}/trace.json"
 
 
 class Conduct(Struct, frozen=True):
@@ -59,10 +57,9 @@ class Invocation:
         self.last_build_passed = True
         # Whatever happens from here on, the previous run's report must not pass for this one's.
         with contextlib.suppress(OSError):
-            files.remove(last_run_path(workspace.root))
-            files.remove(f"{workspace.root}/{_TRACE}")
+            remove_last_run(workspace.root)
             if options.shard:
-                files.remove(shard_files.shard_path(workspace.root, options.shard))
+                files.remove(f"{workspace.root}/{BUILD}/{shard_files.FOLDER}/{shard_files.file_name(options.shard)}")
 
     def build(self, selectors: list[str], session: Session | None = None) -> list[Goal]:
         """By default it looks at the workspace afresh, since a user's task may have changed it since the last call."""
@@ -135,8 +132,8 @@ class Invocation:
         from toolchain.reports.trace import Trace
 
         trace = Trace(self._started, self._sessions)
-        files.write(f"{self._workspace.root}/{_TRACE}", trace.encode())
-        self._closing_lines += (trace.describe_critical_path(), f"Wrote {_TRACE}")
+        files.write(f"{self._workspace.root}/{TRACE}", trace.encode())
+        self._closing_lines += (trace.describe_critical_path(), f"Wrote {TRACE}")
 
     def _judge(self, result: Result, goal: Goal) -> int:
         self._results[result.name], self._verbs[result.name] = result, goal.selector.verb

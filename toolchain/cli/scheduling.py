@@ -17,14 +17,12 @@ from toolchain.engine.step import Step
 from toolchain.plan.session import Session
 from toolchain.spec.result import Result
 
-_FETCHES_AT_ONCE = 16
-
 
 def settle(steps: list[Step], session: Session, *, keep_going: bool) -> None:
     builder = session.builder
     # Making doit tasks of what is cached would cost more than looking it up.
     stale = [step for step in dict.fromkeys(steps) if not builder.reuse(step) and step not in builder.outcomes]
-    if stale and builder.shared:
+    if stale:
         _fetch(stale, builder)
     if stale := [step for step in stale if step not in builder.outcomes]:
         with session.on_cluster() as elsewhere:
@@ -33,13 +31,15 @@ def settle(steps: list[Step], session: Session, *, keep_going: bool) -> None:
 
 def _fetch(steps: list[Step], builder: Builder) -> None:
     """In waves, since a step's key is known only when its feeds are settled."""
+    if builder.shared is None:
+        return
     from concurrent.futures import ThreadPoolExecutor
 
     depths: dict[Step, int] = {}
     for step in steps:
         depths[step] = 1 + max((depths.get(feed.step, 0) for feed in step.feeds), default=0)
-    with ThreadPoolExecutor(_FETCHES_AT_ONCE) as pool:
-        for depth in sorted(set(depths.values())):
+    for depth in sorted(set(depths.values())):
+        with ThreadPoolExecutor(builder.shared.at_once) as pool:
             list(pool.map(functools.partial(builder.reuse, fetch=True), (one for one in steps if depths[one] == depth)))
 
 

@@ -5,6 +5,7 @@ Beside each step's files lies a stamp that lists them. It saves reading them aga
 
 import contextlib
 import os
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -39,6 +40,8 @@ class BuildFolder:
     def __init__(self, root: str, store: Store) -> None:
         self.root = root
         self._store = store
+        # Threads that queued at the file would all wake, and make it anew, each time that it is released.
+        self._among_threads = threading.Lock()
 
     def stamp(self, folder: str, label: str) -> Stamp:
         try:
@@ -170,8 +173,10 @@ class BuildFolder:
     def _write_stamp(self, folder: str, label: str, stamp: Stamp) -> None:
         files.write(self._stamp_path(folder, label), msgspec.json.encode(stamp))
 
-    def _locked(self) -> contextlib.AbstractContextManager[None]:
-        return files.locked(f"{self.root}/.lock")
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        with self._among_threads, files.locked(f"{self.root}/.lock"):
+            yield
 
 
 def _signature(path: str) -> str:

@@ -33,14 +33,22 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
+def create(path: str) -> int:
+    """Opens a file for writing. Its folder is nearly always there, so that is not asked first."""
+    try:
+        return os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+
+
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[BinaryIO]:
     """Yields a file that takes the place of `path` if the block ends without an exception."""
     folder = os.path.dirname(path)
-    os.makedirs(folder, exist_ok=True)
-    draft = os.path.join(folder, f".draft-{os.urandom(8).hex()}")
+    draft = f"{folder}/.draft-{os.urandom(8).hex()}"
     try:
-        with open(draft, "wb") as file:
+        with open(create(draft), "wb", CHUNK_BYTES) as file:
             yield file
         os.replace(draft, path)
     except BaseException as error:
@@ -59,8 +67,7 @@ def write(path: str, data: bytes) -> None:
 def locked(path: str) -> Iterator[None]:
     """Excludes other threads and processes. The kernel releases it if we are killed; the file is left only then."""
     while True:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "ab") as file:
+        with open(create(path), "wb", 0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             if os.fstat(file.fileno()).st_nlink == 0:
                 continue  # The previous holder removed it, so a newcomer could lock a new file of that name.

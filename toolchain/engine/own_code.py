@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 
 import msgspec
 
@@ -9,6 +10,7 @@ from toolchain.engine.digests import Memo, digest_bytes, digest_lines, source_fi
 
 PACKAGE = "toolchain"
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_IMPORT = re.compile(r"(?:from +(\.*)([\w.]*) +)?import +(\((?:#.*|[^)#])*\)|[^;\n]*)")
 
 
 class Module(msgspec.Struct, array_like=True):
@@ -53,19 +55,11 @@ def _scan(paths: list[str]) -> bytes:
 
 
 def _imports(source: bytes, folder: str) -> list[str]:
-    import ast
-
-    try:
-        tree = ast.parse(source)
-    except SyntaxError:
-        return []  # Whoever imports it will report that.
+    """By pattern, since parsing would cost a new checkout half a second. A match in a comment only widens a key."""
     package = (PACKAGE + folder[len(PACKAGE_FOLDER) :]).split(os.sep)
     names: set[str] = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            names.update(alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            anchor = package[: len(package) - node.level + 1] if node.level else []
-            module = ".".join(filter(None, (*anchor, node.module)))
-            names.update((module, *(f"{module}.{alias.name}" for alias in node.names)))
+    for dots, module, imported in _IMPORT.findall(source.decode(errors="replace").replace("\\\n", " ")):
+        members = re.findall(r"[\w.]+", imported)
+        home = ".".join(filter(None, (*(package[: len(package) - len(dots) + 1] if dots else ()), module)))
+        names.update((home, *(f"{home}.{member}" for member in members)) if home else members)
     return sorted(name for name in names if name.startswith(PACKAGE))

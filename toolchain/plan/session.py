@@ -41,6 +41,8 @@ class Options(Struct, frozen=True):
     timeout: float | None = None
     sweep_file: str | None = None
     shard: Shard | None = None
+    alone: bool = False
+    """Without the shared cache."""
 
 
 class Goal(Struct, frozen=True):
@@ -77,7 +79,7 @@ class Session:
         probes = Probes(str(workspace.root), self.store.memo, self.packages)
         self.builder = Builder(self.store, BuildFolder(str(workspace.root / BUILD), self.store), probes, self._executor)
         self.builder.always = options.always
-        self.builder.shared = _shared_cache(workspace, self.store)
+        self.builder.shared = None if options.alone else _shared_cache(workspace, self.store)
         self._catalog = Catalog(self.store.memo, self.packages, self._code)
         self.planner = Planner(workspace, self._catalog, probes)
         self.misnamed_targets: dict[str, str] = {}
@@ -132,7 +134,7 @@ class Session:
         if stale := [step for step in steps.values() if not self.builder.reuse(step)]:
             from concurrent.futures import ThreadPoolExecutor
 
-            pool = ThreadPoolExecutor(self.jobs)
+            pool = ThreadPoolExecutor(max(self.jobs, self.builder.shared.at_once if self.builder.shared else 0))
             try:
                 list(pool.map(self.builder.build, stale))
             finally:

@@ -10,6 +10,9 @@ from toolchain.plan.session import Session
 from toolchain.plan.workspace import BUILD
 from toolchain.spec.result import ActionReport, Result
 
+_LAST_RUN = f"{BUILD}/last-run.json"
+TRACE = f"{BUILD}/trace.json"
+
 
 class LastRun(msgspec.Struct):
     format: int = 1
@@ -43,9 +46,10 @@ def action_reports(sessions: list[Session]) -> list[ActionReport]:
     ]
 
 
-def last_run_path(root: Path) -> str:
-    return f"{root}/{BUILD}/last-run.json"
+def remove_last_run(root: Path) -> None:
+    for path in (f"{root}/{_LAST_RUN}", f"{root}/{TRACE}"):
+        files.remove(path)
 
 
 def write_last_run(root: Path, run: LastRun) -> None:
-    files.write(last_run_path(root), msgspec.json.encode(run) + b"\n")
+    files.write(f"{root}/{_LAST_RUN}", msgspec.json.encode(run) + b"\n")

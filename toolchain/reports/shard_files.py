@@ -6,7 +6,6 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from toolchain.engine import files
 from toolchain.engine.digests import digest_lines
 from toolchain.plan.session import Goal, Session
 from toolchain.plan.shards import Shard
@@ -17,7 +16,7 @@ from toolchain.spec.errors import UsageError
 from toolchain.spec.json_files import load_versioned
 
 FORMAT = 1
-FOLDER = f"{BUILD}/_shards"
+FOLDER = "_shards"
 
 
 class Ending(Struct, frozen=True):
@@ -39,13 +38,13 @@ class ShardFile(Struct, frozen=True):
     ending: Ending
 
 
-def shard_path(root: Path, shard: Shard) -> str:
-    return f"{root}/{FOLDER}/shard-{shard.index}-of-{shard.count}.json"
+def file_name(shard: Shard) -> str:
+    return f"shard-{shard.index}-of-{shard.count}.json"
 
 
 def write_shard(ending: Ending, goals: list[Goal], session: Session) -> str:
     """Returns a line for the terminal."""
-    shard, root, wholes = session.options.shard, session.workspace.root, [goal.whole for goal in goals]
+    shard, wholes = session.options.shard, [goal.whole for goal in goals]
     assert shard is not None
     names: list[str] = []
     for whole in wholes:
@@ -55,11 +54,11 @@ def write_shard(ending: Ending, goals: list[Goal], session: Session) -> str:
     selection = digest_lines([*(goal.selector.verb for goal in goals), *names, *models])
     own = {result.name for result in ending.run.results}
     positions = {name: position for position, name in enumerate(dict.fromkeys(names)) if name in own}
-    path = shard_path(root, shard)
-    files.write(path, msgspec.json.encode(ShardFile(FORMAT, shard, selection, positions, ending)) + b"\n")
+    name, text = file_name(shard), msgspec.json.encode(ShardFile(FORMAT, shard, selection, positions, ending))
+    session.builder.folder.show_text(FOLDER, name, {name: text + b"\n"})
     cases = {(pick.model, pick.case.name) for whole in wholes for pick in whole.picks}
     share = f"{sum(shard.holds(*case) for case in cases)} of the {len(cases)} cases"
-    return f"Shard {shard} has {share}. Wrote {path.removeprefix(f'{root}/')}"
+    return f"Shard {shard} has {share}. Wrote {BUILD}/{FOLDER}/{name}"
 
 
 def load_shards(places: list[Path]) -> list[ShardFile]:

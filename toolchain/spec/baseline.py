@@ -11,6 +11,7 @@ from toolchain.spec.result import Result, Verdict
 
 FILE_NAME = "baseline.json"
 FORMAT = 1
+_NO_RESEMBLANCE_DB = -100.0
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -34,12 +35,19 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             stage=result.stage,
             delegates=result.delegates,
             cpu_ops=tuple(result.cpu_ops),
-            snr_db=None if result.snr_db is None else round(result.snr_db, 1),
+            snr_db=_accuracy(result),
             top1=result.top1.get("executed"),
             cycles=result.cycles,
             ram_bytes=result.ram_bytes,
             flash_bytes=result.flash_bytes,
         )
+
+
+def _accuracy(result: Result) -> float | None:
+    """A result has no figure both when it is exact and when it is NaN, and only the first is good."""
+    if any(one.check == "overall" and one.snr_db is None and one.max_error != 0 for one in result.comparisons):
+        return _NO_RESEMBLANCE_DB
+    return None if result.snr_db is None else round(result.snr_db, 1)
 
 
 class Baseline(Struct, frozen=True, forbid_unknown_fields=True):

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import math
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 
 from toolchain.engine.notices import warn_once
@@ -20,6 +22,8 @@ class Link:
         self.remote = remote
         self._patience = Patience(remote.timeout)
         self._refuses_writes = remote.read_only
+        self.quickest = math.inf
+        """The seconds that the quickest transfer took."""
         self._opened: Transport | None = None
         self._opening = threading.Lock()
 
@@ -61,11 +65,16 @@ class Link:
         warn_once(f"shared cache {kind}", f"the shared cache {self.remote.location} {trouble}")
 
     def _attempt(self, transfer: Callable[[Meter], Value]) -> Value | None:
+        if not self.is_up:
+            return None
+        started = time.monotonic()
         try:
-            return self._patience.wait_for(transfer) if self.is_up else None
+            value = self._patience.wait_for(transfer)
         except UnavailableError as error:
             self.warn("server", f"cannot be used: {error}. The build goes on without it")
             return None
+        self.quickest = min(self.quickest, time.monotonic() - started)
+        return value
 
     def _transport(self) -> Transport:
         with self._opening:

@@ -1,9 +1,10 @@
 """Bounds the time that a build can lose to a shared cache, however that cache misbehaves.
 
 A time-out on each read would not: a server can answer every request, or send every byte, just in time. Nor can a
-look-up of a name or a read from a dead mount be interrupted, so each transfer has a thread that we can abandon.
+look-up of a name or a read from a dead mount be interrupted, so transfers run on threads that we can abandon.
 """
 
+import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -21,13 +22,35 @@ _FIRST_PAUSE_SECONDS = 120.0
 _GLANCE_SECONDS = 0.1
 
 
+class _Helper:
+    """Unlike a pool's threads, it does not keep the process from ending."""
+
+    def __init__(self) -> None:
+        self._work: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._done = threading.Lock()
+        self._done.acquire()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def begin(self, work: Callable[[], None]) -> None:
+        self._work.put(work)
+
+    def wait(self, seconds: float) -> bool:
+        return self._done.acquire(timeout=seconds)
+
+    def _serve(self) -> None:
+        while True:
+            self._work.get()()
+            self._done.release()
+
+
 class Patience:
     def __init__(self, seconds: float) -> None:
         """Slow transfers draw on `seconds`, and quick ones give it back."""
         self._most = self._left = seconds
         self._resume_at = 0.0
         self._pause = _FIRST_PAUSE_SECONDS
-        self._under_way: set[threading.Thread] = set()
+        self._under_way = 0
+        self._idle: list[_Helper] = []
         self._lock = threading.Lock()
 
     @property
@@ -54,20 +77,21 @@ class Patience:
             except BaseException as error:
                 ended["error"] = error
 
-        thread = threading.Thread(target=work, daemon=True)
         with self._lock:
-            self._under_way.add(thread)
-        thread.start()
-        thread.join(_GLANCE_SECONDS)
+            helper = self._idle.pop() if self._idle else _Helper()
+            self._under_way += 1
+        helper.begin(work)
         company = 1
-        while thread.is_alive() and not self.has_run_out and time.monotonic() - fair_until <= self._left:
-            company = max(company, len(self._under_way))
-            thread.join(_GLANCE_SECONDS)
+        while not (is_done := helper.wait(_GLANCE_SECONDS)):
+            company = max(company, self._under_way)
+            if self.has_run_out or time.monotonic() - fair_until > self._left:
+                break
         with self._lock:
-            self._under_way.remove(thread)
+            self._under_way -= 1
+            self._idle += [helper] * is_done
             if not self.has_run_out:  # Transfers that wait side by side cost the build that time once.
                 self._left = min(self._most, self._left + min(_FAIR_SECONDS, fair_until - time.monotonic()) / company)
-        if thread.is_alive():
+        if not is_done:
             ended["abandoned"] = True
             self._run_out()
             raise UnavailableError(f"it has kept the build waiting for {self._most:g} s")

@@ -5,9 +5,9 @@ import functools
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from toolchain.engine import files
 from toolchain.engine.action import Record
 from toolchain.engine.digests import digest_bytes, digest_lines
-from toolchain.engine.files import chunks_of
 from toolchain.engine.probes import Probes
 from toolchain.engine.remote import records
 from toolchain.engine.remote.link import link_to
@@ -16,12 +16,15 @@ from toolchain.engine.store import DamagedBlobError, Store
 from toolchain.spec.remote import Remote
 from toolchain.spec.sizes import format_size
 
+_MOST_FETCHES_AT_ONCE = 32
+_SECONDS_FOR_EACH_THREAD = 0.002
 _UPLOADS_AT_ONCE = 8
 _MOST_OTHER_QUESTIONS = 7
 
 
 class SharedCache:
     def __init__(self, remote: Remote, store: Store) -> None:
+        self.remote = remote
         self._link = link_to(remote)
         self._store = store
         # An empty file for each record that is known to be there, so that a run with nothing to do asks nothing.
@@ -30,6 +33,11 @@ class SharedCache:
         self._damaged: set[str] = set()
         self._pool = ThreadPoolExecutor(_UPLOADS_AT_ONCE)
         self._uploads: dict[str, Future[None]] = {}
+
+    @property
+    def at_once(self) -> int:
+        """Threads hide the wait for a distant server, but with a near one they only fight over the interpreter."""
+        return 2 + int(min(self._link.quickest / _SECONDS_FOR_EACH_THREAD, _MOST_FETCHES_AT_ONCE - 2))
 
     def find(self, key: str, probes: Probes) -> Record | None:
         if (newest := self._manifest(key, key)) is None:
@@ -48,7 +56,7 @@ class SharedCache:
             return True
         if digest in self._damaged:
             return False
-        limit = self._sizes.get(digest, self._link.remote.max_file_size)
+        limit = self._sizes.get(digest, self.remote.max_file_size)
         try:
             return bool(self._link.receive(f"cas/{digest}", limit, functools.partial(self._store.receive, digest)))
         except (DamagedBlobError, RefusedError) as error:
@@ -61,8 +69,7 @@ class SharedCache:
 
     def note_present(self, key: str, record: Record) -> None:
         with contextlib.suppress(OSError):  # Only speed depends on it.
-            os.makedirs(self._marks, exist_ok=True)
-            os.close(os.open(f"{self._marks}/{variant_key(key, record.observed)}", os.O_CREAT | os.O_WRONLY, 0o666))
+            os.close(files.create(f"{self._marks}/{variant_key(key, record.observed)}"))
 
     def publish(self, key: str, record: Record, *, is_new: bool) -> None:
         """In the background. A record from an earlier run goes too, unless it is known to be there."""
@@ -80,7 +87,7 @@ class SharedCache:
             if (data := self._link.receive(f"ac/{address}", records.LARGEST_RECORD, b"".join)) is None:
                 return None
             listed = records.decode(data)
-            if (largest := max(listed.sizes.values())) > self._link.remote.max_file_size:
+            if (largest := max(listed.sizes.values())) > self.remote.max_file_size:
                 raise RefusedError(f"a record with a file of {format_size(largest)}, which is past max_file_size")
             if (manifest := listed.plain_manifest(key)) is None:
                 limit = min(listed.sizes[listed.manifest], records.LARGEST_MANIFEST)
@@ -101,7 +108,7 @@ class SharedCache:
             return
         with contextlib.suppress(OSError):  # `gc` may take a blob from under us.
             sizes = {digest: os.path.getsize(self._store.blob_path(digest)) for digest in record.blobs}
-            if max(sizes.values(), default=0) > self._link.remote.max_file_size:
+            if max(sizes.values(), default=0) > self.remote.max_file_size:
                 return
             if not all(self._send_blob(digest, size) for digest, size in sizes.items()):
                 return
@@ -113,7 +120,7 @@ class SharedCache:
                 self.note_present(key, record)
 
     def _send_blob(self, digest: str, size: int) -> bool:
-        chunks = functools.partial(chunks_of, self._store.blob_path(digest))
+        chunks = functools.partial(files.chunks_of, self._store.blob_path(digest))
         return self._link.send(f"cas/{digest}", chunks, size, unless_there=digest not in self._damaged)
 
     def _other_questions(self, key: str, record: Record) -> list[list[str]]:

@@ -5,6 +5,7 @@ A delegate shows nothing of its inside, so this is the only view that runs the r
 
 import contextlib
 import copy
+import functools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +22,7 @@ from toolchain.spec.diagnosis import Diagnose
 from toolchain.stages import compile_vela, compile_vgf, execute, graphs, lower, pack
 from toolchain.stages.arrays import load_outputs
 from toolchain.stages.checks.distance import Distance
+from toolchain.stages.in_folder import run_in_folder
 from toolchain.stages.samples import copied, write_samples
 from toolchain.stages.tracing.layer_values import layer_ends, values_at
 
@@ -98,11 +100,8 @@ class Bisection:
         return torch.export.export(flat, tuple(tree_leaves(copied(self._inputs))), strict=True)
 
     def _build(self, folder: Path) -> None:
-        def run(stage: Callable[[Job], None], params: object) -> None:
-            inputs = {path.name: str(path) for path in folder.iterdir() if path.is_file()}
-            inputs |= {name: str(path) for name, path in self._job.inputs.items() if name.endswith((".ini", ".elf"))}
-            stage(Job(msgspec.json.encode(params), inputs, str(folder), self._job.timeout))
-
+        constants = {name: path for name, path in self._job.inputs.items() if name.endswith((".ini", ".elf"))}
+        run = functools.partial(run_in_folder, folder=folder, timeout=self._job.timeout, also=constants)
         build = self._recipe.build
         run(lower.run, msgspec.structs.replace(build.lower, quantized_io=False))
         if build.compile and self._compiled:

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support.space import Space
+from support.space import REPOSITORY, Space
 
 from toolchain.plan.shards import Shard
 
@@ -98,3 +98,8 @@ def test_the_split_is_even_and_never_changes():
     sizes = [sum(Shard(index, 16).holds(f"m{n % 150}", f"c{n}") for n in range(8000)) for index in range(1, 17)]
     assert sum(sizes) == 8000 and max(sizes) < 1.2 * min(sizes)
     assert [index for index in range(1, 101) if Shard(index, 100).holds("div", "ones")] == [98]
+
+
+def test_shards_of_format_1_merge(space):
+    run = space.doit("merge", str(REPOSITORY / "tests/stored"))
+    assert [(one["target"], one["verdict"]) for one in run.report["results"]] == [("tosa-fp", "pass"), ("u55", "pass")]

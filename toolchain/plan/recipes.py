@@ -2,14 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Literal
 
 from toolchain.spec.choices import Choices, ModulePrecision
 from toolchain.spec.errors import UsageError
 from toolchain.spec.expect import Expect
 from toolchain.spec.recipe import Build, Compile, Dialect, Execute, Limits, Lower, Quantize, QuantizeRule, Scheme
 from toolchain.spec.sizes import parse_size
-from toolchain.spec.target import TargetConfig, product_of
+from toolchain.spec.target import TargetConfig, npu_dialect
 
 
 def build_recipe(config: TargetConfig, choices: Choices | None = None) -> Build:
@@ -54,10 +53,6 @@ def limits(config: TargetConfig, expect: Expect) -> Limits:
     budget = config.budget
     pairs = ((budget.ram, expect.max_ram), (budget.flash, expect.max_flash), (budget.cycles, expect.max_cycles))
     return Limits(*(min((parse_size(one) for one in pair if one is not None), default=None) for pair in pairs))
-
-
-def npu_dialect(accelerator: str | None) -> Literal["u55", "u85"]:
-    return "u85" if product_of(accelerator) == "u85" else "u55"
 
 
 def _dialect(config: TargetConfig, choices: Choices) -> Dialect:

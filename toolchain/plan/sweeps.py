@@ -3,11 +3,10 @@
 from msgspec import Struct
 
 from toolchain.plan.chains import Chain, Place, Planner
-from toolchain.plan.recipes import npu_dialect
 from toolchain.plan.selection import Pick
 from toolchain.plan.selector import SWEEP_FOLDER
 from toolchain.spec.sweep import Configuration, Grid, configurations
-from toolchain.spec.target import Target, product_of
+from toolchain.spec.target import Target, npu_dialect, product_of
 
 
 class Sweep(Struct, frozen=True):

@@ -1,1 +1,1 @@
-"""What people and their scripts read: the terminal and last-run.json."""
+"""What people and their scripts read: the terminal, JSON, pages, diffs and traces."""

@@ -8,7 +8,6 @@ from toolchain.spec.sizes import parse_size
 
 Blame = Literal["rewrite", "quantization", "lowering", "compiler", "placement", "budget"]
 StageName = Literal["export", "rewrite", "quantize", "lower", "compile", "pack", "execute", "check"]
-BLAMES: tuple[Blame, ...] = get_args(Blame)
 STAGES: tuple[StageName, ...] = get_args(StageName)
 
 Tolerance = Annotated[float, Meta(ge=0)]

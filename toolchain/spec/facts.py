@@ -48,6 +48,10 @@ class Grid(Facts, frozen=True):
     low: int
     high: int
 
+    @property
+    def real_range(self) -> tuple[float, float]:
+        return (self.low - self.zero_point) * self.scale, (self.high - self.zero_point) * self.scale
+
 
 class Quantized(Facts, frozen=True):
     quantize_nodes: int

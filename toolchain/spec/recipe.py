@@ -32,7 +32,7 @@ class Dialect(Recipe, frozen=True):
     backend: Backend
     tosa_spec: str | None = None
     npu: Literal["u55", "u85"] | None = None
-    """For Ethos-U, whose TOSA specification ExecuTorch derives from the NPU. A U65 takes what a U55 does."""
+    """For Ethos-U, whose TOSA specification ExecuTorch derives from the NPU."""
     preserve_io_quantization: bool = False
 
 

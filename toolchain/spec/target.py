@@ -28,6 +28,11 @@ def product_of(accelerator: str | None) -> str:
     return str(accelerator).split("-")[1]
 
 
+def npu_dialect(accelerator: str | None) -> Literal["u55", "u85"]:
+    """A U65 takes the TOSA that a U55 does."""
+    return "u85" if product_of(accelerator) == "u85" else "u55"
+
+
 class Section(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     pass
 

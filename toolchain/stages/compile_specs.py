@@ -21,6 +21,10 @@ def for_compiler(recipe: Compile) -> ArmCompileSpec:
     return as_after_quantizing(_made(recipe))
 
 
+def vela_options(spec: ArmCompileSpec) -> dict[str, str]:
+    return dict(flag.partition("=")[::2] for flag in spec.compiler_flags)
+
+
 def _made(recipe: Compile) -> ArmCompileSpec:
     dialect = recipe.dialect
     if dialect.backend == "tosa":

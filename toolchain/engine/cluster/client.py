@@ -1,6 +1,6 @@
 """Hands actions to a cluster. What needs the workspace, or a driver that no worker has, stays here."""
 
-import concurrent.futures
+import asyncio
 import contextlib
 import logging
 import os
@@ -74,7 +74,7 @@ class Cluster:
             raise ActionError(f"every worker that ran it was lost, last {error.last_worker.name}") from None
         except ActionError:
             raise
-        except Exception as error:  # Dask has many ways to say that its scheduler is gone.
+        except (Exception, asyncio.CancelledError) as error:  # Dask has many ways to say that its scheduler is gone.
             self._is_lost, delivery = True, None
             warn_once("cluster", f"the cluster is lost ({type(error).__name__}: {error}). The build goes on here")
         if delivery is None:
@@ -109,7 +109,7 @@ class Cluster:
         )
         try:
             while not able.isdisjoint(self._roster.accepted()):
-                with contextlib.suppress(concurrent.futures.TimeoutError):
+                with contextlib.suppress(TimeoutError):
                     return msgspec.msgpack.decode(future.result(timeout=_GLANCE_SECONDS), type=Delivery)
             return None
         finally:

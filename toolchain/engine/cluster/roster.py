@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import msgspec
 from distributed import Client
@@ -39,7 +40,7 @@ class Roster:
         """By address, the refused ones too."""
         with self._lock:
             if time.monotonic() - self._asked_at > _FRESH_SECONDS:
-                present = self.client.scheduler_info(n_workers=-1)["workers"]
+                present = self._present()
                 known = {address: self._members[address] for address in present if address in self._members}
                 new = [(address, facts) for address, facts in present.items() if address not in known]
                 with ThreadPoolExecutor(_VETTED_AT_ONCE) as pool:
@@ -62,6 +63,11 @@ class Roster:
             self._members = {address: member for address, member in self._members.items() if member.name != name}
             self._asked_at = float("-inf")
 
+    def _present(self) -> dict[str, dict[str, str]]:
+        """`scheduler_info` would wait for ever on a scheduler that hangs."""
+        identity: Any = self.client.sync(self.client.scheduler.identity, n_workers=-1, callback_timeout=_ANSWER_SECONDS)
+        return dict(identity["workers"])
+
     def _vet(self, address: str, facts: dict[str, str]) -> tuple[str, Member] | None:
         name, threads = str(facts["name"]), int(facts["nthreads"])
         try:
@@ -70,7 +76,7 @@ class Roster:
             )[address]
             theirs = msgspec.msgpack.decode(answer, type=Toolchain)
         except Exception as error:  # Whatever its Python raised: it may have another lowerit, or none.
-            if address not in self.client.nthreads():
+            if address not in self._present():
                 return None
             refusal = f"it cannot run this lowerit ({type(error).__name__}: {error})"
         else:

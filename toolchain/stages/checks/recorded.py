@@ -50,7 +50,7 @@ def _cleaned(reference: np.ndarray, grid: Grid | None) -> np.ndarray:
     """Without what the grid cannot hold: values below one step, NaN and infinities."""
     if grid is None:
         return np.nan_to_num(reference)
-    low, high = ((end - grid.zero_point) * grid.scale for end in (grid.low, grid.high))
+    low, high = grid.real_range
     return np.nan_to_num(np.where(np.abs(reference) >= grid.scale, reference, 0), posinf=high, neginf=low)
 
 

@@ -52,7 +52,7 @@ def _kernel_name(operator: schema.Operator) -> str:
 
 def _npu(recipe: Compile) -> Npu:
     """With the defaults that ExecuTorch filled in."""
-    flags = dict(flag.partition("=")[::2] for flag in compile_specs.for_compiler(recipe).compiler_flags)
+    flags = compile_specs.vela_options(compile_specs.for_compiler(recipe))
     accelerator = flags["--accelerator-config"]
     product, macs = map(int, accelerator.removeprefix("ethos-u").split("-"))
     return Npu(accelerator, product, macs, flags["--system-config"], flags["--memory-mode"], recipe.flags)

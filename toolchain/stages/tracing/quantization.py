@@ -86,7 +86,7 @@ def _explained(layer: Layer, distance: Distance, arriving_db: float | None, expo
     grid = distance.grid
     if grid is None or values.size == 0:
         return BadLayer(layer.node, layer.operator, layer.module, figures, remedy)
-    low, high = ((end - grid.zero_point) * grid.scale for end in (grid.low, grid.high))
+    low, high = grid.real_range
     figures += f"; its values span {values.min():.3g} to {values.max():.3g}"
     figures += f", and its quantized range {low:.3g} to {high:.3g} in steps of {grid.scale:.3g}"
     clipped = np.linalg.norm(values - values.clip(low, high))

@@ -10,6 +10,7 @@ from executorch.backends.arm.vgf import VgfCompileSpec
 from toolchain.internals.compile_specs import as_after_quantizing, as_stored
 from toolchain.internals.harness import InexpressibleError, QuantizerSpy
 from toolchain.spec.recipe import CONFIG_MAKERS, Build, Compile, Dialect, Quantize, QuantizeRule, Scheme
+from toolchain.spec.target import npu_dialect, product_of
 from toolchain.stages import compile_specs
 
 _PRECISIONS = {maker: precision for precision, maker in CONFIG_MAKERS.items()}
@@ -21,9 +22,9 @@ _DEBUG_KEYS = ("debug_artifact_path", "dump_debug_info")
 
 def compile_recipe(spec: Any) -> Compile:
     if isinstance(spec, EthosUCompileSpec):
-        flags = dict(flag.partition("=")[::2] for flag in spec.compiler_flags)
+        flags = compile_specs.vela_options(spec)
         recipe = Compile(
-            Dialect("ethos-u", npu="u85" if "u85" in spec.target else "u55"),
+            Dialect("ethos-u", npu=npu_dialect(spec.target)),
             tuple(spec.compiler_flags[:-_FLAGS_THAT_EXECUTORCH_APPENDS]),
             spec.target,
             flags.get("--system-config"),
@@ -94,7 +95,7 @@ def nearest_target(build: Build) -> str:
     if dialect.backend == "vgf":
         return "vgf-int" if build.quantize else "vgf-fp"
     if build.compile:
-        npu = str(build.compile.accelerator).split("-")[1]
+        npu = product_of(build.compile.accelerator)
     elif "+u55" in str(dialect.tosa_spec):
         npu = "u55"
     else:

@@ -83,19 +83,34 @@ def _cluster(bench: Bench, programs: dict[str, bytes]) -> Iterator[Row]:
     try:
         for name in ("one", "two"):
             dask.start_worker(name)
-        before = (resource.getrusage(resource.RUSAGE_CHILDREN), dask.scheduler.cpu_seconds())
         seconds = _from_nothing(bench, "client", programs, LOWERIT_CLUSTER=dask.address)
-        used = resource.getrusage(resource.RUSAGE_CHILDREN)
-        client = used.ru_utime + used.ru_stime - before[0].ru_utime - before[0].ru_stime
-        scheduler = dask.scheduler.cpu_seconds() - before[1]
-        sent = sum(action["worker"] is not None for action in bench.last_run()["actions"])
-        yield f"cold build, {sent} actions on two workers", f"{seconds:.1f} s"
-        yield "CPU time of doit, for each of those", f"{1000 * client / sent:.1f} ms"
-        yield "CPU time of the scheduler, for each", f"{1000 * scheduler / sent:.1f} ms"
+        yield f"cold build, {_sent(bench)} actions on two workers", f"{seconds:.1f} s"
+        few, many = (_cost_of_rerunning(bench, dask, selector) for selector in (_ONE_CHAIN, _SELECTOR))
+        client, scheduler, actions = (more - less for less, more in zip(few, many, strict=True))
+        yield "CPU time of doit, for each more action", f"{1000 * client / actions:.1f} ms"
+        yield "CPU time of the scheduler, for each", f"{1000 * scheduler / actions:.1f} ms"
         yield "gap between two actions, local", f"{_gap(bench):.1f} ms"
         yield "gap between two actions, on the cluster", f"{_gap(bench, LOWERIT_CLUSTER=dask.address):.1f} ms"
     finally:
         dask.stop()
+
+
+def _sent(bench: Bench) -> int:
+    return sum(action["worker"] is not None for action in bench.last_run()["actions"])
+
+
+def _cost_of_rerunning(bench: Bench, dask: Dask, selector: str) -> tuple[float, ...]:
+    """Of the short stages, so that little of it is the cost of waiting."""
+
+    def so_far() -> tuple[float, float]:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), dask.scheduler.cpu_seconds()
+
+    bench.run(
+        "doit", "forget", *(selector.replace("test", stage) for stage in ("_compile", "_pack", "_execute", "_check"))
+    )
+    before = so_far()
+    bench.run("doit", _SELECTOR, LOWERIT_CLUSTER=dask.address)
+    return *(after - earlier for earlier, after in zip(before, so_far(), strict=True)), _sent(bench)
 
 
 def _gap(bench: Bench, **variables: str) -> float:

@@ -12,8 +12,10 @@ from support.space import REPOSITORY, Space, call, needs
 
 from scripts.services.nginx import Nginx
 from scripts.services.processes import wait_until
+from toolchain.engine.remote.link import Link
 from toolchain.engine.remote.patience import Patience
 from toolchain.engine.remote.transport import UnavailableError
+from toolchain.spec.remote import Remote
 
 pytestmark = needs("nginx", "openssl")
 
@@ -368,3 +370,34 @@ def test_doctor_says_that_the_server_refuses(server, checkout):
     lines = [" ".join(line.split()) for line in checkout().doit("doctor", status=1).output.splitlines()]
     assert any(line.startswith("shared cache broken") and "403" in line for line in lines)
     assert server.requests("PUT") == []
+
+
+def link_to(server):
+    return Link(Remote(server.url, read_only=False, timeout=10, max_file_size=1 << 30))
+
+
+def test_a_connection_that_the_server_closed_while_idle_is_made_again(server):
+    link = link_to(server)
+    for number in range(3):
+        assert link.send(f"cas/{number}", [b"kept"].copy, 4)
+        server.start()
+        assert link.receive(f"cas/{number}", 4, b"".join) == b"kept"
+        server.start()
+
+
+def test_a_large_file_that_is_refused_midway_does_not_stop_the_small_ones(server):
+    server.start("location / { client_max_body_size 1k; lingering_close off; }")
+    link = link_to(server)
+    assert not link.send("cas/large", lambda: [bytes(1 << 20)] * 64, 1 << 26)
+    assert link.send("cas/small", [b"kept"].copy, 4)
+
+
+def test_a_download_that_is_cut_off_is_not_taken_for_a_file(server):
+    def kill_midway(chunks):
+        next(chunks)
+        server.stop()
+        return b"".join(chunks)
+
+    (server.root / "cas/large").write_bytes(bytes(1 << 26))
+    link = link_to(server)
+    assert link.receive("cas/large", 1 << 26, kill_midway) is None and not link.is_up

@@ -1,78 +1,108 @@
-"""Bazel's HTTP cache protocol: GET, HEAD and PUT."""
+"""Bazel's HTTP cache protocol: GET, HEAD and PUT.
+
+On http.client, since a fetch is mostly small requests, and urllib3 doubles the cost of each. It follows no redirect,
+which could take the credentials, or the files, to another host.
+"""
 
 import contextlib
-import http
+import functools
+import http.client
 import ssl
 from collections.abc import Callable, Iterator
-
-import urllib3
-from urllib3.exceptions import HTTPError, ProtocolError
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from toolchain.engine.files import CHUNK_BYTES
 from toolchain.engine.remote.transport import Chunks, UnavailableError, WriteRefusedError
 from toolchain.spec.remote import Remote
 
-_CONNECTIONS = 32
 # bazel-remote takes and gives a record as JSON only under exactly this type.
 _RECORD_HEADERS = {"Accept": "application/json", "Content-Type": "application/json"}
 _LONGEST_ERROR_PAGE = 1 << 16
 
 
+class _Exchange(NamedTuple):
+    connection: http.client.HTTPConnection
+    response: http.client.HTTPResponse
+
+
 class Server:
     def __init__(self, remote: Remote) -> None:
-        url = urllib3.util.parse_url(remote.location)
-        tls = {"ssl_context": _tls(remote)} if url.scheme == "https" else {}
-        self._pool = urllib3.connection_from_url(remote.location, maxsize=_CONNECTIONS, **tls)
-        self._prefix = (url.path or "").rstrip("/")
+        url = urlsplit(remote.location)
+        # The time-out only ends a transfer that was abandoned; patience.py decides how long a build waits.
+        self._connect: Callable[[], http.client.HTTPConnection] = (
+            functools.partial(http.client.HTTPSConnection, url.netloc, timeout=2 * remote.timeout, context=_tls(remote))
+            if url.scheme == "https"
+            else functools.partial(http.client.HTTPConnection, url.netloc, timeout=2 * remote.timeout)
+        )
+        self._idle: list[http.client.HTTPConnection] = []
+        self._prefix = url.path
         self._headers = {"Authorization": remote.authorization} if remote.authorization else {}
-        # Only so that an abandoned transfer ends in time; patience.py decides how long a build waits.
-        self._timeout = 2 * remote.timeout
 
     def get(self, path: str) -> Chunks | None:
-        response = self._request("GET", path)
-        return _body(response) if _is_present(response) else None
+        exchange = self._request("GET", path)
+        if exchange.response.status == 200:
+            return self._body(exchange)
+        _require_absent(self._without_body(exchange))
+        return None
 
     def size(self, path: str) -> int | None:
-        response = self._request("HEAD", path)
-        if not _is_present(response):
-            return None
-        _discard(response)
+        response = self._without_body(self._request("HEAD", path))
+        if response.status != 200:
+            _require_absent(response)
         length = response.headers.get("Content-Length", "")
-        return int(length) if length.isdecimal() else None
+        return int(length) if response.status == 200 and length.isdecimal() else None
 
     def put(self, path: str, chunks: Callable[[], Iterator[bytes]], size: int) -> None:
-        response = self._request("PUT", path, chunks, size)
-        _discard(response)
-        if response.status in (502, 503, 504):
-            raise UnavailableError(_status(response))
-        if not 200 <= response.status < 300:
-            raise WriteRefusedError(_status(response), for_good=response.status not in (400, 413))
+        status = self._without_body(self._request("PUT", path, chunks, size)).status
+        if status in (502, 503, 504):
+            raise UnavailableError(_answered(status))
+        if not 200 <= status < 300:
+            raise WriteRefusedError(_answered(status), for_good=status not in (400, 413))
 
     def _request(
         self, method: str, path: str, chunks: Callable[[], Iterator[bytes]] | None = None, size: int = 0
-    ) -> urllib3.BaseHTTPResponse:
+    ) -> _Exchange:
         headers = self._headers | (_RECORD_HEADERS if path.startswith("ac/") else {})
         headers |= {"Content-Length": str(size)} if chunks else {}
 
-        def send() -> urllib3.BaseHTTPResponse:
-            # A redirect is never followed: it could take the credentials, or the files, to another host.
-            return self._pool.urlopen(
-                method,
-                f"{self._prefix}/{path}",
-                body=chunks() if chunks else None,
-                headers=headers,
-                retries=False,
-                redirect=False,
-                timeout=self._timeout,
-                preload_content=False,
-                decode_content=False,
-            )
+        def send(connection: http.client.HTTPConnection) -> _Exchange:
+            # A server that refuses a large file answers, and hangs up, before all of it is sent.
+            with contextlib.suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
+                connection.request(method, f"{self._prefix}/{path}", chunks() if chunks else None, headers)
+            if connection.sock is None:
+                raise ConnectionResetError
+            return _Exchange(connection, connection.getresponse())
 
         with _as_unavailable():
-            try:
-                return send()
-            except ProtocolError:  # A server may close an idle connection just as we use it.
-                return send()
+            # A server may have closed a connection while it lay idle.
+            with contextlib.suppress(IndexError, ConnectionError, ssl.SSLError):
+                return send(self._idle.pop())
+            return send(self._connect())
+
+    def _body(self, exchange: _Exchange) -> Chunks:
+        try:
+            with _as_unavailable():
+                while chunk := exchange.response.read(CHUNK_BYTES):
+                    yield chunk
+                if exchange.response.length:  # Reading in parts does not notice that they ended early.
+                    raise http.client.IncompleteRead(b"")
+        finally:
+            self._release(exchange)
+
+    def _without_body(self, exchange: _Exchange) -> http.client.HTTPResponse:
+        with contextlib.suppress(http.client.HTTPException, OSError):
+            exchange.response.read(_LONGEST_ERROR_PAGE)
+        self._release(exchange)
+        return exchange.response
+
+    def _release(self, exchange: _Exchange) -> None:
+        """A connection with bytes left unread cannot be used again."""
+        if exchange.response.isclosed() and not exchange.response.will_close:
+            self._idle.append(exchange.connection)
+        else:
+            exchange.response.close()
+            exchange.connection.close()
 
 
 def _tls(remote: Remote) -> ssl.SSLContext:
@@ -86,51 +116,21 @@ def _tls(remote: Remote) -> ssl.SSLContext:
     return context
 
 
-def _is_present(response: urllib3.BaseHTTPResponse) -> bool:
-    if response.status == 200:
-        return True
-    _discard(response)
+def _require_absent(response: http.client.HTTPResponse) -> None:
     if response.status != 404:
-        raise UnavailableError(_status(response))
-    return False
+        raise UnavailableError(_answered(response.status))
 
 
-def _body(response: urllib3.BaseHTTPResponse) -> Chunks:
-    try:
-        with _as_unavailable():
-            while chunk := response.read(CHUNK_BYTES, decode_content=False):
-                yield chunk
-    finally:
-        _release(response)
-
-
-def _discard(response: urllib3.BaseHTTPResponse) -> None:
-    with contextlib.suppress(HTTPError, OSError):
-        response.read(_LONGEST_ERROR_PAGE, decode_content=False)
-    _release(response)
-
-
-def _release(response: urllib3.BaseHTTPResponse) -> None:
-    """A connection with bytes left unread cannot be used again."""
-    if not response.closed:
-        response.close()
-    response.release_conn()
-
-
-def _status(response: urllib3.BaseHTTPResponse) -> str:
+def _answered(status: int) -> str:
     """In our own words: the server's could repeat what we sent it."""
-    phrase = next((status.phrase for status in http.HTTPStatus if status == response.status), "")
-    hint = "; see LOWERIT_REMOTE_TOKEN, or LOWERIT_REMOTE_USER and _PASSWORD" if response.status == 401 else ""
-    return f"it answered {response.status} {phrase}{hint}"
+    hint = "; see LOWERIT_REMOTE_TOKEN, or LOWERIT_REMOTE_USER and _PASSWORD" if status == 401 else ""
+    return f"it answered {status} {http.client.responses.get(status, '')}{hint}"
 
 
 @contextlib.contextmanager
 def _as_unavailable() -> Iterator[None]:
     try:
         yield
-    except (HTTPError, OSError) as error:
-        cause: BaseException = error
-        while inner := cause.__cause__ or next((one for one in cause.args if isinstance(one, Exception)), None):
-            cause = inner
-        reason = getattr(cause, "verify_message", None) or getattr(cause, "strerror", None)
-        raise UnavailableError(reason or f"the connection broke ({type(cause).__name__})") from None
+    except (http.client.HTTPException, OSError, ValueError) as error:
+        reason = getattr(error, "verify_message", None) or getattr(error, "strerror", None)
+        raise UnavailableError(reason or f"the connection broke ({type(error).__name__})") from None

@@ -70,17 +70,14 @@ class Diff(LaterCommand):
 def _update(path: Path, old: Baseline, new: Baseline, replaced: dict[str, Entry], run: LastRun) -> int:
     if unlisted := [result for result in run.results if result.case is None]:
         return complain(f"{unlisted[0].message}; {path} is unchanged, lest it lose that model", ERROR)
-    failing, count = (
-        sum(entry.verdict in ("fail", "error", "not-run") for entry in new.results.values()),
-        len(new.results),
-    )
+    failing = sum(entry.verdict in ("fail", "error", "not-run") for entry in new.results.values())
     if kept := {name: entry for name, entry in old.results.items() if name not in replaced}:
         # Some of the results are then still those of the older tools.
         tools = old.tools | {name: _both(old.tools.get(name, now), now) for name, now in new.tools.items()}
         new = Baseline(FORMAT, sorted({*old.selectors, *new.selectors}), tools, kept | new.results)
     files.write(str(path.absolute()), new.encode())
-    caveat = f"; {failing} of them did not pass, and will not count as regressions" if failing else ""
-    Printer(sys.stdout).line(f"Wrote {count} results to {printable(str(path))}{caveat}.")
+    caveat = f"; results that did not pass, and will not count as regressions: {failing}" if failing else ""
+    Printer(sys.stdout).line(f"Wrote {printable(str(path))}{caveat}.")
     return 0
 
 

@@ -30,7 +30,7 @@ class Port(Struct, frozen=True, kw_only=True):
 
     index: int
     """Its position among the method's inputs or outputs."""
-    kind: Literal["tensor", "scalar", "string", "none"]
+    kind: Literal["tensor", "scalar", "none"]
     dtype: str
     shape: tuple[int, ...] = ()
     dim_order: tuple[int, ...] = ()

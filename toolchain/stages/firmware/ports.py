@@ -30,7 +30,9 @@ def outputs(plan: schema.ExecutionPlan, executed: list[Any], integers: Ports) ->
     """`executed` is what the runner gave: dequantized, and without the outputs that are None."""
     remaining, ports = iter(executed), []
     for position, (at, index) in enumerate(user_outputs(plan, list(enumerate(plan.outputs)))):
-        value = None if isinstance(plan.values[index].val, schema.Null) else torch.from_numpy(next(remaining))
+        described = plan.values[index].val
+        array = None if isinstance(described, schema.Null) else next(remaining)
+        value = torch.from_numpy(array) if isinstance(described, schema.Tensor) else None
         if value is not None and (grid := integers.outputs.get(position)):
             port = _port(plan, at, index, quantize_value(value, grid))
             ports.append(replace(port, quantized=True, scale=grid.scale, zero_point=grid.zero_point))
@@ -70,8 +72,6 @@ def _port(plan: schema.ExecutionPlan, at: int, index: int, value: Any) -> Port:
             return Port(index=at, kind="scalar", dtype="int64", golden=struct.pack("<q", constant))
         case schema.Double():
             return Port(index=at, kind="scalar", dtype="float64", golden=struct.pack("<d", float(described.double_val)))
-        case schema.String(text):
-            return Port(index=at, kind="string", dtype="uint8", golden=text.encode())
     return Port(index=at, kind="none", dtype="uint8")
 
 

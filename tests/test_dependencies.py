@@ -112,3 +112,17 @@ def test_a_models_global_state_never_reaches_another(space):
     space.doit("export:a_polluter")
     assert offset(space) == 7
     assert np.load(space / "build/net/c/tosa-fp/outputs.npz")["arr_0"].dtype == np.float32
+
+
+@pytest.mark.parametrize("place", ['"../data/size.txt"', 'Path(__file__).parents[2] / "data/size.txt"'])
+def test_a_file_beside_the_workspace_is_each_checkouts_own(space, tmp_path, place):
+    def checkout(job, size):
+        other = space.copy(tmp_path / job / "repository")
+        other.write("../data/size.txt", size)
+        return other.doit("export")
+
+    space.model(f"from pathlib import Path\nCASES = {{'a': Case(torch.neg, torch.ones(int(open({place}).read())))}}")
+    checkout("one", "2")
+    assert checkout("two", "3").ran == {"list", "export"}
+    if ".." in place:
+        assert checkout("three", "2").ran == set()

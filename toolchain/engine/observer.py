@@ -7,6 +7,7 @@ import builtins
 import contextlib
 import functools
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -30,6 +31,7 @@ class Observer:
         self._observed: dict[str, str] = {}
         self._signatures: dict[str, str | None] = {}
         self._created: set[str] = set()
+        self._reached_from_workspace: set[str] = set()
         self._busy = False
 
     def start(self) -> None:
@@ -89,7 +91,7 @@ class Observer:
                 self._busy = False
 
     def _on_open(self, path: Any, mode: str | None, flags: int) -> None:
-        if (absolute := _absolute(path)) is None:
+        if (absolute := self._absolute(path)) is None:
             return
         if flags & os.O_TRUNC or (flags & os.O_CREAT and not os.path.exists(absolute)):
             self._created.add(absolute)
@@ -97,7 +99,7 @@ class Observer:
             self._note_path(absolute)
 
     def _on_mkdir(self, path: Any, *_: Any) -> None:
-        if (absolute := _absolute(path)) and not os.path.exists(absolute):
+        if (absolute := self._absolute(path)) and not os.path.exists(absolute):
             self._ignored += (absolute + "/",)
 
     def _on_listing(self, path: Any) -> None:
@@ -106,7 +108,7 @@ class Observer:
             self._note_path("." if path is None else path, "folder")
 
     def _on_lookup(self, path: Any, *_: Any) -> None:
-        absolute = _absolute(path)
+        absolute = self._absolute(path)
         if absolute is None or is_installed(absolute) or self._root.startswith(os.path.join(absolute, "")):
             return
         if absolute.startswith(self._root) or self._asked_by_user() or self._is_users_file(absolute):
@@ -118,7 +120,7 @@ class Observer:
 
     def _on_subprocess(self, executable: Any, arguments: Any, *_: Any) -> None:
         for argument in arguments if self._asked_by_user() else ():
-            if (absolute := _absolute(argument)) and os.path.isfile(absolute):
+            if (absolute := self._absolute(argument)) and os.path.isfile(absolute):
                 self._note_path(absolute)
 
     def _on_variable(self, environ: Any, name: Any) -> None:
@@ -147,15 +149,38 @@ class Observer:
             self._note(f"package:{package}")
 
     def _note_path(self, path: Any, kind: str = "file") -> None:
-        absolute = _absolute(path)
+        absolute = self._absolute(path)
         if absolute is None or absolute in self._created:
             return
         if is_installed(absolute) or (absolute + "/").startswith(self._ignored):
             return
         if absolute not in self._signatures and not os.path.isdir(absolute):
             self._signatures[absolute] = _signature(absolute)
-        inside = (absolute + "/").startswith(self._root)
-        self._note(f"{kind}:{absolute[len(self._root) :] if inside else absolute}")
+        for subject in self._spellings(absolute):
+            self._note(f"{kind}:{subject}")
+
+    def _spellings(self, absolute: str) -> list[str]:
+        """How another checkout must look for the path. Where we cannot tell, both ways have to agree."""
+        if (absolute + "/").startswith(self._root):
+            return [absolute[len(self._root) :]]
+        relative = os.path.relpath(absolute, self._root)
+        if absolute in self._reached_from_workspace:
+            return [relative]
+        # A neighbour may have been found through `__file__`, which is unlikely of /usr or of ~/.cache.
+        is_neighbour = os.path.commonpath([absolute, self._root]) != "/" and not re.match(r"(\.\./)+\.[^.]", relative)
+        return [absolute, relative] if is_neighbour else [absolute]
+
+    def _absolute(self, path: Any) -> str | None:
+        if not isinstance(path, str | bytes | os.PathLike):
+            return None
+        text = os.fsdecode(path)
+        if ".." not in text.split("/"):
+            return os.path.abspath(text)
+        folder, name = os.path.split(text)  # Shortening it as text would be wrong after a link.
+        absolute = os.path.abspath(os.path.join(os.path.realpath(folder), name))
+        if os.path.join(os.getcwd(), text).startswith(self._root):
+            self._reached_from_workspace.add(absolute)
+        return absolute
 
     def _note(self, question: str) -> None:
         if question not in self._observed:
@@ -175,16 +200,6 @@ def _callers() -> Iterator[str]:
     while frame := frame.f_back:  # type: ignore[assignment]
         if (module := frame.f_globals.get("__name__")) != __name__:
             yield str(module)
-
-
-def _absolute(path: Any) -> str | None:
-    if not isinstance(path, str | bytes | os.PathLike):
-        return None
-    text = os.fsdecode(path)
-    if ".." in text.split("/"):  # Shortening it as text would be wrong after a link.
-        folder, name = os.path.split(text)
-        text = os.path.join(os.path.realpath(folder), name)
-    return os.path.abspath(text)
 
 
 def _signature(path: str) -> str | None:

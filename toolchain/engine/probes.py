@@ -1,7 +1,7 @@
 """Questions that an action may turn out to depend on, and their answers today.
 
-A question is `file:PATH`, `folder:PATH`, `env:NAME` or `package:NAME`. Paths inside the workspace are relative to
-it, so another checkout gives the same answers. Values of variables are kept only as digests.
+A question is `file:PATH`, `folder:PATH`, `env:NAME` or `package:NAME`. A relative path starts at the workspace,
+so another checkout gives the same answers. Values of variables are kept only as digests.
 """
 
 import os

@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import threading
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -11,21 +9,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from toolchain.engine.build_folder import BuildFolder
-from toolchain.engine.builder import Builder, Executor
+from toolchain.engine.builder import Builder
 from toolchain.engine.own_code import OwnCode
 from toolchain.engine.packages import Packages
 from toolchain.engine.probes import Probes
 from toolchain.engine.step import Step
 from toolchain.engine.store import Store, default_location
-from toolchain.plan.catalog import WATCHED, Catalog, inspect_installation
+from toolchain.plan.catalog import WATCHED, Catalog
 from toolchain.plan.chains import Chain, Planner
+from toolchain.plan.executors import Executors
 from toolchain.plan.selection import Listings, Selection, select
 from toolchain.plan.selector import ANY, Selector
 from toolchain.plan.shards import Shard
 from toolchain.plan.sweeps import Sweep, plan_sweeps
 from toolchain.plan.workspace import BUILD, Workspace
 from toolchain.spec.diagnosis import TRACEABLE
-from toolchain.spec.errors import UsageError, suggestion
+from toolchain.spec.errors import suggestion
 from toolchain.spec.listing import Listing
 from toolchain.spec.names import matches
 from toolchain.spec.recipe import WrappedTest
@@ -74,20 +73,18 @@ class Session:
         self.jobs = options.jobs or available_cores()
         self.store = Store(default_location())
         self.packages = Packages(self.store.memo, WATCHED)
-        self._code = OwnCode(self.store.memo)
-        self._timeout = options.timeout or workspace.settings.timeout
-        probes = Probes(str(workspace.root), self.store.memo, self.packages)
-        self.builder = Builder(self.store, BuildFolder(str(workspace.root / BUILD), self.store), probes, self._executor)
+        root, code = str(workspace.root), OwnCode(self.store.memo)
+        timeout = options.timeout or workspace.settings.timeout
+        self._executors = Executors(self.store, root, self.packages, code, jobs=self.jobs, timeout=timeout)
+        probes = Probes(root, self.store.memo, self.packages)
+        self.builder = Builder(self.store, BuildFolder(f"{root}/{BUILD}", self.store), probes, self._executors.current)
         self.builder.always = options.always
         self.builder.shared = None if options.alone else _shared_cache(workspace, self.store)
-        self._catalog = Catalog(self.store.memo, self.packages, self._code)
+        self._catalog = Catalog(self.store.memo, self.packages, code)
         self.planner = Planner(workspace, self._catalog, probes)
         self.misnamed_targets: dict[str, str] = {}
         """For each model that names a target which does not exist, what to tell its author."""
         self._listings: Listings = {}
-        self._workers: Executor | None = None
-        self._cluster: Executor | None = None
-        self._lock = threading.Lock()
 
     def plan(self, selector: Selector, runner: str | None = None) -> Goal:
         """Runs `list` where it is stale, and nothing else."""
@@ -157,35 +154,9 @@ class Session:
                 return None
         return listing
 
-    @contextlib.contextmanager
-    def on_cluster(self) -> Iterator[int]:
+    def on_cluster(self) -> contextlib.AbstractContextManager[int]:
         """Within it, actions go to the cluster if there is one. Gives how many that can run at once."""
-        if not (address := os.environ.get("LOWERIT_CLUSTER", "").strip()):
-            yield 0
-            return
-        try:
-            from toolchain.engine.cluster.client import Cluster, connect
-        except ModuleNotFoundError as error:
-            raise UsageError(f"LOWERIT_CLUSTER needs {error.name}; install lowerit with its extra `cluster`") from None
-        toolchain = self._catalog.toolchain()
-        with connect(address, toolchain, inspect_installation) as roster:
-            self._cluster = Cluster(
-                roster, self.store, self._executor(), timeout=self._timeout, always=self.options.always
-            )
-            try:
-                yield sum(member.threads for member in roster.accepted().values())
-            finally:
-                self._cluster = None
-
-    def _executor(self) -> Executor:
-        with self._lock:
-            if self._workers is None:
-                from toolchain.engine.connector import Servers
-                from toolchain.engine.workers import Workers
-
-                servers, root = Servers(self.packages, self._code, self.store.location), str(self.workspace.root)
-                self._workers = Workers(self.store, root, servers, jobs=self.jobs, timeout=self._timeout)
-            return self._cluster or self._workers
+        return self._executors.on_cluster(self._catalog.toolchain, always=self.options.always)
 
 
 def _shared_cache(workspace: Workspace, store: Store) -> "SharedCache | None":

@@ -32,9 +32,8 @@ _ATTEMPTS = 4
 def connect(address: str, ours: Toolchain, inspect: Inspect) -> Iterator[Roster]:
     """Raises ConnectionError if no worker can be used: whoever names a cluster would not want hours of local work."""
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
-    warnings.filterwarnings(
-        "ignore", module="distributed"
-    )  # Of large messages, and of versions that we check ourselves.
+    # It warns of large messages, and of versions that we check ourselves.
+    warnings.filterwarnings("ignore", module="distributed")
     # Every action under way holds a lock file open.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     try:

@@ -13,6 +13,7 @@ import pytest
 
 from toolchain.engine import rendezvous
 from toolchain.engine.action import Action, ActionError
+from toolchain.engine.connector import Servers
 from toolchain.engine.own_code import OwnCode
 from toolchain.engine.packages import Packages
 from toolchain.engine.protocol import Image
@@ -55,7 +56,8 @@ class Toy:
     def run(self, function, params=None, timeout=60):
         image = Image("toy", "toy", ("toy",))
         memo = self.store.memo
-        workers = Workers(self.store, "/", Packages(memo, {}), OwnCode(memo), jobs=1, timeout=timeout)
+        servers = Servers(Packages(memo, {}), OwnCode(memo), self.store.location)
+        workers = Workers(self.store, "/", servers, jobs=1, timeout=timeout)
         action = Action(f"toy:{function}", msgspec.Raw(msgspec.json.encode(params)), {}, {})
         return workers.run(Stage("toy", action.function, image, {}, ()), action)
 

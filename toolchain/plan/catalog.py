@@ -1,6 +1,5 @@
 """Each stage as the engine sees it: its code, the tools that are in its key, and the files that it shows."""
 
-import contextlib
 import functools
 import os
 import sys
@@ -102,13 +101,19 @@ def after(stage: str) -> tuple[str, ...]:
 
 def tool_versions(stages: Iterable[Stage]) -> dict[str, str]:
     """For people, so without digests. The tools are in every key, so these are also what made a cached result."""
-    import importlib.metadata
-
     named = {name: identity.partition(" ")[0] for stage in stages for name, identity in stage.tools.items()}
     versions = {name: version for name, version in named.items() if "." in version}
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        versions["lowerit"] = importlib.metadata.version("lowerit")
-    return dict(sorted(versions.items()))
+    return dict(sorted((versions | _own_version()).items()))
+
+
+@functools.cache
+def _own_version() -> dict[str, str]:
+    import importlib.metadata
+
+    try:
+        return {"lowerit": importlib.metadata.version("lowerit")}
+    except importlib.metadata.PackageNotFoundError:
+        return {}
 
 
 def inspect_installation() -> Installation:

@@ -8,6 +8,7 @@ from toolchain.reports.text import Printer, printable
 from toolchain.spec.result import Result, Verdict, place
 from toolchain.spec.sizes import format_size
 
+COST_HEADING = ("est. cycles", "est. time", "RAM", "flash", "on the CPU")
 _MOST_ROWS_OF_SINGLE_CASES = 24
 _MOST_FALLBACKS = 8
 _ALWAYS = ("ran", "cached")
@@ -41,6 +42,18 @@ def action_tally(run: LastRun) -> str:
     return f"Actions: {', '.join(counts)}, in {run.seconds:.2f} s."
 
 
+def cost_cells(
+    cycles: int | None, seconds: float | None, ram: int | None, flash: int | None, cpu_ops: list[str]
+) -> tuple[str, ...]:
+    return (
+        f"{cycles:,}" if cycles else "",
+        f"{seconds * 1000:.3f} ms" if seconds else "",
+        format_size(ram) if ram else "",
+        format_size(flash) if flash else "",
+        " ".join(name.split(".")[1] for name in cpu_ops),
+    )
+
+
 def _table_of_cases(printer: Printer, results: list[Result]) -> None:
     rows = [
         (
@@ -52,16 +65,18 @@ def _table_of_cases(printer: Printer, results: list[Result]) -> None:
             "" if result.delegates is None else str(result.delegates),
             "" if result.snr_db is None else f"{result.snr_db:.1f} dB",
             f"{result.top1['executed']:g}% ({result.top1['float']:g}%)" if "executed" in result.top1 else "",
-            f"{result.cycles:,}" if result.cycles else "",
-            f"{result.cost.seconds * 1000:.3f} ms" if result.cost and result.cost.seconds else "",
-            format_size(result.ram_bytes) if result.ram_bytes else "",
-            format_size(result.flash_bytes) if result.flash_bytes else "",
-            " ".join(name.split(".")[1] for name in result.cpu_ops),
+            *cost_cells(
+                result.cycles,
+                result.cost.seconds if result.cost else None,
+                result.ram_bytes,
+                result.flash_bytes,
+                result.cpu_ops,
+            ),
         )
         for result in results
     ]
-    accuracy, cost = ("vs float", "top-1 (float)"), ("est. cycles", "est. time", "RAM", "flash")
-    printer.table(("model", "case", "target", "verdict", "ran on", "delegates", *accuracy, *cost, "on the CPU"), rows)
+    accuracy = ("vs float", "top-1 (float)")
+    printer.table(("model", "case", "target", "verdict", "ran on", "delegates", *accuracy, *COST_HEADING), rows)
 
 
 def _table_of_counts(printer: Printer, results: list[Result]) -> None:

@@ -8,11 +8,11 @@ from toolchain.plan.sweeps import Sweep
 from toolchain.plan.workspace import BUILD
 from toolchain.reports.axis import Axis
 from toolchain.reports.markup import page_templates
+from toolchain.reports.summary import COST_HEADING, cost_cells
 from toolchain.reports.text import Printer, printable
 from toolchain.reports.trade_offs import Row, fastest, rows_of
 from toolchain.spec.names import unescape
 from toolchain.spec.result import Result
-from toolchain.spec.sizes import format_size
 
 _PLOT_LEFT, _PLOT_RIGHT, _PLOT_TOP, _PLOT_BOTTOM = 90, 740, 50, 430
 
@@ -52,7 +52,7 @@ class SweepReport:
         self._folder.show_text(sweep.folder, RESULT, texts)
 
     def print(self, printer: Printer, selector: str) -> None:
-        heading = ("configuration", "est. cycles", "est. time", "RAM", "flash", "on the CPU", "marks", "not verified")
+        heading = ("configuration", *COST_HEADING, "marks", "not verified")
         printer.line(f"\n{self.sweep.model}:{self.sweep.case}")
         printer.table(heading, list(map(_cells, self.rows)))
         for note in self._notes():
@@ -81,13 +81,5 @@ def _marks(row: Row) -> str:
 
 
 def _cells(row: Row) -> tuple[str, ...]:
-    return (
-        row.name,
-        f"{row.cycles:,}" if row.cycles else "",
-        f"{row.seconds * 1000:.3f} ms" if row.seconds else "",
-        format_size(row.ram_bytes) if row.ram_bytes else "",
-        format_size(row.flash_bytes) if row.flash_bytes else "",
-        " ".join(name.split(".")[1] for name in row.cpu_ops),
-        _marks(row),
-        row.reason,
-    )
+    cost = cost_cells(row.cycles, row.seconds, row.ram_bytes, row.flash_bytes, row.cpu_ops)
+    return row.name, *cost, _marks(row), row.reason

@@ -7,11 +7,11 @@ import pkgutil
 import pytest
 
 import toolchain
-from toolchain.engine.digests import Memo
-from toolchain.engine.own_code import OwnCode
-from toolchain.spec.shipped import PACKAGE
+from toolchain.config.built_in import PACKAGE
+from toolchain.engine.cache.digests import Memo
+from toolchain.engine.cache.own_code import OwnCode
 
-LAYERS = ["cli", "reports", "plan", "stages", "runners", "internals", "ethosu", "engine", "spec"]
+LAYERS = ["cli", "reports", "plan", "stages", "runners", "internals", "ethosu", "config", "engine", "spec"]
 FOREIGN = ("torch", "executorch", "torchao")
 
 

@@ -6,10 +6,10 @@ import pytest
 from msgspec.structs import replace
 from support.space import REPOSITORY, Space
 
+from toolchain.config.baseline import Entry, load_baseline
+from toolchain.config.settings import Thresholds
 from toolchain.reports.changes import compare
-from toolchain.spec.baseline import Entry, load_baseline
 from toolchain.spec.result import Comparison, Result
-from toolchain.spec.settings import Thresholds
 
 MODEL = """
 def pooled():

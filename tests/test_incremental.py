@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.space import TWO_CASES
 
-from toolchain.spec.shipped import PACKAGE
+from toolchain.config.built_in import PACKAGE
 
 EVERY_STAGE = {"list", "export", "rewrite", "quantize", "lower", "compile", "pack", "execute", "check"}
 BOARD = 'extends = "u55"\n[ethos_u]\naccelerator = "ethos-u55-{}"\n'

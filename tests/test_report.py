@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.space import Space
 
-from toolchain.plan.workspace import Workspace
+from toolchain.config.workspace import Workspace
 from toolchain.reports.details import Details
 from toolchain.reports.pages import render
 from toolchain.spec.result import Result

@@ -5,7 +5,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from toolchain.stages import graphs, rewrites
+from toolchain.stages import rewrites
+from toolchain.stages.common import graphs
 from toolchain.stages.models.source import Function
 from toolchain.stages.rewrites import attention, pooling
 

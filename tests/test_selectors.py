@@ -3,9 +3,9 @@ import re
 
 import pytest
 
+from toolchain.config.workspace import Workspace
 from toolchain.plan.selection import select
 from toolchain.plan.selector import for_file, parse
-from toolchain.plan.workspace import Workspace
 from toolchain.spec.errors import UsageError
 from toolchain.spec.listing import ListedCase, Listing
 from toolchain.spec.names import escape, unescape

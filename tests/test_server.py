@@ -11,15 +11,15 @@ import msgspec
 import psutil
 import pytest
 
-from toolchain.engine import rendezvous
-from toolchain.engine.action import Action, ActionError
-from toolchain.engine.connector import Servers
-from toolchain.engine.own_code import OwnCode
-from toolchain.engine.packages import Packages
-from toolchain.engine.protocol import Image
-from toolchain.engine.step import Stage
-from toolchain.engine.store import Store
-from toolchain.engine.workers import Workers
+from toolchain.engine.cache.action import Action, ActionError
+from toolchain.engine.cache.own_code import OwnCode
+from toolchain.engine.cache.packages import Packages
+from toolchain.engine.cache.store import Store
+from toolchain.engine.graph.step import Stage
+from toolchain.engine.workers import sockets
+from toolchain.engine.workers.connector import Servers
+from toolchain.engine.workers.local import Workers
+from toolchain.engine.workers.protocol import Image
 from toolchain.spec.errors import UsageError
 
 TOY = """
@@ -71,7 +71,7 @@ def toy(tmp_path, monkeypatch, own_servers):
     monkeypatch.setenv("XDG_RUNTIME_DIR", own_servers)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "path"))
     yield toy
-    rendezvous.retire("", wait=10)
+    sockets.retire("", wait=10)
 
 
 def ends(pid):
@@ -96,7 +96,7 @@ def test_it_stays_warm_and_each_child_starts_clean_in_the_clients_environment(to
 
 def test_only_its_owner_can_reach_it(toy):
     toy.describe()
-    folder = Path(rendezvous.server_folder())
+    folder = Path(sockets.server_folder())
     assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.glob("*.sock"))] == [0o700, 0o600]
     folder.chmod(0o755)
     with pytest.raises(UsageError, match="only you can open"):
@@ -119,7 +119,7 @@ def test_a_module_that_changed_after_the_keys_were_made_keeps_a_result_out_of_th
 def test_it_exits_when_idle(toy, monkeypatch):
     monkeypatch.setenv("LOWERIT_IDLE_SECONDS", "0.3")
     assert ends(toy.describe()[0])
-    assert not list(Path(rendezvous.server_folder()).glob("*.sock"))
+    assert not list(Path(sockets.server_folder()).glob("*.sock"))
 
 
 def test_shutdown_stops_it(toy, space):

@@ -12,8 +12,8 @@ from support.space import REPOSITORY, Space, call, needs
 
 from scripts.services.nginx import Nginx
 from scripts.services.processes import wait_until
-from toolchain.engine.remote.link import Link
-from toolchain.engine.remote.patience import Patience
+from toolchain.engine.remote.circuit_breaker import CircuitBreaker
+from toolchain.engine.remote.transfers import Transfers
 from toolchain.engine.remote.transport import UnavailableError
 from toolchain.spec.remote import Remote
 
@@ -358,11 +358,11 @@ def test_bad_settings_are_named_without_their_secrets(space, variables, settings
 
 
 def test_a_server_that_always_answers_just_in_time_runs_out_of_patience():
-    patience, answered = Patience(1), []
+    patience, answered = CircuitBreaker(1), []
     with pytest.raises(UnavailableError):
         for _ in range(20):
             answered.append(patience.wait_for(lambda meter: time.sleep(0.9)))
-    assert patience.has_run_out and len(answered) <= 2
+    assert patience.is_open and len(answered) <= 2
 
 
 def test_doctor_says_that_the_server_refuses(server, checkout):
@@ -372,12 +372,12 @@ def test_doctor_says_that_the_server_refuses(server, checkout):
     assert server.requests("PUT") == []
 
 
-def link_to(server):
-    return Link(Remote(server.url, read_only=False, timeout=10, max_file_size=1 << 30))
+def transfers_to(server):
+    return Transfers(Remote(server.url, read_only=False, timeout=10, max_file_size=1 << 30))
 
 
 def test_a_connection_that_the_server_closed_while_idle_is_made_again(server):
-    link = link_to(server)
+    link = transfers_to(server)
     for number in range(3):
         assert link.send(f"cas/{number}", [b"kept"].copy, 4)
         server.start()
@@ -387,7 +387,7 @@ def test_a_connection_that_the_server_closed_while_idle_is_made_again(server):
 
 def test_a_large_file_that_is_refused_midway_does_not_stop_the_small_ones(server):
     server.start("location / { client_max_body_size 1k; lingering_close off; }")
-    link = link_to(server)
+    link = transfers_to(server)
     assert not link.send("cas/large", lambda: [bytes(1 << 20)] * 64, 1 << 26)
     assert link.send("cas/small", [b"kept"].copy, 4)
 
@@ -399,5 +399,5 @@ def test_a_download_that_is_cut_off_is_not_taken_for_a_file(server):
         return b"".join(chunks)
 
     (server.root / "cas/large").write_bytes(bytes(1 << 26))
-    link = link_to(server)
+    link = transfers_to(server)
     assert link.receive("cas/large", 1 << 26, kill_midway) is None and not link.is_up

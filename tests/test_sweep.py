@@ -8,11 +8,11 @@ from xml.etree import ElementTree
 import pytest
 from support.space import Space
 
+from toolchain.config.sweep import DEFAULT_SYSTEM_CONFIGS, Grid, configurations
+from toolchain.config.target_files import TargetFiles
 from toolchain.reports.axis import Axis
 from toolchain.reports.trade_offs import rows_of
 from toolchain.spec.result import Result
-from toolchain.spec.sweep import DEFAULT_SYSTEM_CONFIGS, Grid, configurations
-from toolchain.spec.target_files import TargetFiles
 
 MODEL = """
 def network():

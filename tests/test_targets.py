@@ -3,8 +3,8 @@ import re
 import pytest
 
 from toolchain import Expect
+from toolchain.config.workspace import Workspace
 from toolchain.plan.recipes import build_recipe, limits
-from toolchain.plan.workspace import Workspace
 from toolchain.spec.errors import UsageError
 
 BOARD = 'extends = "u55"\n\n[ethos_u]\naccelerator = "ethos-u55-256"\n\n[budget]\nram = "256 KiB"\n'

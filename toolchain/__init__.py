@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from toolchain.cli.testing import assert_passes, assert_wrapper_is_current
     from toolchain.spec.case import Case, depends_on
-    from toolchain.spec.choices import Quantization
     from toolchain.spec.expect import Expect, ExpectedFailure
+    from toolchain.spec.quantization import Quantization
 
 __all__ = [
     "Case",
@@ -26,7 +26,7 @@ _HOMES = {
     "Case": "spec.case",
     "Expect": "spec.expect",
     "ExpectedFailure": "spec.expect",
-    "Quantization": "spec.choices",
+    "Quantization": "spec.quantization",
     "assert_passes": "cli.testing",
     "assert_wrapper_is_current": "cli.testing",
     "depends_on": "spec.case",

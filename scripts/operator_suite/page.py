@@ -10,7 +10,7 @@ import jinja2
 
 from scripts.operator_suite.causes import cause_of
 from scripts.operator_suite.fetching import TESTS, WHEEL
-from toolchain.spec.target_files import TargetFiles
+from toolchain.config.target_files import TargetFiles
 
 Result = dict[str, Any]
 

@@ -5,10 +5,10 @@ from unittest import mock
 
 import msgspec
 
-from toolchain.engine.step import Constant
+from toolchain.config.workspace import Workspace
+from toolchain.engine.graph.step import Constant
 from toolchain.plan.selector import parse
 from toolchain.plan.session import Options, Session
-from toolchain.plan.workspace import Workspace
 
 
 def verdict_after_tampering(space, selector, stage, name, change):

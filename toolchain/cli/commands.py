@@ -4,7 +4,7 @@ from typing import Any
 
 from doit.cmd_base import Command
 
-from toolchain.cli.guard import guarded
+from toolchain.cli.errors import guarded
 from toolchain.cli.variables import watch_variables
 from toolchain.spec.errors import UsageError
 
@@ -84,9 +84,9 @@ class Gc(_Command):
     def perform(self, params: dict[str, Any], words: list[str]) -> None:
         from pathlib import Path
 
-        from toolchain.engine.collector import collect
-        from toolchain.engine.store import Store, default_location
-        from toolchain.spec.settings import load_settings
+        from toolchain.config.settings import load_settings
+        from toolchain.engine.cache.garbage import collect
+        from toolchain.engine.cache.store import Store, default_location
         from toolchain.spec.sizes import format_size, parse_size
 
         try:
@@ -105,7 +105,7 @@ class Shutdown(_Command):
     doc_purpose = "stop the fork servers"
 
     def perform(self, params: dict[str, Any], words: list[str]) -> None:
-        from toolchain.engine import rendezvous
+        from toolchain.engine.workers import sockets
 
-        stopped = rendezvous.retire(rendezvous.installation(), wait=10)
+        stopped = sockets.retire(sockets.installation(), wait=10)
         print(f"Stopped {stopped} fork server{'s' * (stopped != 1)}." if stopped else "No fork server was running.")

@@ -6,16 +6,16 @@ import sys
 import msgspec
 import numpy as np
 
-from toolchain.cli.guard import ERROR, FAILURE
+from toolchain.cli.errors import ERROR, FAILURE
 from toolchain.cli.invocation import Invocation
+from toolchain.config.workspace import Workspace
 from toolchain.plan.chains import Chain
 from toolchain.plan.results import model_errors
 from toolchain.plan.selector import parse
 from toolchain.plan.session import Options, Session
-from toolchain.plan.workspace import Workspace
 from toolchain.reports.text import Printer
 from toolchain.spec.errors import UsageError
-from toolchain.spec.facts import Executed
+from toolchain.spec.stage_reports import Executed
 
 _RUNNERS = ("simulator", "fvp")
 _STATUS = {"pass": 0, "fail": FAILURE, "not-run": FAILURE, "error": ERROR}

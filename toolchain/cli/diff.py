@@ -4,21 +4,21 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from toolchain.cli.guard import ERROR, FAILURE, complain
+from toolchain.cli.errors import ERROR, FAILURE, complain
 from toolchain.cli.invocation import Invocation
 from toolchain.cli.options import BUILD_OPTIONS, flag, option, session_options
 from toolchain.cli.run import LaterCommand
+from toolchain.config.baseline import FILE_NAME, FORMAT, Baseline, Entry, load_baseline
+from toolchain.config.workspace import REPORT_FOLDER, Workspace
 from toolchain.engine import files
 from toolchain.plan.catalog import tool_versions
 from toolchain.plan.selector import Selector, parse
 from toolchain.plan.session import Goal, Session
-from toolchain.plan.workspace import REPORT_FOLDER, Workspace
 from toolchain.reports import diff as report
 from toolchain.reports.changes import compare
 from toolchain.reports.last_run import LastRun, write_last_run
 from toolchain.reports.summary import action_tally
 from toolchain.reports.text import Printer, printable
-from toolchain.spec.baseline import FILE_NAME, FORMAT, Baseline, Entry, load_baseline
 from toolchain.spec.errors import NoMatchError, UsageError
 from toolchain.spec.names import matches
 

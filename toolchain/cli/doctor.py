@@ -8,14 +8,14 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from toolchain.cli.guard import FAILURE
+from toolchain.cli.errors import FAILURE
 from toolchain.cli.init import write_workspace
-from toolchain.engine.notices import told
-from toolchain.engine.store import default_location
+from toolchain.config.workspace import Workspace
+from toolchain.engine.cache.store import default_location
+from toolchain.engine.warnings import warnings_given
 from toolchain.plan.results import results_of
 from toolchain.plan.selector import parse
 from toolchain.plan.session import Options, Session
-from toolchain.plan.workspace import Workspace
 from toolchain.reports.text import Printer
 from toolchain.spec.errors import UsageError
 from toolchain.spec.machines import fvp_command
@@ -74,7 +74,12 @@ def _team() -> Iterator[Row]:
     if shared := session.builder.shared:
         session.builder.look_up_shared(os.urandom(32).hex())
         mode = "read-only" if shared.remote.read_only else "uploads are on, but were not tried"
-        yield "shared cache", "broken" if told() else "ok", "; ".join(told()) or f"{shared.remote.location}; {mode}"
+        detail = "; ".join(warnings_given()) or f"{shared.remote.location}; {mode}"
+        yield (
+            "shared cache",
+            "broken" if warnings_given() else "ok",
+            detail,
+        )
     try:
         with session.on_cluster() as slots:
             if slots:

@@ -2,12 +2,12 @@
 
 import sys
 
-from toolchain.cli.guard import ERROR
-from toolchain.engine.explanation import Foresight
+from toolchain.cli.errors import ERROR
+from toolchain.config.workspace import Workspace
+from toolchain.engine.graph.preview import Foresight
 from toolchain.plan.results import model_errors
 from toolchain.plan.selector import parse
 from toolchain.plan.session import Options, Session
-from toolchain.plan.workspace import Workspace
 from toolchain.reports.text import Printer, printable
 
 _MOST_STEPS_TOLD_IN_FULL = 40

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from toolchain.cli.guard import guarded
+from toolchain.cli.errors import guarded
+from toolchain.config.built_in import built_in_folder
 from toolchain.spec.errors import UsageError
-from toolchain.spec.shipped import shipped_folder
 
 # Kept under other names in templates/, where git and the wheel's builder would otherwise obey or skip them.
 _RENAMED = {"gitignore": ".gitignore"}
@@ -36,7 +36,7 @@ def _init() -> None:
 
 def write_workspace(folder: Path) -> list[str]:
     """Never overwrites. Returns the files that were there already."""
-    template = shipped_folder("templates") / "workspace"
+    template = built_in_folder("templates") / "workspace"
     sources = [path for path in sorted(template.rglob("*")) if path.is_file() and "__pycache__" not in path.parts]
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file, not a folder")

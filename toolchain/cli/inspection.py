@@ -5,13 +5,13 @@ import sys
 
 from doit.task import Task
 
-from toolchain.cli.guard import as_doits_error
+from toolchain.cli.errors import as_doits_error
 from toolchain.cli.tasks import our_task, step_task
-from toolchain.engine.explanation import Foresight
-from toolchain.engine.step import Step
+from toolchain.config.workspace import BUILD, Workspace
+from toolchain.engine.graph.preview import Foresight
+from toolchain.engine.graph.step import Step
 from toolchain.plan.selector import VERBS, parse
 from toolchain.plan.session import Goal, Options, Session
-from toolchain.plan.workspace import BUILD, Workspace
 from toolchain.reports.last_run import remove_last_run
 
 _LIST_OPTIONS_THAT_NEED_CASES = {"--all", "-p", "--private"}

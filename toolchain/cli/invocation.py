@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from toolchain.cli.guard import ERROR, FAILURE
+from toolchain.cli.errors import ERROR, FAILURE
 from toolchain.cli.scheduling import settle
+from toolchain.config.workspace import BUILD, Workspace
 from toolchain.engine import files
-from toolchain.engine.notices import told
+from toolchain.engine.warnings import warnings_given
 from toolchain.plan.results import fails_the_run, is_unreached, results_of
 from toolchain.plan.selector import parse
 from toolchain.plan.session import Goal, Options, Session
-from toolchain.plan.workspace import BUILD, Workspace
 from toolchain.reports import shard_files
 from toolchain.reports.details import Details
 from toolchain.reports.last_run import TRACE, LastRun, action_reports, remove_last_run, write_last_run
@@ -107,7 +107,9 @@ class Invocation:
             if session.builder.shared:
                 session.builder.shared.flush()
         seconds = round(time.monotonic() - self._started, 3)
-        return LastRun(1, action_reports(self._sessions), list(self._results.values()), self.status, seconds, told())
+        return LastRun(
+            1, action_reports(self._sessions), list(self._results.values()), self.status, seconds, warnings_given()
+        )
 
     def finish(self) -> int:
         run, printer = self.record(), Printer(self._stream)

@@ -12,7 +12,7 @@ from doit.cmd_base import DodoTaskLoader
 from doit.exceptions import InvalidCommand
 from doit.task import Task
 
-from toolchain.cli.guard import as_doits_error
+from toolchain.cli.errors import as_doits_error
 from toolchain.cli.tasks import Ledger, our_task
 from toolchain.cli.variables import watch_variables
 from toolchain.plan.selector import for_file, is_selector

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from toolchain.cli.run import LaterCommand
-from toolchain.engine.build_folder import BuildFolder
-from toolchain.engine.store import Store, default_location
-from toolchain.plan.workspace import BUILD, REPORT_FOLDER, Workspace
+from toolchain.config.workspace import BUILD, REPORT_FOLDER, Workspace
+from toolchain.engine.cache.store import Store, default_location
+from toolchain.engine.graph.build_folder import BuildFolder
 from toolchain.reports.last_run import remove_last_run, write_last_run
 from toolchain.reports.pages import PAGES, write_reports
 from toolchain.reports.shard_files import FOLDER, load_shards, merged

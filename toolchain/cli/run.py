@@ -11,12 +11,12 @@ from doit.cmd_base import Command, DoitCmdBase
 from doit.cmd_run import Run as DoitsRun
 from doit.cmdparse import CmdOption
 
-from toolchain.cli.guard import BAD_USAGE, complain, guarded
+from toolchain.cli.errors import BAD_USAGE, complain, guarded
 from toolchain.cli.invocation import Conduct, Invocation
 from toolchain.cli.loader import Loader
 from toolchain.cli.options import RUN_OPTIONS, given, session_options
+from toolchain.config.workspace import Workspace
 from toolchain.plan.selector import VERBS, is_selector
-from toolchain.plan.workspace import Workspace
 from toolchain.spec.errors import UsageError, suggestion
 from toolchain.spec.names import matches
 

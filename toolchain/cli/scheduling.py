@@ -12,8 +12,8 @@ from doit.runner import MThreadRunner
 from doit.task import Task
 
 from toolchain.cli.tasks import Ledger, step_task
-from toolchain.engine.builder import Builder
-from toolchain.engine.step import Step
+from toolchain.engine.graph.builder import Builder
+from toolchain.engine.graph.step import Step
 from toolchain.plan.session import Session
 from toolchain.spec.result import Result
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from toolchain.cli.guard import FAILURE
+from toolchain.cli.errors import FAILURE
+from toolchain.config.workspace import Workspace
 from toolchain.plan.results import result_of
 from toolchain.plan.session import Goal, Session
 from toolchain.plan.sweeps import Sweep
-from toolchain.plan.workspace import Workspace
 from toolchain.reports.sweep import SweepReport
 from toolchain.reports.text import Printer
 from toolchain.reports.trade_offs import fastest

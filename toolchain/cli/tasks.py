@@ -6,8 +6,8 @@ from typing import Any
 from doit.dependency import DependencyStatus
 from doit.task import Task
 
-from toolchain.engine.step import Step
-from toolchain.plan.workspace import BUILD
+from toolchain.config.workspace import BUILD
+from toolchain.engine.graph.step import Step
 
 _IS_CURRENT = "lowerit is current"
 _FORGET = "lowerit forget"

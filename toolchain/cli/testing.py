@@ -4,12 +4,12 @@ import os
 
 import pytest
 
+from toolchain.config.workspace import Workspace
 from toolchain.plan.results import fails_the_run, results_of
 from toolchain.plan.selector import Selector
 from toolchain.plan.session import Options, Session
-from toolchain.plan.workspace import Workspace
 from toolchain.spec.errors import UserError
-from toolchain.spec.recipe import tests_digest
+from toolchain.spec.params import tests_digest
 
 
 def assert_passes(workspace: str | os.PathLike[str], model: str, case: str, target: str) -> None:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import watchfiles
 
-from toolchain.cli.guard import BAD_USAGE
-from toolchain.engine.own_code import PACKAGE_FOLDER
-from toolchain.engine.packages import is_installed
+from toolchain.cli.errors import BAD_USAGE
+from toolchain.config.workspace import BUILD, Workspace
+from toolchain.engine.cache.own_code import PACKAGE_FOLDER
+from toolchain.engine.cache.packages import is_installed
 from toolchain.plan.session import Options, Session
-from toolchain.plan.workspace import BUILD, Workspace
 from toolchain.spec.errors import UsageError
 
 _WAKE_MILLISECONDS = 200

@@ -3,15 +3,15 @@
 import msgspec
 from msgspec.structs import replace
 
-from toolchain.engine.step import Outcome
+from toolchain.config.workspace import BUILD
+from toolchain.engine.graph.step import Outcome
 from toolchain.plan.chains import Chain
 from toolchain.plan.remedies import fix_for
 from toolchain.plan.session import Session
-from toolchain.plan.workspace import BUILD
 from toolchain.spec.bundle import BUNDLE_FOLDER
 from toolchain.spec.diagnosis import Diagnosis
-from toolchain.spec.facts import Exported, Layer
 from toolchain.spec.result import Result, place
+from toolchain.spec.stage_reports import Exported, Layer
 
 
 def annotated(result: Result, chain: Chain, session: Session) -> Result:

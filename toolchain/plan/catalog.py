@@ -7,13 +7,13 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from toolchain.engine.digests import Memo
-from toolchain.engine.installation import Installation, Toolchain
-from toolchain.engine.own_code import OwnCode
-from toolchain.engine.packages import Packages
-from toolchain.engine.protocol import Image
-from toolchain.engine.step import Stage
-from toolchain.engine.store import Store, default_location
+from toolchain.engine.cache.digests import Memo
+from toolchain.engine.cache.own_code import OwnCode
+from toolchain.engine.cache.packages import Packages
+from toolchain.engine.cache.store import Store, default_location
+from toolchain.engine.cluster.installation import Installation, Toolchain
+from toolchain.engine.graph.step import Stage
+from toolchain.engine.workers.protocol import Image
 from toolchain.spec.bundle import BUNDLE_FOLDER, NOTES_FILE
 from toolchain.spec.diagnosis import DIAGNOSIS_FILE, Diagnosis
 from toolchain.spec.expect import STAGES
@@ -87,7 +87,7 @@ _DEFINITIONS = {
         supersedes=(RESULT,),
     ),
     "bundle": _Definition("bundle", "bundle", (), (*_TORCH, "jinja2"), (*_RUNTIME, *_VELA), supersedes=()),
-    "wrappers": _Definition("wrappers", "wrapper", (".py",), ("jinja2",), light=True),
+    "wrappers": _Definition("wrappers", "wrappers", (".py",), ("jinja2",), light=True),
 }
 _REPORTS = {"list": CASES_FILE, "check": VERDICT_FILE, "diagnose": DIAGNOSIS_FILE, "bundle": NOTES_FILE}
 REPORT_TYPES = {CASES_FILE: Listing, VERDICT_FILE: Result, DIAGNOSIS_FILE: Diagnosis, NOTES_FILE: list[str]}
@@ -149,7 +149,7 @@ class Catalog:
         module = f"toolchain.stages.{definition.module}"
         tools = {_TOOL_NAMES.get(name, name): self._packages.identity(name) for name in definition.packages}
         tools["python"] = _PYTHON
-        modules = [module, "toolchain.engine.child"]
+        modules = [module, "toolchain.engine.workers.child"]
         tools["lowerit"] = self._code.digest(*modules, *([f"toolchain.runners.{runner}"] if runner else []))
         if definition.name in ("quantize", "lower") and self._speedups() == "off":
             tools["speedups"] = "off"

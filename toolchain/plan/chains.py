@@ -6,18 +6,18 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from toolchain.engine.probes import Probes
-from toolchain.engine.step import Constant, Feed, Stage, Step
+from toolchain.config.workspace import Workspace
+from toolchain.engine.graph.step import Constant, Feed, Stage, Step
+from toolchain.engine.observe.probes import Probes
 from toolchain.plan import recipes
 from toolchain.plan.catalog import REPORT_TYPES, Catalog, tool_versions
 from toolchain.plan.selection import Pick
-from toolchain.plan.workspace import Workspace
 from toolchain.spec.bundle import TEMPLATE_PREFIX, Bundle
 from toolchain.spec.diagnosis import Diagnose
 from toolchain.spec.errors import UsageError
 from toolchain.spec.expect import STAGES, Expect
 from toolchain.spec.listing import ListedCase
-from toolchain.spec.recipe import Build, Compile, Execute, ExportCase, Limits, ModelFile, WrappedTest, Wrapper
+from toolchain.spec.params import Build, Compile, Execute, ExportCase, Limits, ModelFile, WrappedTest, Wrapper
 from toolchain.spec.result import VERDICT_FILE, Check
 from toolchain.spec.target import Target
 

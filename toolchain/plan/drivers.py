@@ -6,8 +6,8 @@ import os
 import shutil
 import subprocess
 
-from toolchain.engine.digests import Memo, digest_lines
-from toolchain.engine.packages import ABSENT
+from toolchain.engine.cache.digests import Memo, digest_lines
+from toolchain.engine.cache.packages import ABSENT
 from toolchain.spec.machines import fvp_command, vulkan_driver_manifests
 
 _VERSION_SECONDS = 30

@@ -5,11 +5,11 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 
-from toolchain.engine.builder import Executor
-from toolchain.engine.installation import Toolchain
-from toolchain.engine.own_code import OwnCode
-from toolchain.engine.packages import Packages
-from toolchain.engine.store import Store
+from toolchain.engine.cache.own_code import OwnCode
+from toolchain.engine.cache.packages import Packages
+from toolchain.engine.cache.store import Store
+from toolchain.engine.cluster.installation import Toolchain
+from toolchain.engine.graph.builder import Executor
 from toolchain.plan.catalog import inspect_installation
 from toolchain.spec.errors import UsageError
 
@@ -31,8 +31,8 @@ class Executors:
     def current(self) -> Executor:
         with self._lock:
             if self._local is None:
-                from toolchain.engine.connector import Servers
-                from toolchain.engine.workers import Workers
+                from toolchain.engine.workers.connector import Servers
+                from toolchain.engine.workers.local import Workers
 
                 servers = Servers(self._packages, self._code, self._store.location)
                 self._local = Workers(self._store, self._root, servers, jobs=self._jobs, timeout=self._timeout)
@@ -47,9 +47,9 @@ class Executors:
             from toolchain.engine.cluster.client import Cluster, connect
         except ModuleNotFoundError as error:
             raise UsageError(f"LOWERIT_CLUSTER needs {error.name}; install lowerit with its extra `cluster`") from None
-        with connect(address, toolchain(), inspect_installation) as roster:
-            self._cluster = Cluster(roster, self._store, self.current(), timeout=self._timeout, always=always)
+        with connect(address, toolchain(), inspect_installation) as pool:
+            self._cluster = Cluster(pool, self._store, self.current(), timeout=self._timeout, always=always)
             try:
-                yield sum(member.threads for member in roster.accepted().values())
+                yield sum(member.threads for member in pool.accepted().values())
             finally:
                 self._cluster = None

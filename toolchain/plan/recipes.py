@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from toolchain.spec.choices import Choices, ModulePrecision
 from toolchain.spec.errors import UsageError
 from toolchain.spec.expect import Expect
-from toolchain.spec.recipe import Build, Compile, Dialect, Execute, Limits, Lower, Quantize, QuantizeRule, Scheme
+from toolchain.spec.params import Build, Compile, Dialect, Execute, Limits, Lower, Quantize, QuantizeRule, Scheme
+from toolchain.spec.quantization import Choices, ModulePrecision
 from toolchain.spec.sizes import parse_size
 from toolchain.spec.target import TargetConfig, npu_dialect
 

@@ -2,7 +2,7 @@
 
 import re
 
-from toolchain.spec.facts import Fallback
+from toolchain.spec.stage_reports import Fallback
 
 # Each is a pattern for "operator: reason", and a fix.
 _FIXES = (

@@ -6,17 +6,17 @@ import os
 import msgspec
 from msgspec.structs import replace
 
-from toolchain.engine.action import ActionError, Crash
-from toolchain.engine.failures import describe_os_error
-from toolchain.engine.step import Step
+from toolchain.config.workspace import BUILD
+from toolchain.engine.cache.action import ActionError, Crash
+from toolchain.engine.graph.step import Step
+from toolchain.engine.workers.failures import describe_os_error
 from toolchain.plan.annotations import annotated
 from toolchain.plan.catalog import RESULT, after
 from toolchain.plan.chains import Chain
 from toolchain.plan.selector import Selector
 from toolchain.plan.session import Goal, Session
-from toolchain.plan.workspace import BUILD
-from toolchain.spec.facts import Executed
 from toolchain.spec.result import Result
+from toolchain.spec.stage_reports import Executed
 
 _decode_result = msgspec.json.Decoder(Result).decode
 

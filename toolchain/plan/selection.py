@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from toolchain.config.workspace import Workspace
 from toolchain.plan.selector import ANY, Selector
-from toolchain.plan.workspace import Workspace
 from toolchain.spec.errors import NoMatchError, UsageError, suggestion
 from toolchain.spec.listing import ListedCase, Listing
 from toolchain.spec.names import matches

@@ -8,13 +8,15 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from toolchain.engine.build_folder import BuildFolder
-from toolchain.engine.builder import Builder
-from toolchain.engine.own_code import OwnCode
-from toolchain.engine.packages import Packages
-from toolchain.engine.probes import Probes
-from toolchain.engine.step import Step
-from toolchain.engine.store import Store, default_location
+from toolchain.config.sweep import load_grid
+from toolchain.config.workspace import BUILD, Workspace
+from toolchain.engine.cache.own_code import OwnCode
+from toolchain.engine.cache.packages import Packages
+from toolchain.engine.cache.store import Store, default_location
+from toolchain.engine.graph.build_folder import BuildFolder
+from toolchain.engine.graph.builder import Builder
+from toolchain.engine.graph.step import Step
+from toolchain.engine.observe.probes import Probes
 from toolchain.plan.catalog import WATCHED, Catalog
 from toolchain.plan.chains import Chain, Planner
 from toolchain.plan.executors import Executors
@@ -22,13 +24,11 @@ from toolchain.plan.selection import Listings, Selection, select
 from toolchain.plan.selector import ANY, Selector
 from toolchain.plan.shards import Shard
 from toolchain.plan.sweeps import Sweep, plan_sweeps
-from toolchain.plan.workspace import BUILD, Workspace
 from toolchain.spec.diagnosis import TRACEABLE
 from toolchain.spec.errors import suggestion
 from toolchain.spec.listing import Listing
 from toolchain.spec.names import matches
-from toolchain.spec.recipe import WrappedTest
-from toolchain.spec.sweep import load_grid
+from toolchain.spec.params import WrappedTest
 
 if TYPE_CHECKING:
     from toolchain.engine.remote.shared_cache import SharedCache
@@ -162,8 +162,8 @@ class Session:
 def _shared_cache(workspace: Workspace, store: Store) -> "SharedCache | None":
     if not (os.environ.get("LOWERIT_REMOTE_CACHE") or workspace.settings.remote_cache.url):
         return None
+    from toolchain.config.remote import find_remote
     from toolchain.engine.remote.shared_cache import SharedCache
-    from toolchain.spec.remote import find_remote
 
     remote = find_remote(workspace.settings.remote_cache, workspace.root)
     return SharedCache(remote, store) if remote else None

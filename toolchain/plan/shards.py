@@ -4,7 +4,7 @@ import re
 
 from msgspec import Struct
 
-from toolchain.engine.digests import digest_lines
+from toolchain.engine.cache.digests import digest_lines
 from toolchain.spec.errors import UsageError
 
 

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
+from toolchain.config.sweep import Configuration, Grid, configurations
 from toolchain.plan.chains import Chain, Place, Planner
 from toolchain.plan.selection import Pick
 from toolchain.plan.selector import SWEEP_FOLDER
-from toolchain.spec.sweep import Configuration, Grid, configurations
 from toolchain.spec.target import Target, npu_dialect, product_of
 
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from toolchain.spec.baseline import Entry
-from toolchain.spec.settings import Thresholds
+from toolchain.config.baseline import Entry
+from toolchain.config.settings import Thresholds
 
 Kind = Literal["regression", "improvement", "change"]
 

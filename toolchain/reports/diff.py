@@ -4,8 +4,8 @@ from collections import Counter
 
 from msgspec import Struct
 
-from toolchain.engine.build_folder import BuildFolder
-from toolchain.plan.workspace import BUILD, REPORT_FOLDER, Workspace
+from toolchain.config.workspace import BUILD, REPORT_FOLDER, Workspace
+from toolchain.engine.graph.build_folder import BuildFolder
 from toolchain.reports.changes import Change
 from toolchain.reports.markup import page_templates
 from toolchain.reports.text import Printer, printable

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import msgspec
 
+from toolchain.config.workspace import BUILD
 from toolchain.engine import files
-from toolchain.engine.step import Outcome, Step
+from toolchain.engine.graph.step import Outcome, Step
 from toolchain.plan.session import Session
-from toolchain.plan.workspace import BUILD
 from toolchain.spec.result import ActionReport, Result
 
 _LAST_RUN = f"{BUILD}/last-run.json"

@@ -3,10 +3,10 @@
 import json
 import re
 
-from toolchain.plan.workspace import Workspace
+from toolchain.config.templating import Filters, Templates
+from toolchain.config.workspace import Workspace
 from toolchain.reports.text import printable
 from toolchain.spec.sizes import format_size
-from toolchain.spec.templating import Filters, Templates
 
 _NOT_IN_XML = re.compile("[\ud800-\udfff\ufffe\uffff]")
 

@@ -5,8 +5,8 @@ from typing import get_args
 
 import msgspec
 
-from toolchain.engine.build_folder import BuildFolder
-from toolchain.plan.workspace import BUILD, REPORT_FOLDER, Workspace
+from toolchain.config.workspace import BUILD, REPORT_FOLDER, Workspace
+from toolchain.engine.graph.build_folder import BuildFolder
 from toolchain.reports.details import Details
 from toolchain.reports.markup import page_templates
 from toolchain.spec.result import Result, Verdict

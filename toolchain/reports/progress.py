@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from typing import Any, TextIO
 
-from toolchain.engine.step import Outcome, Step
+from toolchain.engine.graph.step import Outcome, Step
 from toolchain.reports.text import Printer, is_terminal
 
 

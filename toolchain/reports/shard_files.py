@@ -6,14 +6,14 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from toolchain.engine.digests import digest_lines
+from toolchain.config.json_files import load_versioned
+from toolchain.config.workspace import BUILD
+from toolchain.engine.cache.digests import digest_lines
 from toolchain.plan.session import Goal, Session
 from toolchain.plan.shards import Shard
-from toolchain.plan.workspace import BUILD
 from toolchain.reports.details import Details
 from toolchain.reports.last_run import LastRun
 from toolchain.spec.errors import UsageError
-from toolchain.spec.json_files import load_versioned
 
 FORMAT = 1
 FOLDER = "_shards"

@@ -2,10 +2,10 @@
 
 import msgspec
 
+from toolchain.config.workspace import BUILD
 from toolchain.plan.catalog import RESULT
 from toolchain.plan.session import Session
 from toolchain.plan.sweeps import Sweep
-from toolchain.plan.workspace import BUILD
 from toolchain.reports.axis import Axis
 from toolchain.reports.markup import page_templates
 from toolchain.reports.summary import COST_HEADING, cost_cells

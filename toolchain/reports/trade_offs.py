@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
+from toolchain.config.sweep import Configuration
 from toolchain.spec.result import Result
-from toolchain.spec.sweep import Configuration
 
 
 class Row(Struct, kw_only=True):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from toolchain.spec.facts import NotRunReason, RanOn
+from toolchain.spec.stage_reports import NotRunReason, RanOn
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from toolchain.internals.kernels import kernel_arguments
 from toolchain.internals.pte import PTEFile, payloads, read_pte
 from toolchain.runners.base import CannotRunError, ProgramFaultError, Run, RunRequest
 from toolchain.runners.values import Values, in_memory_order, user_outputs
-from toolchain.spec.facts import RanOn
+from toolchain.spec.stage_reports import RanOn
 
 RunDelegate = Callable[[int, bytes, list[torch.Tensor], Callable[[str], None]], list[bytes]]
 """Takes a delegate's number, its payload, its inputs followed by its outputs, and a log. Gives the outputs' bytes."""

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from toolchain.spec.recipe import Compile
+from toolchain.spec.params import Compile
 from toolchain.spec.target import BundleOptions
 
 BUNDLE_FOLDER = "bundle"

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from toolchain.spec.choices import Quantization
 from toolchain.spec.errors import UserError, suggestion
 from toolchain.spec.expect import Expect
+from toolchain.spec.quantization import Quantization
 
 
 class Case:

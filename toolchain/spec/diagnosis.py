@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from toolchain.spec.expect import Blame, Expect
-from toolchain.spec.recipe import Build, Execute
+from toolchain.spec.params import Build, Execute
 
 DIAGNOSIS_FILE = "diagnosis.json"
 TRACEABLE: tuple[Blame, ...] = ("quantization", "lowering", "compiler")

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from toolchain.spec.choices import Choices
+from toolchain.spec.arm_test import RecordedTest
 from toolchain.spec.expect import Expect
 from toolchain.spec.names import matches
-from toolchain.spec.recorded import RecordedTest
+from toolchain.spec.quantization import Choices
 from toolchain.spec.target import Target
 
 CASES_FILE = "cases.json"

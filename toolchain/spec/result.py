@@ -4,11 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from toolchain.spec.arm_test import Assertions
 from toolchain.spec.diagnosis import BadLayer
 from toolchain.spec.expect import Blame, Expect
-from toolchain.spec.facts import AppliedRewrite, Fallback, NotRunReason, Ports, RanOn
-from toolchain.spec.recipe import Limits
-from toolchain.spec.recorded import Assertions
+from toolchain.spec.params import Limits
+from toolchain.spec.stage_reports import AppliedRewrite, Fallback, NotRunReason, Ports, RanOn
 
 Verdict = Literal["pass", "fail", "error", "expected-failure", "skipped", "not-run"]
 VERDICT_FILE = "verdict.json"

@@ -2,11 +2,11 @@
 
 import json
 
-from toolchain.engine.digests import digest_bytes
+from toolchain.config.templating import Templates
+from toolchain.engine.cache.digests import digest_bytes
 from toolchain.engine.job import Job
 from toolchain.spec.bundle import NOTES_FILE, TEMPLATE_PREFIX, Bundle
 from toolchain.spec.result import VERDICT_FILE, Result
-from toolchain.spec.templating import Templates
 from toolchain.stages.firmware import c_text
 from toolchain.stages.firmware.program import describe, unknown_kernels
 

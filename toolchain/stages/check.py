@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from toolchain.engine.job import Job
+from toolchain.spec.arm_test import Xfail
 from toolchain.spec.expect import Blame, ExpectedFailure
-from toolchain.spec.recorded import Xfail
 from toolchain.spec.result import VERDICT_FILE, Result
-from toolchain.stages.checks import accuracy, recorded
+from toolchain.stages.checks import accuracy, arm_test
 from toolchain.stages.checks.budget import budget
 from toolchain.stages.checks.evidence import Evidence, MismatchError
 from toolchain.stages.checks.placement import placement
@@ -24,10 +24,10 @@ CHECKS: Checks = {
     "budget": budget,
 }
 RECORDED_CHECKS: Checks = {
-    "quantization": recorded.quantization,
-    "lowering": recorded.lowering,
-    "compiler": recorded.compiler,
-    "placement": recorded.placement,
+    "quantization": arm_test.quantization,
+    "lowering": arm_test.lowering,
+    "compiler": arm_test.compiler,
+    "placement": arm_test.placement,
 }
 
 

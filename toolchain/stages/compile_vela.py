@@ -13,10 +13,10 @@ from executorch.backends.arm.arm_vela import vela_compile
 
 from toolchain.engine.job import Job
 from toolchain.spec.errors import UserError
-from toolchain.spec.facts import Compiled, DelegateCost, NpuStep
-from toolchain.spec.recipe import Compile
-from toolchain.stages import compile_specs
-from toolchain.stages.delegates import delegate_files
+from toolchain.spec.params import Compile
+from toolchain.spec.stage_reports import Compiled, DelegateCost, NpuStep
+from toolchain.stages.common import compile_specs
+from toolchain.stages.common.delegates import delegate_files
 
 
 def run(job: Job) -> None:

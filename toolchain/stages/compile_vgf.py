@@ -6,9 +6,9 @@ from executorch.backends.arm.vgf.backend import vgf_compile
 
 from toolchain.engine.job import Job
 from toolchain.spec.errors import UserError
-from toolchain.spec.facts import Compiled
-from toolchain.spec.recipe import Compile
-from toolchain.stages.delegates import delegate_files
+from toolchain.spec.params import Compile
+from toolchain.spec.stage_reports import Compiled
+from toolchain.stages.common.delegates import delegate_files
 
 
 def run(job: Job) -> None:

@@ -8,15 +8,15 @@ from torch.export import ExportedProgram
 
 from toolchain.engine.job import Job
 from toolchain.spec.diagnosis import DIAGNOSIS_FILE, BadLayer, Diagnose, Diagnosis
-from toolchain.spec.facts import Exported
 from toolchain.spec.result import VERDICT_FILE, Result
-from toolchain.stages import graphs
-from toolchain.stages.arrays import load_outputs
+from toolchain.spec.stage_reports import Exported
 from toolchain.stages.checks.accuracy import FLOAT_TOLERANCE, LOWERING_DB, QUANTIZATION_DB
 from toolchain.stages.checks.distance import Distance
-from toolchain.stages.samples import read_samples
-from toolchain.stages.tracing import quantization
-from toolchain.stages.tracing.bisection import Bisection
+from toolchain.stages.common import graphs
+from toolchain.stages.common.arrays import load_outputs
+from toolchain.stages.common.samples import read_samples
+from toolchain.stages.diagnosis import quantization
+from toolchain.stages.diagnosis.bisection import Bisection
 
 # Layers that are exact would otherwise have no place on a chart.
 _HIGHEST_DB = 120.0

@@ -9,11 +9,11 @@ import numpy as np
 from toolchain.engine.job import Job
 from toolchain.runners import tosa_reference
 from toolchain.runners.base import CannotRunError, ProgramFaultError, Run, RunRequest
-from toolchain.spec.facts import Compiled, Executed, NotRun, Ports
-from toolchain.spec.recipe import Execute
-from toolchain.stages.arrays import as_array, as_arrays, save_outputs
-from toolchain.stages.quantized_io import dequantize_outputs, quantize_inputs
-from toolchain.stages.samples import read_samples
+from toolchain.spec.params import Execute
+from toolchain.spec.stage_reports import Compiled, Executed, NotRun, Ports
+from toolchain.stages.common.arrays import as_array, as_arrays, save_outputs
+from toolchain.stages.common.quantized_io import dequantize_outputs, quantize_inputs
+from toolchain.stages.common.samples import read_samples
 
 ON_THE_REFERENCE_MODEL = Execute("tosa_reference")
 

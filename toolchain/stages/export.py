@@ -11,13 +11,13 @@ from torch.export import ExportedProgram
 from toolchain.engine.job import Job
 from toolchain.internals.trees import tree_leaves
 from toolchain.spec.errors import UserError
-from toolchain.spec.facts import Exported
-from toolchain.spec.recipe import ExportCase
-from toolchain.stages import graphs, outline
-from toolchain.stages.arrays import as_arrays, save_outputs, top_classes
+from toolchain.spec.params import ExportCase
+from toolchain.spec.stage_reports import Exported
+from toolchain.stages.common import graphs, outline
+from toolchain.stages.common.arrays import as_arrays, save_outputs, top_classes
+from toolchain.stages.common.samples import copied, evaluate, read_samples, write_samples
 from toolchain.stages.models.kinds import open_model
-from toolchain.stages.models.source import Subject
-from toolchain.stages.samples import copied, evaluate, read_samples, write_samples
+from toolchain.stages.models.source import LoadedCase
 
 _NARROW_FLOATS_WIDEST_FIRST = (torch.float16, torch.bfloat16)
 
@@ -64,7 +64,7 @@ def run(job: Job) -> None:
     graphs.save_graph(program, job.outputs / "exported.pt2")
 
 
-def _first_outputs(subject: Subject) -> list[list[Any]]:
+def _first_outputs(subject: LoadedCase) -> list[list[Any]]:
     try:
         outputs = list(evaluate(subject.module, [subject.inputs]))
     except RuntimeError:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from toolchain.engine.job import Job
 from toolchain.spec.listing import CASES_FILE
-from toolchain.spec.recipe import ModelFile
+from toolchain.spec.params import ModelFile
 from toolchain.stages.models.kinds import open_model
 
 

@@ -15,10 +15,10 @@ from toolchain.engine.job import Job
 from toolchain.internals import lowering, speedups
 from toolchain.internals.pte import payloads, read_pte
 from toolchain.runners import tosa_graph
-from toolchain.spec.facts import Fallback, Lowered
-from toolchain.spec.recipe import Lower
-from toolchain.stages import compile_specs, graphs
-from toolchain.stages.quantized_io import quantize_ports
+from toolchain.spec.params import Lower
+from toolchain.spec.stage_reports import Fallback, Lowered
+from toolchain.stages.common import compile_specs, graphs
+from toolchain.stages.common.quantized_io import quantize_ports
 
 _DELEGATE_CALL = "executorch_call_delegate"
 

@@ -3,9 +3,9 @@
 from toolchain.engine.job import Job
 from toolchain.internals.compile_specs import as_stored
 from toolchain.internals.pte import read_pte, write_pte
-from toolchain.spec.recipe import Compile
-from toolchain.stages import compile_specs
-from toolchain.stages.delegates import delegate_files
+from toolchain.spec.params import Compile
+from toolchain.stages.common import compile_specs
+from toolchain.stages.common.delegates import delegate_files
 
 
 def run(job: Job) -> None:

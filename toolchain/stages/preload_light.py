@@ -1,8 +1,8 @@
 """What the light fork server holds. Its stages need no torch, so it starts in a moment and forks cheaply."""
 
-from toolchain.stages import check, wrapper
+from toolchain.stages import check, wrappers
 
-STAGES = (check, wrapper)
+STAGES = (check, wrappers)
 
 
 def preload() -> None:

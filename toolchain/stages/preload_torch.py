@@ -10,7 +10,7 @@ import torch
 
 from toolchain.internals.warm_up import without_fake_devices
 from toolchain.runners import fvp, simulator, vulkan
-from toolchain.spec import recipe
+from toolchain.spec import params
 from toolchain.stages import (
     bundle,
     compile_vela,
@@ -18,15 +18,15 @@ from toolchain.stages import (
     diagnose,
     execute,
     export,
-    graphs,
     list_cases,
     lower,
     pack,
     quantize,
     rewrite,
 )
+from toolchain.stages.common import graphs
+from toolchain.stages.common.samples import write_samples
 from toolchain.stages.in_folder import run_in_folder
-from toolchain.stages.samples import write_samples
 
 _WARM_UP_SECONDS = 60
 PRELOADED = (bundle, compile_vela, compile_vgf, diagnose, export, list_cases, pack, rewrite, fvp, simulator, vulkan)
@@ -43,11 +43,11 @@ def _warm_up(folder: Path) -> None:
     model = torch.nn.Sequential(torch.nn.Conv2d(2, 2, 1), torch.nn.AvgPool2d(2)).eval()
     graphs.save_graph(torch.export.export(model, example, strict=True), folder / "exported.pt2")
     write_samples(folder / "inputs.samples", [example])
-    dialect = recipe.Dialect("tosa", "TOSA-1.0+INT")
-    rules = (recipe.QuantizeRule("global", recipe.Scheme("int8")),)
-    for stage, params, graph in (
-        (quantize.run, recipe.Quantize(dialect, rules), "exported.pt2"),
-        (lower.run, recipe.Lower(dialect), "quantized.pt2"),
+    dialect = params.Dialect("tosa", "TOSA-1.0+INT")
+    rules = (params.QuantizeRule("global", params.Scheme("int8")),)
+    for stage, chosen, graph in (
+        (quantize.run, params.Quantize(dialect, rules), "exported.pt2"),
+        (lower.run, params.Lower(dialect), "quantized.pt2"),
         (execute.run, execute.ON_THE_REFERENCE_MODEL, "quantized.pt2"),
     ):
-        run_in_folder(stage, params, folder, _WARM_UP_SECONDS, {"graph.pt2": folder / graph})
+        run_in_folder(stage, chosen, folder, _WARM_UP_SECONDS, {"graph.pt2": folder / graph})

@@ -14,11 +14,12 @@ from torch.fx import GraphModule
 from toolchain.engine.job import Job
 from toolchain.internals import lowering, speedups
 from toolchain.spec.errors import UserError, suggestion
-from toolchain.spec.facts import Grid, Quantized
-from toolchain.spec.recipe import CONFIG_MAKERS, Quantize, QuantizeRule
-from toolchain.stages import compile_specs, graphs, rewrites
-from toolchain.stages.arrays import save_outputs
-from toolchain.stages.samples import copied, evaluate, read_samples
+from toolchain.spec.params import CONFIG_MAKERS, Quantize, QuantizeRule
+from toolchain.spec.stage_reports import Grid, Quantized
+from toolchain.stages import rewrites
+from toolchain.stages.common import compile_specs, graphs
+from toolchain.stages.common.arrays import save_outputs
+from toolchain.stages.common.samples import copied, evaluate, read_samples
 
 _NARROWEST_INT8_SCALE = 2**-16
 

@@ -5,10 +5,11 @@ import shutil
 import torch
 
 from toolchain.engine.job import Job
-from toolchain.spec.facts import Rewritten
-from toolchain.stages import graphs, rewrites
-from toolchain.stages.arrays import save_outputs
-from toolchain.stages.samples import evaluate, read_samples
+from toolchain.spec.stage_reports import Rewritten
+from toolchain.stages import rewrites
+from toolchain.stages.common import graphs
+from toolchain.stages.common.arrays import save_outputs
+from toolchain.stages.common.samples import evaluate, read_samples
 
 
 def run(job: Job) -> None:

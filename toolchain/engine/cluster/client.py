@@ -12,24 +12,24 @@ from collections.abc import Iterator
 import msgspec
 from distributed import Client, KilledWorker
 
-from toolchain.engine.action import Action, ActionError, Record, Span
-from toolchain.engine.builder import Executor
+from toolchain.engine.cache.action import Action, ActionError, Record, Span
+from toolchain.engine.cache.store import Store
 from toolchain.engine.cluster import worker
-from toolchain.engine.cluster.messages import Delivery, Order
-from toolchain.engine.cluster.roster import Roster
+from toolchain.engine.cluster.installation import Inspect, Toolchain
+from toolchain.engine.cluster.messages import ActionReply, ActionRequest
+from toolchain.engine.cluster.worker_pool import WorkerPool
 from toolchain.engine.files import is_plain_name
-from toolchain.engine.installation import Inspect, Toolchain
-from toolchain.engine.notices import warn_once
-from toolchain.engine.step import Finished, Stage
-from toolchain.engine.store import Store
+from toolchain.engine.graph.builder import Executor
+from toolchain.engine.graph.step import Finished, Stage
+from toolchain.engine.warnings import warn_once
 
 _CLOSE_SECONDS = 5
-_GLANCE_SECONDS = 2
+_POLL_SECONDS = 2
 _ATTEMPTS = 4
 
 
 @contextlib.contextmanager
-def connect(address: str, ours: Toolchain, inspect: Inspect) -> Iterator[Roster]:
+def connect(address: str, ours: Toolchain, inspect: Inspect) -> Iterator[WorkerPool]:
     """Raises ConnectionError if no worker can be used: whoever names a cluster would not want hours of local work."""
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
     # It warns of large messages, and of versions that we check ourselves.
@@ -41,20 +41,20 @@ def connect(address: str, ours: Toolchain, inspect: Inspect) -> Iterator[Roster]
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise ConnectionError(f"LOWERIT_CLUSTER: no Dask scheduler answers at {address}: {error}") from None
     try:
-        roster = Roster(client, ours, inspect)
-        if not roster.wait_for_any(refused_too=True):
-            refused = ", ".join(member.name for member in roster.members().values())
+        pool = WorkerPool(client, ours, inspect)
+        if not pool.wait_for_any(refused_too=True):
+            refused = ", ".join(member.name for member in pool.members().values())
             cause = f"every worker is refused ({refused})" if refused else "it has no worker"
             raise ConnectionError(f"LOWERIT_CLUSTER: {address} cannot build for us: {cause}")
-        yield roster
+        yield pool
     finally:
         with contextlib.suppress(OSError):
             client.close(timeout=_CLOSE_SECONDS)
 
 
 class Cluster:
-    def __init__(self, roster: Roster, store: Store, local: Executor, *, timeout: float, always: bool) -> None:
-        self._roster = roster
+    def __init__(self, pool: WorkerPool, store: Store, local: Executor, *, timeout: float, always: bool) -> None:
+        self._pool = pool
         self._store = store
         self._local = local
         self._timeout = timeout
@@ -66,7 +66,7 @@ class Cluster:
         if stage.observed or self._is_lost:
             return self._local.run(stage, action)
         blobs = {digest: self._store.read(digest) for digest in action.inputs.values()}
-        order = Order(self._roster.ours.digest, stage, bytes(action.params), action.inputs, blobs, self._timeout)
+        order = ActionRequest(self._pool.ours.digest, stage, bytes(action.params), action.inputs, blobs, self._timeout)
         try:
             delivery = self._send(order, action.key())
         except KilledWorker as error:
@@ -80,11 +80,11 @@ class Cluster:
             return self._local.run(stage, action)
         return self._finished(delivery)
 
-    def _send(self, order: Order, key: str) -> Delivery | None:
+    def _send(self, order: ActionRequest, key: str) -> ActionReply | None:
         """None if no worker has the driver that it needs."""
         message = msgspec.msgpack.encode(order)
         for attempt in range(_ATTEMPTS):
-            if not (accepted := self._roster.wait_for_any(refused_too=False)):
+            if not (accepted := self._pool.wait_for_any(refused_too=False)):
                 raise ConnectionError("no worker is left")
             able = {
                 address
@@ -98,23 +98,21 @@ class Cluster:
             if delivery := self._await(task, message, able):
                 if not delivery.is_unfit:
                     return delivery
-                self._roster.vet_again(delivery.worker)
+                self._pool.check_again(delivery.worker)
         raise ActionError(f"the workers that could run it were lost {_ATTEMPTS} times")
 
-    def _await(self, task: str, message: bytes, able: set[str]) -> Delivery | None:
+    def _await(self, task: str, message: bytes, able: set[str]) -> ActionReply | None:
         """Dask itself moves the task when its worker is lost, but would wait for ever once all of `able` are."""
-        future = self._roster.client.submit(
-            worker.perform, self._roster.inspect, message, key=task, workers=sorted(able)
-        )
+        future = self._pool.client.submit(worker.perform, self._pool.inspect, message, key=task, workers=sorted(able))
         try:
-            while not able.isdisjoint(self._roster.accepted()):
+            while not able.isdisjoint(self._pool.accepted()):
                 with contextlib.suppress(TimeoutError):
-                    return msgspec.msgpack.decode(future.result(timeout=_GLANCE_SECONDS), type=Delivery)
+                    return msgspec.msgpack.decode(future.result(timeout=_POLL_SECONDS), type=ActionReply)
             return None
         finally:
             future.release()
 
-    def _finished(self, delivery: Delivery) -> Finished:
+    def _finished(self, delivery: ActionReply) -> Finished:
         # The worker's clock is not ours, so its work is taken to have ended just now.
         span = Span(time.monotonic() - delivery.seconds, delivery.seconds, delivery.worker)
         if delivery.error is not None:

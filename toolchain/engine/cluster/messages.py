@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
-from toolchain.engine.action import Crash
-from toolchain.engine.step import Stage
+from toolchain.engine.cache.action import Crash
+from toolchain.engine.graph.step import Stage
 
 
-class Order(Struct):
+class ActionRequest(Struct):
     toolchain: str
     """The digest that the worker's must have."""
     stage: Stage
@@ -16,7 +16,7 @@ class Order(Struct):
     timeout: float
 
 
-class Delivery(Struct):
+class ActionReply(Struct):
     worker: str
     outputs: dict[str, bytes] = {}
     log: bytes = b""

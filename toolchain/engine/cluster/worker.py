@@ -3,13 +3,13 @@
 import msgspec
 from distributed import get_worker
 
-from toolchain.engine.action import Action, ActionError
-from toolchain.engine.cluster.messages import Delivery, Order
-from toolchain.engine.connector import Servers
-from toolchain.engine.failures import describe_os_error
-from toolchain.engine.installation import Inspect, Toolchain
-from toolchain.engine.store import Store, default_location
-from toolchain.engine.workers import Workers
+from toolchain.engine.cache.action import Action, ActionError
+from toolchain.engine.cache.store import Store, default_location
+from toolchain.engine.cluster.installation import Inspect, Toolchain
+from toolchain.engine.cluster.messages import ActionReply, ActionRequest
+from toolchain.engine.workers.connector import Servers
+from toolchain.engine.workers.failures import describe_os_error
+from toolchain.engine.workers.local import Workers
 
 _latest: list[tuple[Toolchain, Servers]] = []
 
@@ -22,7 +22,7 @@ def describe(inspect: Inspect) -> bytes:
 
 
 def perform(inspect: Inspect, message: bytes) -> bytes:
-    order, delivery = msgspec.msgpack.decode(message, type=Order), Delivery(str(get_worker().name))
+    order, delivery = msgspec.msgpack.decode(message, type=ActionRequest), ActionReply(str(get_worker().name))
     if not _latest:
         describe(inspect)
     toolchain, servers = _latest[0]
@@ -38,7 +38,7 @@ def perform(inspect: Inspect, message: bytes) -> bytes:
     return msgspec.msgpack.encode(delivery)
 
 
-def _run(order: Order, servers: Servers, delivery: Delivery) -> None:
+def _run(order: ActionRequest, servers: Servers, delivery: ActionReply) -> None:
     with Store(default_location()).scratch() as folder:  # So that a worker's disk never fills up.
         store = Store(folder)
         for data in order.blobs.values():

@@ -6,13 +6,13 @@ import os
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from toolchain.engine import files
-from toolchain.engine.action import Record
-from toolchain.engine.digests import digest_bytes, digest_lines
-from toolchain.engine.probes import Probes
-from toolchain.engine.remote import records
-from toolchain.engine.remote.link import link_to
-from toolchain.engine.remote.records import Manifest, RefusedError, variant_key
-from toolchain.engine.store import DamagedBlobError, Store
+from toolchain.engine.cache.action import Record
+from toolchain.engine.cache.digests import digest_bytes, digest_lines
+from toolchain.engine.cache.store import DamagedBlobError, Store
+from toolchain.engine.observe.probes import Probes
+from toolchain.engine.remote import action_result
+from toolchain.engine.remote.action_result import Manifest, RefusedError, variant_key
+from toolchain.engine.remote.transfers import transfers_to
 from toolchain.spec.remote import Remote
 from toolchain.spec.sizes import format_size
 
@@ -25,7 +25,7 @@ _MOST_OTHER_QUESTIONS = 7
 class SharedCache:
     def __init__(self, remote: Remote, store: Store) -> None:
         self.remote = remote
-        self._link = link_to(remote)
+        self._transfers = transfers_to(remote)
         self._store = store
         # An empty file for each record that is known to be there, so that a run with nothing to do asks nothing.
         self._marks = f"{store.shared_marks}/{digest_lines([remote.location])[:16]}"
@@ -37,7 +37,7 @@ class SharedCache:
     @property
     def at_once(self) -> int:
         """Threads hide the wait for a distant server, but with a near one they only fight over the interpreter."""
-        return 2 + int(min(self._link.quickest / _SECONDS_FOR_EACH_THREAD, _MOST_FETCHES_AT_ONCE - 2))
+        return 2 + int(min(self._transfers.quickest / _SECONDS_FOR_EACH_THREAD, _MOST_FETCHES_AT_ONCE - 2))
 
     def find(self, key: str, probes: Probes) -> Record | None:
         if (newest := self._manifest(key, key)) is None:
@@ -58,14 +58,14 @@ class SharedCache:
             return False
         limit = self._sizes.get(digest, self.remote.max_file_size)
         try:
-            return bool(self._link.receive(f"cas/{digest}", limit, functools.partial(self._store.receive, digest)))
+            return bool(self._transfers.receive(f"cas/{digest}", limit, functools.partial(self._store.receive, digest)))
         except (DamagedBlobError, RefusedError) as error:
             self._damaged.add(digest)
             self.refuse(str(error) if isinstance(error, RefusedError) else "a file with the wrong digest")
             return False
 
     def refuse(self, what: str) -> None:
-        self._link.warn("content", f"sent {what}. All such is refused, and built here")
+        self._transfers.warn("content", f"sent {what}. All such is refused, and built here")
 
     def note_present(self, key: str, record: Record) -> None:
         with contextlib.suppress(OSError):  # Only speed depends on it.
@@ -73,7 +73,7 @@ class SharedCache:
 
     def publish(self, key: str, record: Record, *, is_new: bool) -> None:
         """In the background. A record from an earlier run goes too, unless it is known to be there."""
-        if self._link.takes_writes:
+        if self._transfers.takes_writes:
             name = variant_key(key, record.observed)
             if is_new or not (name in self._uploads or os.path.exists(f"{self._marks}/{name}")):
                 self._uploads[name] = self._pool.submit(self._upload, key, record)
@@ -84,14 +84,14 @@ class SharedCache:
 
     def _manifest(self, key: str, address: str) -> Manifest | None:
         try:
-            if (data := self._link.receive(f"ac/{address}", records.LARGEST_RECORD, b"".join)) is None:
+            if (data := self._transfers.receive(f"ac/{address}", action_result.LARGEST_RECORD, b"".join)) is None:
                 return None
-            listed = records.decode(data)
+            listed = action_result.decode(data)
             if (largest := max(listed.sizes.values())) > self.remote.max_file_size:
                 raise RefusedError(f"a record with a file of {format_size(largest)}, which is past max_file_size")
             if (manifest := listed.plain_manifest(key)) is None:
-                limit = min(listed.sizes[listed.manifest], records.LARGEST_MANIFEST)
-                if (data := self._link.receive(f"cas/{listed.manifest}", limit, b"".join)) is None:
+                limit = min(listed.sizes[listed.manifest], action_result.LARGEST_MANIFEST)
+                if (data := self._transfers.receive(f"cas/{listed.manifest}", limit, b"".join)) is None:
                     return None
                 if digest_bytes(data) != listed.manifest:
                     raise RefusedError("a file with the wrong digest")
@@ -104,7 +104,7 @@ class SharedCache:
 
     def _upload(self, key: str, record: Record) -> None:
         """The record goes last, so whoever finds it finds its files."""
-        if not self._link.takes_writes or not all(map(self._store.holds, record.blobs)):
+        if not self._transfers.takes_writes or not all(map(self._store.holds, record.blobs)):
             return
         with contextlib.suppress(OSError):  # `gc` may take a blob from under us.
             sizes = {digest: os.path.getsize(self._store.blob_path(digest)) for digest in record.blobs}
@@ -114,14 +114,14 @@ class SharedCache:
                 return
             manifest = Manifest(key, record, self._other_questions(key, record)).encode()
             digest = digest_bytes(manifest)
-            result = records.encode(record, digest, sizes | {digest: len(manifest)})
+            result = action_result.encode(record, digest, sizes | {digest: len(manifest)})
             texts = {f"cas/{digest}": manifest, f"ac/{variant_key(key, record.observed)}": result, f"ac/{key}": result}
-            if all(self._link.send(path, [text].copy, len(text)) for path, text in texts.items()):
+            if all(self._transfers.send(path, [text].copy, len(text)) for path, text in texts.items()):
                 self.note_present(key, record)
 
     def _send_blob(self, digest: str, size: int) -> bool:
         chunks = functools.partial(files.chunks_of, self._store.blob_path(digest))
-        return self._link.send(f"cas/{digest}", chunks, size, unless_there=digest not in self._damaged)
+        return self._transfers.send(f"cas/{digest}", chunks, size, unless_there=digest not in self._damaged)
 
     def _other_questions(self, key: str, record: Record) -> list[list[str]]:
         if not record.observed or (earlier := self._manifest(key, key)) is None:

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from toolchain.spec.facts import Compiled, Exported, Lowered
 from toolchain.spec.result import Cost, LayerCost
+from toolchain.spec.stage_reports import Compiled, Exported, Lowered
 
 
 def whole_cost(exported: Exported, lowered: Lowered, compiled: Compiled, flash_bytes: int) -> Cost:

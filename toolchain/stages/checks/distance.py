@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from toolchain.spec.expect import Blame
-from toolchain.spec.facts import Grid
 from toolchain.spec.result import Comparison
+from toolchain.spec.stage_reports import Grid
 
 
 class Distance:

@@ -9,11 +9,11 @@ import numpy as np
 
 from toolchain.engine.job import Job
 from toolchain.spec.expect import Blame
-from toolchain.spec.facts import Compiled, Executed, Exported, Grid, Lowered, Ports, Quantized, Rewritten
 from toolchain.spec.result import Check, Comparison
-from toolchain.stages.arrays import Outputs, load_outputs, top_classes
+from toolchain.spec.stage_reports import Compiled, Executed, Exported, Grid, Lowered, Ports, Quantized, Rewritten
 from toolchain.stages.checks.cost import whole_cost
 from toolchain.stages.checks.distance import Distance
+from toolchain.stages.common.arrays import Outputs, load_outputs, top_classes
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from toolchain.spec.facts import Fallback
+from toolchain.spec.stage_reports import Fallback
 from toolchain.stages.checks.evidence import Evidence
 
 

@@ -3,7 +3,7 @@
 import re
 import zlib
 
-from toolchain.spec.templating import Filters
+from toolchain.config.templating import Filters
 
 _LONGEST_NAME = 48
 _BYTES_PER_LINE = 16

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from toolchain.runners.values import as_laid_out, raw_bytes, user_outputs
 from toolchain.spec.bundle import Port
 from toolchain.spec.errors import UserError
-from toolchain.spec.facts import Ports
-from toolchain.stages.quantized_io import quantize_inputs, quantize_value
+from toolchain.spec.stage_reports import Ports
+from toolchain.stages.common.quantized_io import quantize_inputs, quantize_value
 
 _QUANTIZE, _DEQUANTIZE = "quantized_decomposed::quantize_per_tensor", "quantized_decomposed::dequantize_per_tensor"
 _CHANNELS_LAST = ((0, 2, 3, 1), (0, 2, 3, 4, 1))

@@ -5,14 +5,14 @@ from executorch.exir import schema
 from toolchain.engine.job import Job
 from toolchain.internals.pte import read_pte
 from toolchain.spec.bundle import Npu, Program
-from toolchain.spec.facts import Compiled, Exported, Ports
-from toolchain.spec.recipe import Compile
+from toolchain.spec.params import Compile
 from toolchain.spec.result import Result
-from toolchain.stages import compile_specs
-from toolchain.stages.arrays import load_outputs
+from toolchain.spec.stage_reports import Compiled, Exported, Ports
 from toolchain.stages.checks.accuracy import FLOAT_TOLERANCE
+from toolchain.stages.common import compile_specs
+from toolchain.stages.common.arrays import load_outputs
+from toolchain.stages.common.samples import read_samples
 from toolchain.stages.firmware import ports
-from toolchain.stages.samples import read_samples
 
 
 def describe(job: Job, recipe: Compile | None, result: Result) -> Program:

@@ -8,8 +8,8 @@ import torch
 
 from toolchain.spec.errors import UserError
 from toolchain.spec.listing import ListedCase, Listing
-from toolchain.stages.graphs import all_nodes, grid_of, load_graph, runnable
-from toolchain.stages.models.source import Subject
+from toolchain.stages.common.graphs import all_nodes, grid_of, load_graph, runnable
+from toolchain.stages.models.source import LoadedCase
 
 _INT8_LEVELS, _INT16_LEVELS = 2**8, 2**16
 
@@ -38,14 +38,14 @@ class ExportedFile:
         except Exception as error:
             raise UserError(f"torch.export.load cannot read it (torch {torch.__version__}): {error}") from error
 
-    def subject(self, case: str) -> Subject:
+    def subject(self, case: str) -> LoadedCase:
         program = self._load()
         if program.example_inputs is None:
             raise UserError("it holds no example inputs; save the program as torch.export.export returned it")
         arguments, keywords = program.example_inputs
         if keywords or program.range_constraints:  # Exported again: positional, and with the example's shapes.
-            return Subject(_Positional(runnable(program), list(keywords)), (*arguments, *keywords.values()))
-        return Subject(runnable(program), tuple(arguments), exported=program)
+            return LoadedCase(_Positional(runnable(program), list(keywords)), (*arguments, *keywords.values()))
+        return LoadedCase(runnable(program), tuple(arguments), exported=program)
 
 
 class _Positional(torch.nn.Module):

@@ -14,7 +14,7 @@ from toolchain.spec.errors import UserError
 from toolchain.spec.listing import ListedCase, Listing
 from toolchain.spec.names import escape
 from toolchain.stages.models.data import labels_of, many_samples, one_sample
-from toolchain.stages.models.source import Function, Subject, import_file, seed_everything
+from toolchain.stages.models.source import Function, LoadedCase, import_file, seed_everything
 
 _AOT_NAMES = {
     "calibration": "CalibrationInputs",
@@ -42,12 +42,12 @@ class PythonFile:
         file, line = self._cases[case].defined_at
         return line if file == str(self._path) else None
 
-    def subject(self, case: str) -> Subject:
+    def subject(self, case: str) -> LoadedCase:
         chosen = self._cases[case]
         # By its name, so that adding, removing or editing a case never changes the values of another.
         seed_everything(zlib.crc32(case.encode()) if chosen.seed is None else chosen.seed)
         inputs = one_sample(chosen.inputs)
-        subject = Subject(_as_module(chosen.model).eval(), inputs)
+        subject = LoadedCase(_as_module(chosen.model).eval(), inputs)
         if chosen.calibration is not None:
             subject.calibration = many_samples(chosen.calibration, inputs, "the calibration data")
         if chosen.held_out is not None:

@@ -21,7 +21,7 @@ _MODULE_NAME = "lowerit_model"
 
 
 @dataclass
-class Subject:
+class LoadedCase:
     """A case that is ready to export."""
 
     module: torch.nn.Module
@@ -40,7 +40,7 @@ class ModelSource(Protocol):
 
     def line(self, case: str) -> int | None: ...
 
-    def subject(self, case: str) -> Subject: ...
+    def subject(self, case: str) -> LoadedCase: ...
 
 
 class Function(torch.nn.Module):

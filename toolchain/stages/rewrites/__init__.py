@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from torch.fx import GraphModule, Node
 
-from toolchain.spec.facts import AppliedRewrite
-from toolchain.stages import graphs
+from toolchain.spec.stage_reports import AppliedRewrite
+from toolchain.stages.common import graphs
 from toolchain.stages.rewrites import activations, attention, pooling
 
 Rewrite = Callable[[Node], bool]

@@ -5,7 +5,7 @@ import math
 import torch
 from torch.fx import Node
 
-from toolchain.stages.graphs import operator_name
+from toolchain.stages.common.graphs import operator_name
 from toolchain.stages.rewrites.editing import arguments
 
 quantized = torch.ops.quantized_decomposed

@@ -9,16 +9,16 @@ import pytest
 from executorch.backends.arm.test import conftest
 
 from toolchain.internals.harness import InexpressibleError, QuantizerSpy, enable_options, intercepting
+from toolchain.spec.arm_test import Assertions, RecordedTest
 from toolchain.spec.errors import UserError
 from toolchain.spec.expect import Expect
 from toolchain.spec.listing import ListedCase, Listing
 from toolchain.spec.names import escape
-from toolchain.spec.recipe import CONFIG_MAKERS
-from toolchain.spec.recorded import Assertions, RecordedTest
+from toolchain.spec.params import CONFIG_MAKERS
 from toolchain.stages.models.arm_tests.collection import Item, collect
 from toolchain.stages.models.arm_tests.configuration import guessed_target, nearest_target
 from toolchain.stages.models.arm_tests.reading import Reading
-from toolchain.stages.models.source import Subject, import_file, seed_everything
+from toolchain.stages.models.source import LoadedCase, import_file, seed_everything
 
 _NO_DELEGATE = "Ran model with TosaReferenceModelDispatch but never ran TOSABackend delegate."
 _DELEGATE_CALL = "torch.ops.higher_order.executorch_call_delegate"
@@ -51,7 +51,7 @@ class ArmTestFile:
         code = self.items[case].function.__code__
         return code.co_firstlineno if code.co_filename == str(self._path) else None
 
-    def subject(self, case: str) -> Subject:
+    def subject(self, case: str) -> LoadedCase:
         return self._read(self.items[case]).subject
 
     def _listed(self, name: str, item: Item) -> ListedCase:

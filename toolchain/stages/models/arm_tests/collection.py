@@ -13,7 +13,7 @@ import pytest
 from executorch.backends.arm.test import common
 
 from toolchain.internals.harness import InexpressibleError
-from toolchain.spec.recorded import Xfail
+from toolchain.spec.arm_test import Xfail
 
 _PARAMETER_SET = type(pytest.param())
 # We bring runners of our own, so a missing FVP, runner or converter is no reason to skip or to expect a failure.

@@ -9,9 +9,9 @@ from executorch.backends.arm.vgf import VgfCompileSpec
 
 from toolchain.internals.compile_specs import as_after_quantizing, as_stored
 from toolchain.internals.harness import InexpressibleError, QuantizerSpy
-from toolchain.spec.recipe import CONFIG_MAKERS, Build, Compile, Dialect, Quantize, QuantizeRule, Scheme
+from toolchain.spec.params import CONFIG_MAKERS, Build, Compile, Dialect, Quantize, QuantizeRule, Scheme
 from toolchain.spec.target import npu_dialect, product_of
-from toolchain.stages import compile_specs
+from toolchain.stages.common import compile_specs
 
 _PRECISIONS = {maker: precision for precision, maker in CONFIG_MAKERS.items()}
 _QUANTIZER_OF = {"tosa": "TOSAQuantizer", "ethos-u": "EthosUQuantizer", "vgf": "VgfQuantizer"}

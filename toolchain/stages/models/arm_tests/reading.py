@@ -8,11 +8,11 @@ from executorch.backends.arm.test.tester import test_pipeline
 
 from toolchain.internals.harness import Call, InexpressibleError, QuantizerSpy, calls, closure
 from toolchain.internals.trees import tree_leaves
-from toolchain.spec.recipe import Build, Lower, Quantize
-from toolchain.spec.recorded import Assertions, Closeness, Graph, Likeness, Occurrences, TosaCount
+from toolchain.spec.arm_test import Assertions, Closeness, Graph, Likeness, Occurrences, TosaCount
+from toolchain.spec.params import Build, Lower, Quantize
 from toolchain.stages.models.arm_tests.configuration import compile_recipe, pass_names, quantize_recipe
 from toolchain.stages.models.data import check_like_example
-from toolchain.stages.models.source import Subject
+from toolchain.stages.models.source import LoadedCase
 
 _GRAPH_AFTER: dict[str, Graph | None] = {
     "export": "exported",
@@ -40,7 +40,7 @@ class Reading:
         self._found: dict[str, list[Any]] = {"occurrences": [], "tosa_counts": [], "closeness": [], "likeness": []}
         self._other_inputs: list[tuple[Any, ...]] = []
         self._executes = False
-        self.subject = Subject(tester.original_module, tuple(tester.example_inputs), held_out=self._other_inputs)
+        self.subject = LoadedCase(tester.original_module, tuple(tester.example_inputs), held_out=self._other_inputs)
 
         for call in calls(pipeline):
             self._read(call)

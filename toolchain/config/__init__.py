@@ -1,0 +1,1 @@
+"""Reads what users write in a workspace: targets, settings, sweeps, baselines and templates."""

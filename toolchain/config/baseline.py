@@ -1,0 +1,74 @@
+"""The file that a team commits: what each result was when they last accepted it."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from toolchain.config.json_files import load_versioned
+from toolchain.spec.expect import Blame
+from toolchain.spec.result import Result, Verdict
+
+FILE_NAME = "baseline.json"
+FORMAT = 1
+_NO_RESEMBLANCE_DB = -100.0
+
+
+class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    verdict: Verdict
+    blame: Blame | None = None
+    stage: str | None = None
+    delegates: int | None = None
+    cpu_ops: tuple[str, ...] = ()
+    snr_db: float | None = None
+    """None for a result that equals the float model's, too."""
+    top1: float | None = None
+    cycles: int | None = None
+    ram_bytes: int | None = None
+    flash_bytes: int | None = None
+
+    @classmethod
+    def of(cls, result: Result) -> "Entry":
+        return cls(
+            verdict=result.verdict,
+            blame=result.blame,
+            stage=result.stage,
+            delegates=result.delegates,
+            cpu_ops=tuple(result.cpu_ops),
+            snr_db=_accuracy(result),
+            top1=result.top1.get("executed"),
+            cycles=result.cycles,
+            ram_bytes=result.ram_bytes,
+            flash_bytes=result.flash_bytes,
+        )
+
+
+def _accuracy(result: Result) -> float | None:
+    """A result has no figure both when it is exact and when it is NaN, and only the first is good."""
+    if any(one.check == "overall" and one.snr_db is None and one.max_error != 0 for one in result.comparisons):
+        return _NO_RESEMBLANCE_DB
+    return None if result.snr_db is None else round(result.snr_db, 1)
+
+
+class Baseline(Struct, frozen=True, forbid_unknown_fields=True):
+    format: int
+    selectors: list[str]
+    tools: dict[str, str]
+    results: dict[str, Entry]
+
+    def encode(self) -> bytes:
+        """A line for each result, so that a review shows what changed and git can merge two updates."""
+
+        def line(value: object) -> str:
+            return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+
+        def table(items: dict[str, str] | dict[str, Entry]) -> str:
+            return "{\n" + ",\n".join(f"    {line(name)}: {line(items[name])}" for name in sorted(items)) + "\n  }"
+
+        fields = {"format": line(self.format), "selectors": line(sorted(self.selectors))}
+        fields |= {"tools": table(self.tools), "results": table(self.results)}
+        return ("{\n" + ",\n".join(f'  "{name}": {text}' for name, text in fields.items()) + "\n}\n").encode()
+
+
+def load_baseline(path: Path) -> Baseline | None:
+    return load_versioned(path, Baseline, FORMAT, "a baseline") if path.exists() else None

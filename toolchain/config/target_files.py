@@ -1,0 +1,110 @@
+"""Finds target files and resolves `extends`. A workspace's own files come before the built-in ones."""
+
+from pathlib import Path
+from typing import Any
+
+from toolchain.config.built_in import built_in_folder
+from toolchain.config.toml_files import TomlFile
+from toolchain.spec.errors import suggestion
+from toolchain.spec.names import escape
+from toolchain.spec.target import Target, TargetConfig
+
+_PATH_KEYS = (("ethos_u", "vela_ini"), ("fvp", "elf"))
+_SECTION_BACKENDS = {"ethos_u": ("ethos-u",), "fvp": ("ethos-u",), "vgf": ("vgf",), "tosa": ("tosa", "vgf")}
+_MANAGED_VELA_FLAGS = {
+    "--accelerator-config": "accelerator",
+    "--system-config": "system_config",
+    "--memory-mode": "memory_mode",
+    "--config": "vela_ini",
+}
+
+
+class TargetFiles:
+    """Loads each target when it is first asked for, so one bad file does not block the others."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._built_in = _toml_files(built_in_folder("targets"))
+        self._files = self._built_in | _toml_files(root / "targets")
+        self._loaded: dict[str, Target] = {}
+        self.names = sorted(self._files)
+
+    def __getitem__(self, name: str) -> Target:
+        if name not in self._loaded:
+            self._loaded[name] = self._load(self._files[name], ())[0]
+        return self._loaded[name]
+
+    def ignore(self, path: Path) -> None:
+        self._files = self._built_in | {name: other for name, other in self._files.items() if other != path}
+        self.names = sorted(self._files)
+
+    def _load(self, path: Path, extended_by: tuple[Path, ...]) -> tuple[Target, dict[str, Any]]:
+        file = TomlFile(path, str(path.relative_to(self._root) if path.is_relative_to(self._root) else path))
+        name = escape(path.stem)
+        parent_name = file.convert(file.table, TargetConfig).extends
+        _anchor_paths(file, path.parent)
+        table, lineage = file.table, ()  # type: dict[str, Any], tuple[str, ...]
+        if parent_name is not None:
+            # A file that takes a built-in target's name may still extend that target.
+            parent_path = (self._built_in if escape(parent_name) == name else self._files).get(escape(parent_name))
+            if parent_path is None:
+                hint = suggestion(parent_name, set(self.names) - {name})
+                raise file.error("extends", f'there is no target "{parent_name}" to extend.{hint}')
+            if parent_path in (*extended_by, path):
+                circle = " -> ".join(member.stem for member in (*extended_by, path, parent_path))
+                raise file.error("extends", f"targets extend each other in a circle: {circle}")
+            parent, inherited = self._load(parent_path, (*extended_by, path))
+            table, lineage = _merge(inherited, file.table), parent.lineage
+        config = file.convert(table, TargetConfig)
+        _check_consistent(config, file)
+        return Target(
+            name,
+            file.shown_as if path.is_relative_to(self._root) else f"the built-in target {name}",
+            (*lineage, name),
+            config,
+        ), table
+
+
+def _toml_files(folder: Path) -> dict[str, Path]:
+    paths = folder.iterdir() if folder.is_dir() else ()
+    return {escape(path.stem): path for path in paths if path.suffix == ".toml" and path.name[0] != "."}
+
+
+def _anchor_paths(file: TomlFile, folder: Path) -> None:
+    for section, key in _PATH_KEYS:
+        if (written := file.table.get(section, {}).get(key)) is not None:
+            path = folder / Path(written).expanduser()
+            if not path.is_file():
+                raise file.error(key, f"`{section}.{key}`: there is no file {path}; paths start at the target file")
+            file.table[section][key] = str(path)
+
+
+def _merge(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    return inherited | {
+        key: inherited.get(key, {}) | value if isinstance(value, dict) else value for key, value in own.items()
+    }
+
+
+def _check_consistent(config: TargetConfig, file: TomlFile) -> None:
+    if config.backend is None:
+        raise file.error("", 'a target needs `extends` (for example extends = "u55") or a `backend`')
+    for section, backends in _SECTION_BACKENDS.items():
+        if section in file.table and config.backend not in backends:
+            raise file.error(section, f"[{section}] has no effect on a target whose backend is {config.backend}")
+    if config.backend == "ethos-u":
+        _check_ethos_u(config, file)
+        return
+    if "runner" in file.table:
+        raise file.error("runner", f"`runner` has no effect on a target whose backend is {config.backend}")
+    if config.budget.cycles is not None:
+        raise file.error("cycles", "only Ethos-U targets have an estimate of cycles to hold against a budget")
+    if config.quantization.precision != "none" and config.tosa.profiles and "INT" not in config.tosa.profiles:
+        raise file.error("profiles", 'a quantized target needs "INT" in `tosa.profiles`')
+
+
+def _check_ethos_u(config: TargetConfig, file: TomlFile) -> None:
+    if config.ethos_u.accelerator is None:
+        raise file.error("backend", "an Ethos-U target needs `accelerator` under [ethos_u]")
+    for flag in " ".join(config.ethos_u.extra_flags).split():
+        if key := _MANAGED_VELA_FLAGS.get(flag.partition("=")[0]):
+            raise file.error("extra_flags", f"Vela would ignore {flag} here; set `{key}` under [ethos_u]")

@@ -1,0 +1,1 @@
+"""Keys and what they are made of, and the local store that holds each action's outputs."""

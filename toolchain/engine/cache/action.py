@@ -1,0 +1,65 @@
+"""An action is all that decides a stage's outputs. Its key alone decides whether they are stale."""
+
+import time
+
+import msgspec
+from msgspec import Struct
+
+from toolchain.engine.cache.digests import digest_bytes
+
+
+class Action(Struct, frozen=True):
+    """Holds no name of a model, case or target, so equal work is shared wherever it arises."""
+
+    function: str
+    params: msgspec.Raw
+    inputs: dict[str, str]
+    tools: dict[str, str]
+
+    def key(self) -> str:
+        return digest_bytes(msgspec.json.encode(self, order="deterministic"))
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    """What one run of an action made, as digests of blobs."""
+
+    outputs: dict[str, str]
+    log: str | None = None
+    observed: dict[str, str] = {}
+    """What the run found as it went (see probes.py). The record applies only while all of that still holds."""
+
+    @property
+    def blobs(self) -> set[str]:
+        return {*self.outputs.values(), *filter(None, [self.log])}
+
+
+class Crash(Struct, frozen=True):
+    where: str | None
+    """The user's file and line."""
+    raised: tuple[str, ...]
+    """The class of the stage's exception and its bases; empty after a signal or a time-out."""
+
+
+class Span(Struct, frozen=True):
+    """When and where a step's work was done."""
+
+    started: float = 0.0
+    """On this machine's monotonic clock."""
+    seconds: float = 0.0
+    worker: str | None = None
+
+    @classmethod
+    def since(cls, started: float) -> "Span":
+        return cls(started, time.monotonic() - started)
+
+
+class ActionError(Exception):
+    """An action crashed, timed out or could not be stored. Never cached."""
+
+    def __init__(self, message: str, *, log: bytes = b"", crash: Crash | None = None, span: Span | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.log = log
+        self.crash = crash
+        """None when the fault is the machine's, such as a full disk, which no case can declare as expected."""
+        self.span = span or Span()

@@ -1,0 +1,107 @@
+"""The identity of installed Python packages, found without importing them."""
+
+import functools
+import itertools
+import os
+import site
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from importlib.machinery import PathFinder
+
+import msgspec
+
+from toolchain.engine import files
+from toolchain.engine.cache.digests import Memo, digest_lines
+
+ABSENT = "absent"
+
+
+@functools.cache
+def installed_folders() -> tuple[str, ...]:
+    """The standard library and site-packages, each with a closing slash."""
+    library = os.path.dirname(os.__file__)
+    folders = [library, os.path.join(os.path.dirname(library), "python{}{}.zip".format(*sys.version_info))]
+    folders += [*site.getsitepackages(), site.getusersitepackages()]
+    folders += [entry for entry in sys.path if os.path.basename(entry) in ("site-packages", "dist-packages")]
+    return tuple({os.path.join(form, "") for folder in folders for form in (folder, os.path.realpath(folder))})
+
+
+def is_installed(path: str) -> bool:
+    return (path + "/").startswith(installed_folders())
+
+
+class Packages:
+    """A wheel is identified by its RECORD, and a package that lies anywhere else by its source.
+
+    `watched` names, for packages that people edit in place, the parts whose source counts even when installed.
+    """
+
+    def __init__(self, memo: Memo, watched: Mapping[str, Iterable[str]]) -> None:
+        self._memo = memo
+        self.watched = {name: tuple(parts) for name, parts in watched.items()}
+        self._locations = functools.cache(_locations)
+        self._trees: dict[str, str] = {}
+        self.opened_at_ns = time.time_ns()
+
+    @functools.cached_property
+    def wheels(self) -> dict[str, str]:
+        """For each top-level package, the version and content of the wheels that provide it."""
+        stats = [
+            (entry.path, entry.stat())
+            for folder in filter(os.path.isdir, _search_path())
+            for entry in sorted(os.scandir(folder), key=lambda entry: entry.name)
+            if entry.name.endswith(".dist-info")
+        ]
+        index = self._memo.recall(f"wheels {sys.prefix}", stats, lambda: _index_wheels(path for path, _ in stats))
+        return msgspec.json.decode(index, type=dict[str, str])
+
+    def identity(self, name: str, parts: Iterable[str] | None = None) -> str:
+        """`parts` narrows a watched package to the folders and files that the caller uses."""
+        wheel = self.wheels.get(name, ABSENT)
+        sources = self.source_paths(name, parts)
+        if not sources:
+            return wheel
+        for path in sources:
+            if path not in self._trees:
+                self._trees[path] = self._memo.tree(path)
+        return f"{wheel} source {digest_lines(self._trees[path] for path in sources)[:24]}"
+
+    def source_paths(self, name: str, parts: Iterable[str] | None = None) -> list[str]:
+        locations = self._locations(name)
+        if name in self.watched:
+            chosen = tuple(self.watched[name] if parts is None else parts)
+            return [os.path.join(location, part) for location in locations for part in chosen]
+        return [location for location in locations if not is_installed(location)]
+
+
+def _search_path() -> list[str]:
+    """The path that a fork server starts with: without what doit, pytest or a library has added to ours."""
+    given = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    standard = itertools.dropwhile(lambda entry: not is_installed(entry), sys.path)
+    return list(dict.fromkeys((*given, *(entry for entry in standard if "-packages/" not in entry))))
+
+
+def _locations(name: str) -> list[str]:
+    specs = (finder.find_spec(name, _search_path() if finder is PathFinder else None) for finder in sys.meta_path)
+    spec = next(filter(None, specs), None)
+    if spec is None:
+        return []
+    return list(spec.submodule_search_locations or ([spec.origin] if spec.has_location and spec.origin else []))
+
+
+def _index_wheels(dist_infos: Iterable[str]) -> bytes:
+    index: dict[str, list[str]] = {}
+    for folder in dist_infos:
+        record = (files.read(os.path.join(folder, "RECORD")) or b"").decode(errors="replace")
+        # What an installer adds (scripts, bytecode, its own name) differs between machines with equal packages.
+        lines = sorted(
+            line
+            for line in record.splitlines()
+            if not line.startswith("../") and ".dist-info/" not in line and ".pyc," not in line
+        )
+        version = os.path.basename(folder).removesuffix(".dist-info").rpartition("-")[2]
+        identity = f"{version} {digest_lines(lines)[:24]}"
+        for package in {line.partition("/")[0].partition(".")[0] for line in lines}:
+            index.setdefault(package, []).append(identity)
+    return msgspec.json.encode({package: ", ".join(found) for package, found in index.items()}, order="sorted")

@@ -1,0 +1,1 @@
+"""Records what a user's code reads while it runs, and checks later whether that has changed."""

@@ -1,0 +1,1 @@
+"""Runs actions on this machine, in children of fork servers."""

@@ -1,0 +1,85 @@
+"""The life of one forked child: become like the client, run one stage, reply, exit."""
+
+import contextlib
+import faulthandler
+import importlib
+import os
+import socket
+import sys
+import tempfile
+import traceback
+from typing import NoReturn
+
+import msgspec
+
+from toolchain.engine.cache.own_code import PACKAGE
+from toolchain.engine.cache.packages import Packages
+from toolchain.engine.cache.store import Store
+from toolchain.engine.job import Job
+from toolchain.engine.observe.observer import Observer
+from toolchain.engine.observe.probes import Probes
+from toolchain.engine.workers.failures import summarize
+from toolchain.engine.workers.protocol import LOG, OUTPUTS, WORK, Image, Observe, Reply, Request
+from toolchain.spec.errors import UserError
+
+
+def serve(connection: socket.socket, image: Image) -> NoReturn:
+    request = msgspec.json.decode(connection.makefile("rb").readline(), type=Request)
+    job = Job(request.params, request.inputs, os.path.join(request.scratch, OUTPUTS), request.timeout)
+    own_pid = os.getpid()
+    try:
+        _become(request)
+        reply = _run(request, job, image)
+    except BaseException as error:  # SystemExit too: a model may call exit(), and Vela does.
+        with contextlib.suppress(OSError):
+            traceback.print_exc()
+        # A stage may put a clearer message in front of the tool's own exception.
+        kinds = (
+            (type(error), type(error.__cause__)) if isinstance(error, UserError) and error.__cause__ else (type(error),)
+        )
+        raised = tuple(base.__name__ for kind in kinds for base in kind.__mro__)
+        reply = Reply(error=summarize(error), raised=raised, subject=job.subject)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    if os.getpid() == own_pid:
+        connection.sendall(msgspec.json.encode(reply) + b"\n")
+    os._exit(0)
+
+
+def _become(request: Request) -> None:
+    log = os.open(os.path.join(request.scratch, LOG), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.environb.clear()
+    os.environb.update(request.environment)
+    tempfile.tempdir = None
+    os.chdir(request.observe.root if request.observe else os.path.join(request.scratch, WORK))
+    # Both write the Python stack to the log, which is how a crash or a hang gets its file and line.
+    faulthandler.enable(log)
+    faulthandler.dump_traceback_later(request.timeout, file=log, exit=True)
+
+
+def _run(request: Request, job: Job, image: Image) -> Reply:
+    preloaded = len(sys.modules)
+    module, _, name = request.function.partition(":")
+    stage = getattr(importlib.import_module(module), name)
+    observer = _observer(request.observe, image) if request.observe else None
+    if observer:
+        observer.start()
+    stage(job)
+    observed, steady = observer.finish() if observer else ({}, True)
+    as_keyed = _are_older(list(sys.modules)[preloaded:], (PACKAGE, *image.packages), request.keyed_at_ns)
+    return Reply(observed=observed, cacheable=job.cacheable and steady and as_keyed)
+
+
+def _are_older(modules: list[str], packages: tuple[str, ...], time_ns: int) -> bool:
+    """What the server did not preload is read now, and may be newer than the code that the key speaks of."""
+    paths = (getattr(sys.modules[name], "__file__", None) for name in modules if name.partition(".")[0] in packages)
+    return all(os.stat(path).st_ctime_ns <= time_ns for path in paths if path and os.path.exists(path))
+
+
+def _observer(observe: Observe, image: Image) -> Observer:
+    store = Store(observe.cache)
+    probes = Probes(observe.root, store.memo, Packages(store.memo, image.watched))
+    return Observer(probes, observe.keyed_packages, [store.root])

@@ -1,0 +1,66 @@
+"""Runs an action in a child of a fork server and moves what it made into the store."""
+
+import errno
+import os
+import shutil
+import threading
+import time
+
+from toolchain.engine import files
+from toolchain.engine.cache.action import Action, ActionError, Crash, Record, Span
+from toolchain.engine.cache.store import Store
+from toolchain.engine.graph.step import Finished, Stage
+from toolchain.engine.observe.environment import visible_variables
+from toolchain.engine.workers.connector import Servers
+from toolchain.engine.workers.failures import DISK_FULL, describe_exit, describe_os_error, users_line
+from toolchain.engine.workers.protocol import LOG, OUTPUTS, WORK, Observe, Reply, Request
+
+_ATTEMPTS = 3
+
+
+class Workers:
+    def __init__(self, store: Store, root: str, servers: Servers, *, jobs: int, timeout: float) -> None:
+        self._store = store
+        self._root = root
+        self._servers = servers
+        self._timeout = timeout
+        self._slots = threading.Semaphore(jobs)
+
+    def run(self, stage: Stage, action: Action) -> Finished:
+        for _ in range(_ATTEMPTS):
+            with self._store.scratch() as scratch:
+                request = self._request(stage, action, scratch)
+                with self._slots:
+                    started = time.monotonic()
+                    reply = self._servers.connector(stage.image).exchange(request)
+                    span = Span.since(started)
+                if reply is not None:
+                    return Finished(self._collect(reply, scratch, span), reply.cacheable, span)
+        raise ActionError(f"the fork server went away {_ATTEMPTS} times; `doit doctor` may say why")
+
+    def _request(self, stage: Stage, action: Action, scratch: str) -> Request:
+        for folder in (OUTPUTS, WORK):
+            os.mkdir(os.path.join(scratch, folder))
+        return Request(
+            function=action.function,
+            params=bytes(action.params),
+            inputs={name: self._store.blob_path(digest) for name, digest in action.inputs.items()},
+            scratch=scratch,
+            environment=[(os.fsencode(name), os.fsencode(value)) for name, value in visible_variables().items()],
+            timeout=self._timeout,
+            keyed_at_ns=self._servers.keyed_at_ns,
+            observe=Observe(self._root, self._store.location, stage.image.packages) if stage.observed else None,
+        )
+
+    def _collect(self, reply: Reply, scratch: str, span: Span) -> Record:
+        log = files.read(os.path.join(scratch, LOG)) or b""
+        if shutil.disk_usage(scratch).free == 0:  # Native tools may truncate a file and say nothing.
+            raise ActionError(describe_os_error(OSError(errno.ENOSPC, "", self._store.location)), log=log)
+        if reply.error is not None or reply.exit_code is not None:
+            text = log.decode(errors="replace")
+            message = reply.error or describe_exit(reply.exit_code or 0, text, self._timeout)
+            crash = Crash(users_line(text, reply.subject, self._root), reply.raised)
+            raise ActionError(message, log=log, crash=None if message.startswith(DISK_FULL) else crash, span=span)
+        folder = os.path.join(scratch, OUTPUTS)
+        outputs = {name: self._store.take(os.path.join(folder, name)) for name in sorted(os.listdir(folder))}
+        return Record(outputs, self._store.put(log) if log else None, reply.observed)

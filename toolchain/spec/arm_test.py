@@ -1,0 +1,71 @@
+"""What one of ExecuTorch's Arm tests asks of its pipeline, as data for our own stages."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from toolchain.spec.params import Build
+
+Graph = Literal["converted", "exported", "edge", "lowered"]
+
+
+class Recorded(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Occurrences(Recorded, frozen=True):
+    """How often a text stands in a graph's generated code; None for at least once."""
+
+    graph: Graph
+    text: str
+    count: int | None
+
+
+class TosaCount(Recorded, frozen=True):
+    operator: str
+    dtype: str | None
+    count: int
+
+
+class Closeness(Recorded, frozen=True):
+    """The executed program against the quantized model, or the float one if there is none."""
+
+    sample: int
+    atol: float
+    rtol: float
+    steps: float
+
+
+class Likeness(Recorded, frozen=True):
+    """The quantized model against the float one."""
+
+    max_relative_error: float | None
+    min_cosine: float | None
+    clean_reference: bool
+
+
+class Xfail(Recorded, frozen=True):
+    reason: str
+    strict: bool
+    raises: tuple[str, ...] = ()
+
+    def allows(self, raised: tuple[str, ...]) -> bool:
+        return not self.raises or not set(self.raises).isdisjoint(raised)
+
+
+class Assertions(Recorded, frozen=True):
+    occurrences: tuple[Occurrences, ...] = ()
+    tosa_counts: tuple[TosaCount, ...] = ()
+    closeness: tuple[Closeness, ...] = ()
+    likeness: tuple[Likeness, ...] = ()
+    needs_delegate: bool = False
+    xfail: Xfail | None = None
+
+
+class RecordedTest(Recorded, frozen=True):
+    id: str
+    """As pytest names it within its file."""
+    build: Build | None = None
+    """None for a test that raises before it runs its pipeline, or that cannot be expressed."""
+    assertions: Assertions = Assertions()
+    unsupported: str | None = None

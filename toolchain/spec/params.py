@@ -1,0 +1,128 @@
+"""The parameters of each stage. They are part of its key, so each holds only what that stage reads."""
+
+import zlib
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from toolchain.spec.target import Backend
+
+
+class Params(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class ModelFile(Params, frozen=True):
+    path: str
+    """Relative to the workspace."""
+    digest: str
+    """The file is observed as well; having it in the key gives each of its versions an entry of its own."""
+    seed: int = 0
+    """For ExecuTorch's test files, which take theirs from TEST_SEED."""
+
+
+class ExportCase(ModelFile, frozen=True):
+    case: str = ""
+
+
+class Dialect(Params, frozen=True):
+    """The TOSA that a backend takes. Targets that agree on it share their quantized and lowered graphs."""
+
+    backend: Backend
+    tosa_spec: str | None = None
+    npu: Literal["u55", "u85"] | None = None
+    """For Ethos-U, whose TOSA specification ExecuTorch derives from the NPU."""
+    preserve_io_quantization: bool = False
+
+
+Precision = Literal["int8", "16a8w", "8a4w"]
+
+
+class Scheme(Params, frozen=True):
+    """One of ExecuTorch's quantization configurations, and the arguments of the function that makes it."""
+
+    precision: Precision
+    arguments: dict[str, bool | int | float] = {}
+
+
+CONFIG_MAKERS: dict[Precision, str] = {
+    "int8": "get_symmetric_quantization_config",
+    "16a8w": "get_symmetric_a16w8_quantization_config",
+    "8a4w": "get_symmetric_a8w4_quantization_config",
+}
+
+
+class QuantizeRule(Params, frozen=True):
+    scope: Literal["global", "io", "module_name", "module_type"]
+    scheme: Scheme | None
+    """None leaves the scope in float."""
+    module: str = ""
+    must_match: bool = False
+
+
+class Quantize(Params, frozen=True):
+    dialect: Dialect
+    rules: tuple[QuantizeRule, ...]
+    qat: bool = False
+    fold: bool = True
+    rewrites: bool = False
+
+
+class Lower(Params, frozen=True):
+    dialect: Dialect
+    two_step: bool = False
+    """`to_edge` and then `to_backend`, as some of ExecuTorch's tests ask."""
+    passes: tuple[str, ...] = ()
+    """Passes of ExecuTorch's own to run on the edge graph, each as `module:Class`."""
+    quantized_io: bool = False
+
+
+class Compile(Params, frozen=True):
+    dialect: Dialect
+    flags: tuple[str, ...] = ()
+    accelerator: str | None = None
+    system_config: str | None = None
+    memory_mode: str | None = None
+    own_vela_ini: bool = False
+    max_scratch_size: int | None = None
+
+
+Runner = Literal["tosa_reference", "simulator", "fvp", "vulkan"]
+
+
+class Execute(Params, frozen=True):
+    runner: Runner
+    accelerator: str | None = None
+
+
+class Build(Params, frozen=True):
+    """How a target turns an exported graph into a program."""
+
+    rewrites: bool
+    quantize: Quantize | None
+    lower: Lower
+    compile: Compile | None
+
+
+class Limits(Params, frozen=True):
+    ram: int | None = None
+    flash: int | None = None
+    cycles: int | None = None
+
+
+class WrappedTest(Params, frozen=True):
+    case: str
+    target: str
+
+
+class Wrapper(Params, frozen=True):
+    model: str
+    path: str
+    file: str
+    tests: tuple[WrappedTest, ...]
+
+
+def tests_digest(tests: Iterable[WrappedTest]) -> str:
+    names = " ".join(f"{test.case}:{test.target}" for test in tests)
+    return f"{zlib.crc32(names.encode()):08x}"

@@ -1,0 +1,141 @@
+"""What each stage reports beside its artifact, for `check` to judge. None of it holds a path or a source line."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+RanOn = Literal["tosa-reference", "ethos-u-simulator", "fvp", "vulkan", "cpu"]
+NotRunReason = Literal["missing-tool", "unsupported"]
+
+
+class StageReport(Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class Layer(StageReport, frozen=True):
+    """An input or an operator of the exported graph."""
+
+    node: str
+    operator: str
+    module: str = ""
+    inputs: tuple[str, ...] = ()
+
+
+class Exported(StageReport, frozen=True):
+    operators: tuple[str, ...]
+    code: str
+    has_float_input: bool
+    narrowest_float: str | None
+    calibrated_on_example: bool
+    layers: tuple[Layer, ...]
+    output_layers: tuple[str, ...]
+
+
+class AppliedRewrite(StageReport, frozen=True):
+    name: str
+    node: str
+
+
+class Rewritten(StageReport, frozen=True):
+    applied: tuple[AppliedRewrite, ...]
+
+
+class Grid(StageReport, frozen=True):
+    """The values that a quantized tensor can take."""
+
+    scale: float
+    zero_point: int
+    low: int
+    high: int
+
+    @property
+    def real_range(self) -> tuple[float, float]:
+        return (self.low - self.zero_point) * self.scale, (self.high - self.zero_point) * self.scale
+
+
+class Quantized(StageReport, frozen=True):
+    quantize_nodes: int
+    output_grids: tuple[Grid | None, ...]
+    converted_code: str
+    code: str
+    rewrites: tuple[AppliedRewrite, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class Ports(StageReport, frozen=True):
+    """The inputs and outputs, by position, that a program takes and gives as integers."""
+
+    inputs: dict[int, Grid] = {}
+    outputs: dict[int, Grid] = {}
+
+
+class Fallback(StageReport, frozen=True):
+    """An operator that stays on the CPU."""
+
+    operator: str
+    node: str | None = None
+    """The node of the exported graph that it came from."""
+    reason: str | None = None
+    source: str | None = None
+    """File and line. Joined in when reporting, as are the next two, so that it is never stale."""
+    module: str | None = None
+    fix: str | None = None
+
+
+class Lowered(StageReport, frozen=True):
+    delegates: int
+    delegate_calls: tuple[int, ...]
+    """For each call in the program, the number of the .tosa file that it runs."""
+    edge_operators: tuple[str, ...]
+    tosa_operators: dict[str, dict[str, int]]
+    """How many there are of each, by the type of their output."""
+    fallbacks: tuple[Fallback, ...]
+    origins: tuple[dict[str, str], ...]
+    """For each delegate, the node of the exported graph behind each of its TOSA tensors."""
+    planned_bytes: int
+    edge_code: str
+    code: str
+
+
+class NpuStep(StageReport, frozen=True):
+    tensor: str
+    cycles: int
+    memory_bytes: int
+
+
+class DelegateCost(StageReport, frozen=True):
+    cycles: int
+    seconds: float
+    weight_bytes: int
+    command_bytes: int
+    steps: tuple[NpuStep, ...]
+    scratch_bytes: int
+    fast_scratch_bytes: int
+
+
+class Compiled(StageReport, frozen=True):
+    costs: tuple[DelegateCost, ...] = ()
+
+    # Delegates run one after another, so they share one scratch area and one fast scratch area.
+    @property
+    def scratch_bytes(self) -> int:
+        return max((cost.scratch_bytes for cost in self.costs), default=0)
+
+    @property
+    def fast_scratch_bytes(self) -> int:
+        return max((cost.fast_scratch_bytes for cost in self.costs), default=0)
+
+
+class NotRun(StageReport, frozen=True):
+    reason: NotRunReason
+    message: str
+
+
+class Executed(StageReport, frozen=True):
+    ran_on: RanOn | None = None
+    not_run: NotRun | None = None
+    reference_fault: str | None = None
+    """The TOSA reference model refused the graph."""
+    compiled_fault: str | None = None
+    """The compiled program misbehaved, or one of its delegates differed from the reference."""
+    measured_cycles: int | None = None

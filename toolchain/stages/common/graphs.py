@@ -1,0 +1,94 @@
+"""Exported programs as files whose bytes depend on the graph alone."""
+
+import io
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+
+from toolchain.internals.trees import tree_unflatten
+from toolchain.spec.stage_reports import Grid
+
+# Every later stage carries `stack_trace` along, so it is where a node keeps the name that it had at export.
+_ORIGIN = 'File "exported.pt2", line 1, in {}'
+_ORIGIN_PATTERN = re.compile(_ORIGIN.format(r"([\w.]+)"))
+
+
+def all_nodes(module: GraphModule) -> Iterator[tuple[str, Node]]:
+    """With those of the branches and loop bodies, each under a name that is unique in the program."""
+    for prefix, submodule in module.named_modules():
+        if isinstance(submodule, GraphModule):
+            for node in submodule.graph.nodes:
+                yield (f"{prefix}.{node.name}" if prefix else node.name), node
+
+
+def operator_name(node: Node) -> str | None:
+    """Such as `aten.add.Tensor`, for an ATen or edge operator; None for bookkeeping."""
+    if node.op != "call_function" or not hasattr(node.target, "namespace"):
+        return None
+    namespace, name = node.target.namespace, node.target.__name__
+    return name if name.startswith(f"{namespace}.") else f"{namespace}.{name}"
+
+
+def is_quantization(node: Node) -> bool:
+    return (operator_name(node) or "").startswith("quantized_decomposed.")
+
+
+def grid_of(node: Any) -> Grid | None:
+    """Of a node that dequantizes a whole tensor with one scale."""
+    if isinstance(node, Node) and operator_name(node) == "quantized_decomposed.dequantize_per_tensor.default":
+        return Grid(*node.args[1:5])
+    return None
+
+
+def operators(module: GraphModule) -> tuple[str, ...]:
+    return tuple(sorted({name for _, node in all_nodes(module) if (name := operator_name(node))}))
+
+
+def mark_origins(program: ExportedProgram) -> None:
+    for name, node in all_nodes(program.graph_module):
+        if node.op == "call_function":
+            node.meta["stack_trace"] = _ORIGIN.format(name)
+
+
+def origin(node: Node) -> str | None:
+    found = _ORIGIN_PATTERN.search(node.meta.get("stack_trace") or "")
+    return found.group(1) if found else None
+
+
+def save_graph(program: ExportedProgram, path: Path) -> None:
+    module_calls: dict[str, str] = {}
+    for _, node in all_nodes(program.graph_module):
+        name = origin(node)
+        node.meta.pop("from_node", None)  # It holds addresses.
+        node.meta.pop("stack_trace", None)
+        if name:
+            node.meta["stack_trace"] = _ORIGIN.format(name)
+        if stack := node.meta.get("nn_module_stack"):  # Its keys may be addresses too.
+            node.meta["nn_module_stack"] = {_renumbered(key, module_calls): entry for key, entry in stack.items()}
+    program.example_inputs = None
+    buffer = io.BytesIO()  # Given a path, torch writes the file's name into the archive.
+    torch.export.save(program, buffer)
+    path.write_bytes(buffer.getvalue())
+
+
+def _renumbered(key: str, numbers: dict[str, str]) -> str:
+    return re.sub(r"\d{8,}", lambda address: numbers.setdefault(address.group(), str(len(numbers))), key)
+
+
+def load_graph(path: Path) -> ExportedProgram:
+    return torch.export.load(io.BytesIO(path.read_bytes()))
+
+
+def runnable(program: ExportedProgram) -> GraphModule:
+    """Guards would add a submodule call, which Arm's passes refuse."""
+    return program.module(check_guards=False)
+
+
+def as_arguments(program: ExportedProgram, samples: Iterable[list[Any]]) -> Iterator[tuple[Any, ...]]:
+    for leaves in samples:
+        yield tree_unflatten(leaves, program.call_spec.in_spec)[0]

@@ -1,7 +1,17 @@
+import shutil
 import tempfile
 
 import pytest
-from support.space import Space
+from filelock import FileLock
+from support.space import TWO_CASES, Space
+
+# xdist hands out files in this order, and a long one that started last would leave the other core idle.
+LONGEST_FIRST = ("one_shot", "cluster", "repairs", "histories", "shared_cache", "executorch_tests", "npu_random_graphs")
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {f"test_{name}": rank for rank, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks) + (item.path.parent.name != "e2e")))
 
 
 @pytest.fixture
@@ -15,3 +25,35 @@ def own_servers():
 def space(tmp_path):
     """An empty workspace with a cache of its own, under a path that is awkward on purpose."""
     return Space(tmp_path / "mon modèle", tmp_path / "the cache é")
+
+
+@pytest.fixture(scope="session")
+def common_folder(tmp_path_factory, worker_id):
+    """It is the same for all of xdist's workers."""
+    base = tmp_path_factory.getbasetemp()
+    return base if worker_id == "master" else base.parent
+
+
+@pytest.fixture
+def warm_space(tmp_path, common_folder):
+    """An empty workspace with the cache that tests share. It is for those that do not mind which stages run."""
+    return Space(tmp_path / "mon modèle", common_folder / "common cache")
+
+
+@pytest.fixture(scope="session")
+def prebuilt(common_folder):
+    """TWO_CASES on u55, built once from nothing for the whole run. Tests must work on a copy."""
+    with FileLock(common_folder / "prebuilt.lock"):
+        space = Space(common_folder / "prebuilt", common_folder / "prebuilt cache")
+        if not (space / "build/last-run.json").exists():
+            space.model(TWO_CASES)
+            space.doit("test:u55")
+    return space
+
+
+@pytest.fixture
+def built(space, prebuilt):
+    """A workspace and a cache that are as `doit test:u55` leaves them."""
+    shutil.copytree(prebuilt.root, space.root, dirs_exist_ok=True)
+    shutil.copytree(prebuilt.cache, space.cache)
+    return space

@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from toolchain.cli.testing import assert_passes, assert_wrapper_is_current
+    from toolchain.cli.pytest_api import assert_passes, assert_wrapper_is_current
     from toolchain.spec.case import Case, depends_on
     from toolchain.spec.expect import Expect, ExpectedFailure
     from toolchain.spec.quantization import Quantization
@@ -27,8 +27,8 @@ _HOMES = {
     "Expect": "spec.expect",
     "ExpectedFailure": "spec.expect",
     "Quantization": "spec.quantization",
-    "assert_passes": "cli.testing",
-    "assert_wrapper_is_current": "cli.testing",
+    "assert_passes": "cli.pytest_api",
+    "assert_wrapper_is_current": "cli.pytest_api",
     "depends_on": "spec.case",
 }
 

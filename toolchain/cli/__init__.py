@@ -1,1 +1,1 @@
-"""lowerit's face: doit's loader and commands, the `lowerit` command, and what generated pytest files call."""
+"""What people and pytest call: doit's loader and commands, the `lowerit` command, and the API of the wrappers."""

@@ -1,4 +1,4 @@
-"""The edge of every command: the user's mistakes and the machine's faults become a message and an exit status."""
+"""Turns the user's mistakes and the machine's faults into a message and an exit status, for every command."""
 
 import contextlib
 import os
@@ -9,9 +9,7 @@ from doit.exceptions import InvalidCommand
 
 from toolchain.engine.workers.failures import describe_os_error
 from toolchain.reports.text import printable
-from toolchain.spec.errors import UserError
-
-FAILURE, ERROR, BAD_USAGE, INTERRUPTED = 1, 2, 3, 130
+from toolchain.spec.errors import BAD_USAGE, ERROR, INTERRUPTED, UserError
 
 
 def guarded(command: Callable[[], int | None]) -> int:
@@ -32,7 +30,7 @@ def guarded(command: Callable[[], int | None]) -> int:
 
 @contextlib.contextmanager
 def as_doits_error() -> Iterator[None]:
-    """Under doit's own commands, where any other exception would get a traceback."""
+    """For code that runs under doit's own commands, which print a traceback for any exception but theirs."""
     try:
         yield
     except UserError as error:

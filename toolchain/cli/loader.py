@@ -12,13 +12,13 @@ from doit.cmd_base import DodoTaskLoader
 from doit.exceptions import InvalidCommand
 from doit.task import Task
 
+from toolchain.cli.doit.tasks import TaskStates, our_task
+from toolchain.cli.doit.variables import watch_variables
 from toolchain.cli.errors import as_doits_error
-from toolchain.cli.tasks import Ledger, our_task
-from toolchain.cli.variables import watch_variables
-from toolchain.plan.selector import for_file, is_selector
+from toolchain.goals.verbs import for_file, is_selector
 
 # doit refuses a task with the name of a command, but a dodo.py may be older than these; see LaterCommand.
-_LATER_COMMANDS = ("diff", "merge")
+_LATER_COMMANDS = ("diff", "graph", "merge")
 
 
 class Loader(DodoTaskLoader):
@@ -62,11 +62,11 @@ class Loader(DodoTaskLoader):
             names = dict.fromkeys((*wanted, *needed))
             ours = [our_task(name, actions=[functools.partial(self.build, name)]) for name in names]
         else:
-            from toolchain.cli.inspection import tasks_to_inspect
+            from toolchain.cli.doit.inspection import tasks_to_inspect
 
             with as_doits_error():
                 ours = tasks_to_inspect(cmd.name, wanted if pos_args else None, needed, [task.name for task in tasks])
-        cmd.dep_manager = Ledger(ours, cmd.dep_manager)
+        cmd.dep_manager = TaskStates(ours, cmd.dep_manager)
         if cmd.name == "info" and len(pos_args) == 1 and pos_args[0] not in [task.name for task in (*tasks, *ours)]:
             raise InvalidCommand(not_found=pos_args[0])
         return [*tasks, *ours]

@@ -11,13 +11,13 @@ from doit.cmd_base import Command, DoitCmdBase
 from doit.cmd_run import Run as DoitsRun
 from doit.cmdparse import CmdOption
 
-from toolchain.cli.errors import BAD_USAGE, complain, guarded
-from toolchain.cli.invocation import Conduct, Invocation
+from toolchain.cli.doit.builds import Builds
+from toolchain.cli.doit.options import RUN_OPTIONS, build_options
+from toolchain.cli.errors import complain, guarded
 from toolchain.cli.loader import Loader
-from toolchain.cli.options import RUN_OPTIONS, given, session_options
 from toolchain.config.workspace import Workspace
-from toolchain.plan.selector import VERBS, is_selector
-from toolchain.spec.errors import UsageError, suggestion
+from toolchain.goals.verbs import VERBS, is_selector
+from toolchain.spec.errors import BAD_USAGE, UsageError, suggestion
 from toolchain.spec.names import matches
 
 
@@ -51,28 +51,22 @@ class Run(Command):
     def execute(self, params: Any, words: list[str]) -> int:
         self._loader.setup(params)
         params.update_defaults(self._loader.load_doit_config())
-        workspace = Workspace(".")
-        if params["pick"]:
-            from toolchain.cli.sweeping import ignore_own_output
-
-            ignore_own_output(workspace)
-        conduct = Conduct(params["strict"], given(params, "continue") is not False, params["pick"], params["trace"])
-        invocation = Invocation(workspace, session_options(params), conduct)
+        builds = Builds(Workspace("."), build_options(params))
         users_tasks = self._loader.users_tasks(self, words)
         words = [self._loader.as_selector(word) or word for word in words or params.get("default_tasks") or ["test"]]
         if all(map(self._loader.as_selector, words)):
-            invocation.build(words)
-            return invocation.finish()
+            builds.build(words)
+            return builds.finish()
         if params["shard"]:
             raise UsageError("--shard goes with selectors alone: a task of yours would take one shard's pass for all")
         self._refuse_unknown(
             words, [task.name for task in users_tasks], {t for task in users_tasks for t in task.targets}
         )
-        status = self._run_with_users_tasks(params, words, invocation)
-        return max(invocation.finish(), status)
+        status = self._run_with_users_tasks(params, words, builds)
+        return max(builds.finish(), status)
 
     def _refuse_unknown(self, words: list[str], tasks: list[str], targets: set[str]) -> None:
-        """Only the first word that is not a selector; any after it may be that task's arguments."""
+        """Checks only the first word that is not a selector, since any after it may be that task's arguments."""
         word = next(word for word in words if not self._loader.as_selector(word))
         if (
             word.partition(":")[0] not in tasks
@@ -84,15 +78,14 @@ class Run(Command):
             hint = f" Did you mean test:{word}?" if verb in Workspace(".").models else suggestion(verb, known)
             raise UsageError(f"{word}: there is no verb, command or task {verb}.{hint}")
 
-    def _run_with_users_tasks(self, params: Any, words: list[str], invocation: Invocation) -> int:
+    def _run_with_users_tasks(self, params: Any, words: list[str], builds: Builds) -> int:
         """doit runs these in its usual way. Each selector among them, or in a task_dep, is a task that builds it."""
 
         def build(selectors: str) -> bool:
             try:
-                invocation.build(selectors.split())
-                return invocation.last_build_passed
+                return builds.build(selectors.split())
             except UsageError as error:
-                invocation.status = complain(str(error), BAD_USAGE)
+                builds.record.status = complain(str(error), BAD_USAGE)
                 return False
 
         names: list[str] = []
@@ -103,34 +96,4 @@ class Run(Command):
         params["par_type"] = "thread"  # The verdicts have to come back to this process.
         status = int(DoitsRun(task_loader=self._loader, **self._kwargs).execute(params, names))
         # doit calls it an error when a task is held back by a failed one.
-        return invocation.status or status
-
-
-class LaterCommand(Run):
-    """A command that came after the first release. A dodo.py with a task of its name keeps that task."""
-
-    own_options: tuple[dict[str, Any], ...] = ()
-
-    def get_options(self) -> list[CmdOption]:
-        return [CmdOption(option) for option in (*self._loader.cmd_options, *self.own_options)]
-
-    def parse_execute(self, in_args: list[str]) -> int:
-        return guarded(lambda: self._dispatch(in_args))
-
-    def perform(self, params: Any, words: list[str]) -> int:
-        raise NotImplementedError
-
-    def _dispatch(self, in_args: list[str]) -> int:
-        if not isinstance(self._loader, Loader):
-            raise UsageError(f"`doit {self.name}` needs a workspace; `lowerit init DIR` makes one")
-        params = self.cmdparser.parse([])[0]
-        params.update(self.opt_vals)
-        self._loader.setup(params)
-        if any(task.name == self.name for task in self._loader.users_tasks(self, [self.name])):
-            return Run(self._loader, **self._kwargs).parse_execute([self.name, *in_args])
-        params, rest = self.cmdparser.parse_only(in_args, params)
-        words = []
-        while rest:
-            words.append(rest.pop(0))
-            params, rest = self.cmdparser.parse_only(rest, params)
-        return self.perform(params, words)
+        return builds.record.status or status

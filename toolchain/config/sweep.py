@@ -59,6 +59,15 @@ class Configuration(Struct, frozen=True):
         return Target(self.name, f"the configuration {self.name}", self.base.lineage, replace(config, **sections))
 
 
+class SweptCase(Struct, frozen=True):
+    """The sweep's templates are given it as `sweep`."""
+
+    model: str
+    case: str
+    folder: str
+    configurations: dict[str, Configuration] = {}
+
+
 def load_grid(root: Path, chosen: str | None) -> Grid:
     if chosen is None and not (root / FILE_NAME).exists():
         return Grid()

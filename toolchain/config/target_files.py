@@ -3,20 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+from toolchain.backends.table import BACKENDS
 from toolchain.config.built_in import built_in_folder
 from toolchain.config.toml_files import TomlFile
+from toolchain.runners.table import runners_of
 from toolchain.spec.errors import suggestion
 from toolchain.spec.names import escape
 from toolchain.spec.target import Target, TargetConfig
 
 _PATH_KEYS = (("ethos_u", "vela_ini"), ("fvp", "elf"))
-_SECTION_BACKENDS = {"ethos_u": ("ethos-u",), "fvp": ("ethos-u",), "vgf": ("vgf",), "tosa": ("tosa", "vgf")}
-_MANAGED_VELA_FLAGS = {
-    "--accelerator-config": "accelerator",
-    "--system-config": "system_config",
-    "--memory-mode": "memory_mode",
-    "--config": "vela_ini",
-}
 
 
 class TargetFiles:
@@ -88,23 +83,14 @@ def _merge(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
 def _check_consistent(config: TargetConfig, file: TomlFile) -> None:
     if config.backend is None:
         raise file.error("", 'a target needs `extends` (for example extends = "u55") or a `backend`')
-    for section, backends in _SECTION_BACKENDS.items():
-        if section in file.table and config.backend not in backends:
-            raise file.error(section, f"[{section}] has no effect on a target whose backend is {config.backend}")
-    if config.backend == "ethos-u":
-        _check_ethos_u(config, file)
-        return
-    if "runner" in file.table:
-        raise file.error("runner", f"`runner` has no effect on a target whose backend is {config.backend}")
-    if config.budget.cycles is not None:
-        raise file.error("cycles", "only Ethos-U targets have an estimate of cycles to hold against a budget")
-    if config.quantization.precision != "none" and config.tosa.profiles and "INT" not in config.tosa.profiles:
-        raise file.error("profiles", 'a quantized target needs "INT" in `tosa.profiles`')
-
-
-def _check_ethos_u(config: TargetConfig, file: TomlFile) -> None:
-    if config.ethos_u.accelerator is None:
-        raise file.error("backend", "an Ethos-U target needs `accelerator` under [ethos_u]")
-    for flag in " ".join(config.ethos_u.extra_flags).split():
-        if key := _MANAGED_VELA_FLAGS.get(flag.partition("=")[0]):
-            raise file.error("extra_flags", f"Vela would ignore {flag} here; set `{key}` under [ethos_u]")
+    backend, runners = BACKENDS[config.backend], runners_of(config.backend)
+    no_effect = f"has no effect on a target whose backend is {backend.name}"
+    for section in file.table:
+        if section not in backend.sections and any(section in other.sections for other in BACKENDS.values()):
+            raise file.error(section, f"[{section}] {no_effect}")
+    if "runner" in file.table and len(runners) == 1:
+        raise file.error("runner", f"`runner` {no_effect}")
+    if "runner" in file.table and config.runner not in runners:
+        raise file.error("runner", f'`runner` cannot be "{config.runner}".{suggestion(str(config.runner), runners)}')
+    for key, problem in backend.problems(config):
+        raise file.error(key, problem)

@@ -1,4 +1,4 @@
-"""The engine's seam to the disk: other processes see a file whole or not at all."""
+"""Reading, writing and locking files, so that other processes see a file whole or not at all."""
 
 import contextlib
 import fcntl
@@ -24,7 +24,7 @@ def chunks_of(path: str) -> Iterator[bytes]:
 
 
 def is_plain_name(name: str) -> bool:
-    """Of a file that stays in its folder, and cannot be taken for a stamp or a lock."""
+    """Whether a file of this name stays in its folder, and cannot be taken for a stamp or a lock."""
     return name.isprintable() and "/" not in name and name[:1] not in ("", ".") and len(name.encode()) <= 255
 
 

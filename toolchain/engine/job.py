@@ -1,5 +1,6 @@
 """What a stage sees of the engine: input files, parameters and a folder for outputs."""
 
+import itertools
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,6 +28,11 @@ class Job:
 
     def read_optional_json(self, name: str, schema: type[Value]) -> Value | None:
         return self.read_json(name, schema) if name in self.inputs else None
+
+    def read_numbered(self, name: str) -> list[bytes]:
+        """The inputs that are declared together as, say, `part-N.bin`, from number 0 on."""
+        names = (name.replace("-N.", f"-{number}.") for number in itertools.count())
+        return [self.inputs[one].read_bytes() for one in itertools.takewhile(self.inputs.__contains__, names)]
 
     def write(self, name: str, data: bytes) -> None:
         (self.outputs / name).write_bytes(data)

@@ -1,4 +1,4 @@
-"""Troubles that cost time but not the build. Each kind is told once, however many threads meet it."""
+"""Warns of faults that slow a build down without failing it. Each kind is printed once for the process."""
 
 import sys
 import threading

@@ -1,7 +1,7 @@
 """Patches that spare torch work whose result it already has, or never uses. None may change a byte of any artifact.
 
-They apply only to the torch and torchao that they were written against. tests/test_one_shot.py compares our
-artifacts with those of an unpatched process, and LOWERIT_SPEEDUPS=0 turns them off for whoever suspects them.
+They apply only to the torch and torchao that they were written against. tests/e2e/test_one_shot.py compares
+our artifacts with those of an unpatched process, and LOWERIT_SPEEDUPS=0 turns them off.
 """
 
 import contextlib

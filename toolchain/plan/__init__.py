@@ -1,1 +1,1 @@
-"""Models, cases and targets to steps, and their outcomes to results. Never imports torch."""
+"""Turns models, cases and targets into tasks, and the outcomes of those into results. It never imports torch."""

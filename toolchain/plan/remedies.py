@@ -1,10 +1,13 @@
-"""What to do about an operator on the CPU, by the partitioner's reason. The first entry that matches applies."""
+"""What to do about an operator on the CPU, or about the first layer that is lowered or compiled wrongly."""
 
 import re
 
-from toolchain.spec.stage_reports import Fallback
+from toolchain.backends.table import BACKENDS
+from toolchain.spec.params import Build
+from toolchain.spec.stage_reports import Fallback, Layer
 
-# Each is a pattern for "operator: reason", and a fix.
+# Each is a pattern for "operator: reason", and a fix. The partitioner gives its reason only as a sentence.
+# The first that matches applies.
 _FIXES = (
     (r"pool.*: .*stride", "a U55 or U65 pools with strides up to 3; pool twice with smaller strides, or use a U85"),
     (r"pool.*: .*(batch|N ?[=>!])", "a U55 or U65 pools one image at a time; fold the batch into the channels"),
@@ -35,3 +38,12 @@ _FIXES = (
 def fix_for(fallback: Fallback) -> str | None:
     text = f"{fallback.operator}: {fallback.reason or ''}"
     return next((fix for pattern, fix in _FIXES if re.search(pattern, text)), None)
+
+
+def remedy_for(layer: Layer, build: Build, *, compiled: bool) -> str:
+    avoid = f'leave "{layer.module}" in float' if layer.module and build.quantize else "write it another way"
+    if compiled:
+        return BACKENDS[build.lower.dialect.backend].compiler_remedy.format(avoid=avoid)
+    if not build.rewrites:
+        return f"ExecuTorch lowers it wrongly; `rewrites = true` cures the faults that we know, or else {avoid}"
+    return f"ExecuTorch lowers it wrongly or too coarsely; try 16a8w, or {avoid}"

@@ -1,4 +1,4 @@
-"""The outcomes of steps as results. Names are joined in here, so no cached verdict holds one."""
+"""The outcomes of tasks as results. Names are joined in here, so no cached verdict holds one."""
 
 import contextlib
 import os
@@ -6,147 +6,121 @@ import os
 import msgspec
 from msgspec.structs import replace
 
-from toolchain.config.workspace import BUILD
-from toolchain.engine.cache.action import ActionError, Crash
-from toolchain.engine.graph.step import Step
+from toolchain.config.workspace import BUILD, Workspace
+from toolchain.engine.cache.action import ActionError
+from toolchain.engine.graph.scheduler import Scheduler
+from toolchain.engine.graph.step import Outcome
+from toolchain.engine.graph.task import Task
 from toolchain.engine.workers.failures import describe_os_error
-from toolchain.plan.annotations import annotated
-from toolchain.plan.catalog import RESULT, after
-from toolchain.plan.chains import Chain
-from toolchain.plan.selector import Selector
-from toolchain.plan.session import Goal, Session
+from toolchain.pipeline import PIPELINE
+from toolchain.plan.chain import Chain
+from toolchain.plan.layouts import ALL_OF_A_CASE, RESULT, shown_by
+from toolchain.spec.expect import Blame
 from toolchain.spec.result import Result
 from toolchain.spec.stage_reports import Executed
+from toolchain.verdicts import Findings, StageError, decide
 
 _decode_result = msgspec.json.Decoder(Result).decode
 
 
-def results_of(goal: Goal, session: Session) -> list[Result]:
-    """A chain that stops short of `check` has a result only if something went wrong; being built is not a pass."""
-    results = model_errors(goal, session)
-    outcomes = session.builder.outcomes
-    for step in goal.steps:
-        if step.stage.name == "wrappers" and step in outcomes and (error := outcomes[step].error):
-            results.append(_error(step, error, session))
-    for chain in goal.chains:
-        if result := result_of(chain, goal.selector, session):
-            results.append(result)
-    return results
+def is_failed_check(task: Task, outcome: Outcome) -> bool:
+    return task.step.report_type is Result and _decode_result(outcome.report or b"").verdict == "fail"
 
 
-def result_of(chain: Chain, selector: Selector, session: Session) -> Result | None:
-    if result := _chain_result(chain, selector, session):
-        result.model, result.case, result.target = chain.model, chain.case.name, chain.target.name
-        result.dir = f"{BUILD}/{chain.folder}"
-        result.test = chain.case.test.id if chain.case.test else None
-        if selector.last_stage == "check":
-            _show(result, chain, session)
+class Results:
+    def __init__(self, workspace: Workspace, scheduler: Scheduler) -> None:
+        self._workspace = workspace
+        self._scheduler = scheduler
+
+    def of_chain(self, chain: Chain) -> Result | None:
+        """A chain that stops short of `check` has a result only if something went wrong; being built is not a pass."""
+        result = self._ending(chain)
+        return _named(result, chain) if result else None
+
+    def of_crash(self, chain: Chain, task: Task, error: ActionError) -> Result:
+        """`task` is the one whose stage and log are named."""
+        setup, found = chain.setup, self._stage_error(task, error, chain.setup.case.line)
+        if task.folder == chain.folder and error.crash and not setup.case.test:
+            found = replace(found, message=f"{found.message} (with {setup.target.shown_as})")
+        return _named(replace(_decide(Findings(error=found), chain), log=self._log(task)), chain)
+
+    def of_model_task(self, task: Task, mistake: str | None = None) -> Result | None:
+        """The error of a task that is for a whole model, or else of a mistake that was found in what it gave."""
+        outcome, log = self._scheduler.outcomes.get(task), None
+        if outcome and outcome.error:
+            found, log = self._stage_error(task, outcome.error), self._log(task)
+        elif mistake:
+            found = StageError(task.owner.stage, mistake)
+        else:
+            return None
+        self._withdraw(task.folder, ALL_OF_A_CASE)
+        return replace(decide(Findings(error=found)), model=task.owner.model, dir=f"{BUILD}/{task.folder}", log=log)
+
+    def written(self, result: Result, chain: Chain) -> Result:
+        """Writes result.json. If that fails, the result is an error."""
+        try:
+            self._scheduler.folder.show_text(chain.folder, RESULT, {"result.json": as_file(result)})
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                os.unlink(self._workspace.root / result.dir / "result.json")
+            if result.verdict != "error":
+                return _named(decide(Findings(error=StageError(None, describe_os_error(error)))), chain)
+        return result
+
+    def _ending(self, chain: Chain) -> Result | None:
+        outcomes, test = self._scheduler.outcomes, chain.setup.case.test
+        if not chain.tasks:
+            self._withdraw(chain.folder, ALL_OF_A_CASE)
+            return _decide(Findings(unsupported=test.unsupported if test else None), chain)
+        planned = [stage for stage in chain.stages if not stage.on_request]
+        for stage in planned:
+            if (outcome := outcomes.get(task := chain.tasks[stage.name])) and outcome.error:
+                self._withdraw(chain.folder, shown_by(PIPELINE.made_from(stage)))
+                return self.of_crash(chain, task, outcome.error)
+        if outcome is None or outcome.record is None:
+            return None
+        if test and not test.build:
+            error = StageError("list", "the test raises after the others in its file, but not alone")
+            return decide(Findings(error=error))
+        if "check" in chain.tasks:
+            return replace(
+                _decode_result(outcome.report or b""), log=f"{BUILD}/{chain.tasks['execute'].folder}/run.log"
+            )
+        return self._without_outputs(chain) if "execute" in chain.tasks else None
+
+    def _without_outputs(self, chain: Chain) -> Result | None:
+        """`doit execute` checks nothing, but it must not succeed if the program gave no outputs."""
+        report = self._scheduler.read(chain.tasks["execute"], "execute.json")
+        executed = msgspec.json.decode(report or b"{}", type=Executed)
+        faults: dict[Blame, str | None] = {"lowering": executed.reference_fault, "compiler": executed.compiled_fault}
+        problems = {blame: fault for blame, fault in faults.items() if fault}
+        return None if executed.ran_on else _decide(Findings(executed=executed, problems=problems), chain)
+
+    def _stage_error(self, task: Task, error: ActionError, line: int | None = None) -> StageError:
+        crash, stage = error.crash, task.owner.stage
+        where = (crash and crash.where) or self._workspace.models[task.owner.model] + (f":{line}" if line else "")
+        return StageError(stage, f"{where}: {stage}: {error.message}", error.message, crash.raised if crash else None)
+
+    def _log(self, task: Task) -> str | None:
+        log = f"{BUILD}/{task.folder}/{task.layout.log_name}" if task.layout else None
+        return log if log and os.path.exists(self._workspace.root / log) else None
+
+    def _withdraw(self, folder: str, outdated: frozenset[str]) -> None:
+        with contextlib.suppress(OSError):  # The disk may be full, and the result says what went wrong already.
+            self._scheduler.folder.withdraw(folder, outdated)
+
+
+def as_file(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
+def _decide(found: Findings, chain: Chain) -> Result:
+    test = chain.setup.case.test
+    return decide(found, chain.setup.expect, test.assertions.xfail if test else None)
+
+
+def _named(result: Result, chain: Chain) -> Result:
+    setup = chain.setup
+    result.model, result.case, result.target = setup.model, setup.case.name, setup.target.name
+    result.dir, result.test = f"{BUILD}/{chain.folder}", setup.case.test.id if setup.case.test else None
     return result
-
-
-def model_errors(goal: Goal, session: Session) -> list[Result]:
-    return [_model_error(model, session) for model, listing in goal.selection.listings.items() if listing is None]
-
-
-def fails_the_run(result: Result, *, names_target: bool, strict: bool) -> bool:
-    if result.verdict == "not-run":
-        return strict or names_target or (result.reason == "unsupported" and result.test is None)
-    return result.verdict in ("fail", "error")
-
-
-def is_unreached(chain: Chain, session: Session) -> bool:
-    outcomes = [session.builder.outcomes.get(step) for step in chain.steps.values()]
-    return not any(one and one.error for one in outcomes) and not all(one and one.record for one in outcomes)
-
-
-def _model_error(model: str, session: Session) -> Result:
-    step = session.planner.list_step(model)
-    if error := session.builder.outcomes[step].error:
-        return _error(step, error, session)
-    session.builder.folder.withdraw(model, after("list"))
-    return Result(
-        model=model, dir=f"{BUILD}/{model}", verdict="error", stage="list", message=session.misnamed_targets[model]
-    )
-
-
-def _error(step: Step, error: ActionError, session: Session, line: int | None = None) -> Result:
-    model = session.planner.subjects[step][0]
-    where = (error.crash and error.crash.where) or session.workspace.models[model] + (f":{line}" if line else "")
-    log = f"{BUILD}/{step.folder}/{session.builder.folder.log_name(step)}"
-    return Result(
-        model=model,
-        dir=f"{BUILD}/{step.folder}",
-        verdict="error",
-        stage=step.stage.name,
-        message=f"{where}: {step.stage.name}: {error.message}",
-        log=log if os.path.exists(session.workspace.root / log) else None,
-    )
-
-
-def _chain_result(chain: Chain, selector: Selector, session: Session) -> Result | None:
-    if not chain.steps:
-        session.builder.folder.withdraw(chain.folder, after("rewrite")[:-1])
-        if chain.case.test and chain.case.test.unsupported:
-            return Result(verdict="not-run", reason="unsupported", message=chain.case.test.unsupported)
-        return Result(verdict="skipped", message=chain.expect.skip or "")
-    outcomes = session.builder.outcomes
-    # Elsewhere a diagnosis is an extra, whose failure is only a warning.
-    asked_for = [step for stage, step in chain.extras.items() if stage == selector.product]
-    for step in (*chain.steps.values(), *asked_for):
-        if step in outcomes and (error := outcomes[step].error):
-            return _crashed(chain, step, error, session)
-    last = next(reversed(chain.steps.values()))
-    if chain.case.test and not chain.case.test.build and last in outcomes:
-        return Result(
-            verdict="error", stage="list", message="the test raises after the others in its file, but not alone"
-        )
-    if last not in outcomes or outcomes[last].record is None:
-        return None
-    if report := outcomes[last].report:
-        log = f"{BUILD}/{chain.steps['execute'].folder}/run.log"
-        return annotated(replace(_decode_result(report), log=log), chain, session)
-    return _unexecuted(last, chain, session) if selector.last_stage == "execute" else None
-
-
-def _crashed(chain: Chain, step: Step, error: ActionError, session: Session) -> Result:
-    with contextlib.suppress(OSError):
-        session.builder.folder.withdraw(chain.folder, after(step.stage.name)[:-1])
-    result = _error(step, error, session, chain.case.line)
-    if step.folder == chain.folder and error.crash and not chain.case.test:
-        result.message += f" (with {chain.target.shown_as})"
-    if error.crash and (reason := _reason_to_expect(error.crash, step, chain)):
-        result.verdict, result.message = "expected-failure", f"{reason} ({result.message})"
-    return result
-
-
-def _reason_to_expect(crash: Crash, step: Step, chain: Chain) -> str | None:
-    if (expected := chain.expect.fails) and expected.stage == step.stage.name:
-        return expected.reason
-    # To pytest, a signal or a time-out is not a failure that xfail can excuse.
-    xfail = chain.case.test and chain.case.test.assertions.xfail
-    return xfail.reason if xfail and crash.raised and xfail.allows(crash.raised) else None
-
-
-def _unexecuted(execute: Step, chain: Chain, session: Session) -> Result | None:
-    """`execute` leaves judging to `check`, but `doit execute` must not succeed without outputs."""
-    executed = msgspec.json.decode(session.builder.read(execute, "execute.json") or b"{}", type=Executed)
-    if executed.ran_on:
-        return None
-    if executed.not_run:
-        return Result(verdict="not-run", reason=executed.not_run.reason, message=executed.not_run.message)
-    result = Result(verdict="fail", blame="compiler" if executed.compiled_fault else "lowering")
-    result.message = executed.compiled_fault or executed.reference_fault or ""
-    if chain.expect.fails and chain.expect.fails.blame:
-        result.verdict = "expected-failure"
-    return result
-
-
-def _show(result: Result, chain: Chain, session: Session) -> None:
-    text = msgspec.json.format(msgspec.json.encode(result)) + b"\n"
-    try:
-        session.builder.folder.show_text(chain.folder, RESULT, {"result.json": text})
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            os.unlink(session.workspace.root / result.dir / "result.json")
-        if result.verdict != "error":
-            result.verdict, result.blame, result.message = "error", None, describe_os_error(error)

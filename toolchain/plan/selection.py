@@ -5,14 +5,22 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from toolchain.config.workspace import Workspace
-from toolchain.plan.selector import ANY, Selector
 from toolchain.spec.errors import NoMatchError, UsageError, suggestion
 from toolchain.spec.listing import ListedCase, Listing
 from toolchain.spec.names import matches
 from toolchain.spec.target import Target
 
-Listings = dict[str, Listing | None]
+ANY = "*"
+ListedModels = dict[str, Listing | None]
 """None for a model whose file could not be listed."""
+
+
+class Selector(Struct, frozen=True):
+    """VERB[:MODEL][:CASE][:TARGET], taken apart."""
+
+    text: str
+    verb: str
+    parts: tuple[str, ...]
 
 
 class Pick(Struct, frozen=True):
@@ -23,7 +31,7 @@ class Pick(Struct, frozen=True):
 
 class Selection(Struct, frozen=True):
     picks: list[Pick]
-    listings: Listings
+    listings: ListedModels
     patterns: tuple[str, str, str]
     """For the model, the case and the target."""
 
@@ -32,7 +40,7 @@ class Selection(Struct, frozen=True):
         return self.patterns[2] != ANY
 
 
-def select(selector: Selector, workspace: Workspace, list_models: Callable[[list[str]], Listings]) -> Selection:
+def select(selector: Selector, workspace: Workspace, list_models: Callable[[list[str]], ListedModels]) -> Selection:
     if not workspace.models:
         raise UsageError(f"there is no model file in {workspace.root / 'models'}; `lowerit init` writes an example")
     parts = selector.parts

@@ -1,40 +1,56 @@
 """Progress while actions run: a bar on a terminal, plain lines elsewhere, and nothing while all is cached."""
 
+import contextlib
 import threading
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, TextIO
 
-from toolchain.engine.graph.step import Outcome, Step
+from toolchain.engine.graph.scheduler import Scheduler
+from toolchain.engine.graph.step import Outcome
+from toolchain.engine.graph.task import Task
 from toolchain.reports.text import Printer, is_terminal
 
 
 class Progress:
     def __init__(self, stream: TextIO) -> None:
-        self.total = 0
+        self._total = 0
         self._stream = stream
         self._counts: Counter[str] = Counter()
-        self._running: dict[Step, None] = {}
+        self._running: dict[Task, None] = {}
         self._bar: Any = None
         self._lock = threading.Lock()
 
-    def started(self, step: Step) -> None:
+    @contextlib.contextmanager
+    def following(self, scheduler: Scheduler) -> Iterator[None]:
+        scheduler.listener = self
+        try:
+            yield
+        finally:
+            scheduler.listener = None
+            self._stop()
+
+    def planned(self, total: int) -> None:
+        self._total = total
+
+    def started(self, task: Task) -> None:
         with self._lock:
-            self._running[step] = None
+            self._running[task] = None
             if self._bar is None and is_terminal(self._stream):
                 self._bar = _start_bar(self._stream)
             self._redraw()
 
-    def settled(self, step: Step, outcome: Outcome) -> None:
+    def settled(self, task: Task, outcome: Outcome) -> None:
         with self._lock:
             self._counts[outcome.status] += 1
-            self._running.pop(step, None)
+            self._running.pop(task, None)
             if self._bar is None and outcome.status in ("ran", "failed"):
-                position = f"[{self._counts.total()}/{self.total}] " if self.total else ""
+                position = f"[{self._counts.total()}/{self._total}] " if self._total else ""
                 seconds = f" ({outcome.span.seconds:.2f} s)" if outcome.status == "ran" else ""
-                Printer(self._stream).line(f"{position}{outcome.status} {step.name[1:]}{seconds}")
+                Printer(self._stream).line(f"{position}{outcome.status} {task.name}{seconds}")
             self._redraw()
 
-    def stop(self) -> None:
+    def _stop(self) -> None:
         with self._lock:
             if self._bar is not None:
                 self._bar.stop()
@@ -46,10 +62,10 @@ class Progress:
             tally = f"{counts['ran']} ran, {counts['cached'] + counts['fetched']} cached"
             self._bar.update(
                 self._bar.task_ids[0],
-                total=self.total or None,
+                total=self._total or None,
                 completed=counts.total(),
                 tally=f"{tally}, {counts['failed']} failed" if counts["failed"] else tally,
-                description=next((step.name[1:] for step in self._running), ""),
+                description=next((task.name for task in self._running), ""),
             )
 
 

@@ -1,4 +1,4 @@
-"""What a shard leaves for `doit merge`, and how several such files become the run that nobody made."""
+"""What a shard leaves for `doit merge`, and how those files are joined into the results of one whole run."""
 
 import math
 from pathlib import Path
@@ -9,7 +9,8 @@ from msgspec import Struct
 from toolchain.config.json_files import load_versioned
 from toolchain.config.workspace import BUILD
 from toolchain.engine.cache.digests import digest_lines
-from toolchain.plan.session import Goal, Session
+from toolchain.engine.graph.build_folder import BuildFolder
+from toolchain.plan.selection import Selection
 from toolchain.plan.shards import Shard
 from toolchain.reports.details import Details
 from toolchain.reports.last_run import LastRun
@@ -19,7 +20,7 @@ FORMAT = 1
 FOLDER = "_shards"
 
 
-class Ending(Struct, frozen=True):
+class Summary(Struct, frozen=True):
     """All that the reports are made from."""
 
     run: LastRun
@@ -35,30 +36,28 @@ class ShardFile(Struct, frozen=True):
     """A digest of all that the shards share out between them."""
     positions: dict[str, int]
     """Where each result would stand in the unsharded run."""
-    ending: Ending
+    summary: Summary = msgspec.field(name="ending")
 
 
 def file_name(shard: Shard) -> str:
     return f"shard-{shard.index}-of-{shard.count}.json"
 
 
-def write_shard(ending: Ending, goals: list[Goal], session: Session) -> str:
-    """Returns a line for the terminal."""
-    shard, wholes = session.options.shard, [goal.whole for goal in goals]
-    assert shard is not None
+def write_shard(
+    summary: Summary, shard: Shard, wholes: list[Selection], sources: list[str], folder: BuildFolder
+) -> str:
+    """`wholes` are what all shards select together, and `sources` what else they must agree on. Returns a line."""
     names: list[str] = []
     for whole in wholes:
         names += (model for model, listing in whole.listings.items() if listing is None)
         names += (f"{pick.model}:{pick.case.name}:{pick.target.name}" for pick in whole.picks)
-    models = [session.planner.list_step(model).params.decode() for whole in wholes for model in whole.listings]
-    selection = digest_lines([*(goal.selector.verb for goal in goals), *names, *models])
-    own = {result.name for result in ending.run.results}
+    own = {result.name for result in summary.run.results}
     positions = {name: position for position, name in enumerate(dict.fromkeys(names)) if name in own}
-    name, text = file_name(shard), msgspec.json.encode(ShardFile(FORMAT, shard, selection, positions, ending))
-    session.builder.folder.show_text(FOLDER, name, {name: text + b"\n"})
+    shard_file = ShardFile(FORMAT, shard, digest_lines([*names, *sources]), positions, summary)
+    folder.show_text(FOLDER, file_name(shard), {file_name(shard): msgspec.json.encode(shard_file) + b"\n"})
     cases = {(pick.model, pick.case.name) for whole in wholes for pick in whole.picks}
     share = f"{sum(shard.holds(*case) for case in cases)} of the {len(cases)} cases"
-    return f"Shard {shard} has {share}. Wrote {BUILD}/{FOLDER}/{name}"
+    return f"Shard {shard} has {share}. Wrote {BUILD}/{FOLDER}/{file_name(shard)}"
 
 
 def load_shards(places: list[Path]) -> list[ShardFile]:
@@ -82,13 +81,13 @@ def load_shards(places: list[Path]) -> list[ShardFile]:
     return [shards[found[index]] for index in sorted(found)]
 
 
-def merged(shards: list[ShardFile]) -> Ending:
+def merged(shards: list[ShardFile]) -> Summary:
     """Every shard lists every model, so those actions, and their errors, are taken once."""
     positions = {name: position for shard in shards for name, position in shard.positions.items()}
-    endings = [shard.ending for shard in shards]
-    runs = [ending.run for ending in endings]
+    summaries = [shard.summary for shard in shards]
+    runs = [summary.run for summary in summaries]
     results = {result.name: result for run in runs for result in run.results}
-    actions = {(one.stage, one.model, one.case, one.target): one for run in runs[::-1] for one in run.actions}
+    actions = {(one.stage, one.model, one.case, one.target, one.task): one for run in runs[::-1] for one in run.actions}
     whole = LastRun(
         actions=list(actions.values()),
         results=sorted(results.values(), key=lambda result: positions.get(result.name, math.inf)),
@@ -97,8 +96,8 @@ def merged(shards: list[ShardFile]) -> Ending:
         warnings=list(dict.fromkeys(warning for run in runs for warning in run.warnings)),
     )
     verbs, details = dict[str, str](), Details()
-    for ending in endings:
-        verbs |= ending.verbs
-        details.results.update(ending.details.results)
-        details.outlines.update(ending.details.outlines)
-    return Ending(whole, verbs, sum(ending.unreached for ending in endings), details)
+    for summary in summaries:
+        verbs |= summary.verbs
+        details.results.update(summary.details.results)
+        details.outlines.update(summary.details.outlines)
+    return Summary(whole, verbs, sum(summary.unreached for summary in summaries), details)

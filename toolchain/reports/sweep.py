@@ -2,10 +2,10 @@
 
 import msgspec
 
-from toolchain.config.workspace import BUILD
-from toolchain.plan.catalog import RESULT
-from toolchain.plan.session import Session
-from toolchain.plan.sweeps import Sweep
+from toolchain.config.sweep import SweptCase
+from toolchain.config.workspace import BUILD, Workspace
+from toolchain.engine.graph.build_folder import BuildFolder
+from toolchain.plan.layouts import RESULT
 from toolchain.reports.axis import Axis
 from toolchain.reports.markup import page_templates
 from toolchain.reports.summary import COST_HEADING, cost_cells
@@ -18,19 +18,18 @@ _PLOT_LEFT, _PLOT_RIGHT, _PLOT_TOP, _PLOT_BOTTOM = 90, 740, 50, 430
 
 
 class SweepReport:
-    def __init__(self, sweep: Sweep, results: list[Result], session: Session) -> None:
+    def __init__(self, sweep: SweptCase, results: list[Result], workspace: Workspace) -> None:
         self.sweep = sweep
         self.results = results
         self.rows = rows_of(sweep.configurations, results)
-        self._templates = page_templates(session.workspace, "sweep")
-        self._folder = session.builder.folder
+        self._templates = page_templates(workspace, "sweep")
 
     def target_file(self, name: str) -> bytes:
         chosen = self.sweep.configurations[name]
         context = {"sweep": self.sweep, "configuration": chosen, "extends": unescape(chosen.base.name)}
         return self._templates.render("target.toml.j2", context)
 
-    def write(self) -> None:
+    def write(self, folder: BuildFolder) -> None:
         sweep, plotted = self.sweep, [row for row in self.rows if row.cycles and row.ram_bytes]
         targets = {row.name: self.target_file(row.name) for row in self.rows}
         budgets = {result.budget for result in self.results if result.ram_bytes}
@@ -49,7 +48,7 @@ class SweepReport:
         texts = {name: self._templates.render(f"{name}.j2", context) for name in ("index.html", "plot.svg")}
         texts["sweep.json"] = msgspec.json.format(msgspec.json.encode(data)) + b"\n"
         texts |= {f"targets/{name}.toml": text for name, text in targets.items()}
-        self._folder.show_text(sweep.folder, RESULT, texts)
+        folder.show_text(sweep.folder, RESULT, texts)
 
     def print(self, printer: Printer, selector: str) -> None:
         heading = ("configuration", *COST_HEADING, "marks", "not verified")

@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from toolchain.plan.session import Session
-from toolchain.reports.last_run import settled
+from toolchain.engine.graph.step import Outcome
+from toolchain.engine.graph.task import Task
 
 _HERE = "this machine"
 _CRITICAL = "critical path"
@@ -24,22 +24,20 @@ class Entry(Struct, frozen=True):
 
 
 class Trace:
-    def __init__(self, origin: float, sessions: list[Session]) -> None:
-        self._entries = []
-        for step, outcome, session in settled(sessions):
-            listing, span = session.planner.list_step(session.planner.subjects[step][0]), outcome.span
-            needs = [feed.step for feed in step.feeds] or ([] if step is listing else [listing])
-            entry = Entry(
-                name=step.name[1:],
-                stage=step.stage.name,
+    def __init__(self, origin: float, settled: list[tuple[Task, Outcome]]) -> None:
+        self._entries = [
+            Entry(
+                name=task.name,
+                stage=task.owner.stage,
                 outcome=outcome.status,
-                started=max(0.0, span.started - origin),
-                seconds=span.seconds,
-                worker=span.worker,
-                needs=list(dict.fromkeys(need.name[1:] for need in needs)),
-                needs_workspace=step.stage.observed,
+                started=max(0.0, outcome.span.started - origin),
+                seconds=outcome.span.seconds,
+                worker=outcome.span.worker,
+                needs=[need.name for need in task.needs],
+                needs_workspace=task.step.rule.observed,
             )
-            self._entries.append(entry)
+            for task, outcome in settled
+        ]
 
     def critical_path(self) -> list[Entry]:
         """The longest chain of steps that need each other: with any number of workers, the run takes this long."""

@@ -52,16 +52,15 @@ def _row(configuration: Configuration, result: Result) -> Row:
     pairs = ((result.ram_bytes, budget.ram), (result.flash_bytes, budget.flash), (result.cycles, budget.cycles))
     limited = [(used or 0) <= limit for used, limit in pairs if limit is not None]
     verified = result.ran_on is not None and (result.verdict == "pass" or result.blame == "budget")
-    # A crash is told with its file and target, which a row needs no reminder of.
-    reason = result.message.partition(f": {result.stage}: ")[2] or result.message
-    reason = reason.removesuffix(f" (with {configuration.target.shown_as})")
     return Row(
         name=configuration.name,
         accelerator=str(npu.accelerator),
         memory_mode=npu.memory_mode,
         verdict=result.verdict,
         verified=verified,
-        reason="" if verified else f"{result.blame or result.stage or result.verdict}: {reason}",
+        reason=""
+        if verified
+        else f"{result.blame or result.stage or result.verdict}: {result.cause or result.message}",
         cycles=result.cycles,
         seconds=result.cost.seconds if result.cost else None,
         ram_bytes=result.ram_bytes,

@@ -1,1 +1,1 @@
-"""Plain data that every layer shares: cases, targets, recipes and results. Nothing here imports torch."""
+"""Plain data that every layer shares: cases, targets, parameters and results. Nothing here imports torch."""

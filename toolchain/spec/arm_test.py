@@ -9,11 +9,11 @@ from toolchain.spec.params import Build
 Graph = Literal["converted", "exported", "edge", "lowered"]
 
 
-class Recorded(Struct, frozen=True, omit_defaults=True):
+class ArmTestPart(Struct, frozen=True, omit_defaults=True):
     pass
 
 
-class Occurrences(Recorded, frozen=True):
+class Occurrences(ArmTestPart, frozen=True):
     """How often a text stands in a graph's generated code; None for at least once."""
 
     graph: Graph
@@ -21,13 +21,13 @@ class Occurrences(Recorded, frozen=True):
     count: int | None
 
 
-class TosaCount(Recorded, frozen=True):
+class TosaCount(ArmTestPart, frozen=True):
     operator: str
     dtype: str | None
     count: int
 
 
-class Closeness(Recorded, frozen=True):
+class Closeness(ArmTestPart, frozen=True):
     """The executed program against the quantized model, or the float one if there is none."""
 
     sample: int
@@ -36,7 +36,7 @@ class Closeness(Recorded, frozen=True):
     steps: float
 
 
-class Likeness(Recorded, frozen=True):
+class Likeness(ArmTestPart, frozen=True):
     """The quantized model against the float one."""
 
     max_relative_error: float | None
@@ -44,7 +44,7 @@ class Likeness(Recorded, frozen=True):
     clean_reference: bool
 
 
-class Xfail(Recorded, frozen=True):
+class Xfail(ArmTestPart, frozen=True):
     reason: str
     strict: bool
     raises: tuple[str, ...] = ()
@@ -53,7 +53,7 @@ class Xfail(Recorded, frozen=True):
         return not self.raises or not set(self.raises).isdisjoint(raised)
 
 
-class Assertions(Recorded, frozen=True):
+class Assertions(ArmTestPart, frozen=True):
     occurrences: tuple[Occurrences, ...] = ()
     tosa_counts: tuple[TosaCount, ...] = ()
     closeness: tuple[Closeness, ...] = ()
@@ -62,7 +62,7 @@ class Assertions(Recorded, frozen=True):
     xfail: Xfail | None = None
 
 
-class RecordedTest(Recorded, frozen=True):
+class ArmTest(ArmTestPart, frozen=True):
     id: str
     """As pytest names it within its file."""
     build: Build | None = None

@@ -7,9 +7,6 @@ from msgspec import Struct
 from toolchain.spec.params import Compile
 from toolchain.spec.target import BundleOptions
 
-BUNDLE_FOLDER = "bundle"
-NOTES_FILE = "notes.json"
-"""What to tell whoever asked for the bundle, as a list of sentences."""
 TEMPLATE_PREFIX = "template "
 """Tells the templates from the other inputs of the stage."""
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 
+FAILURE, ERROR, BAD_USAGE, INTERRUPTED = 1, 2, 3, 130
+"""The exit statuses."""
+
 
 class UserError(Exception):
     """Something that the user wrote is wrong. The message names the file and the cause."""

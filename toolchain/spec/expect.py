@@ -1,6 +1,6 @@
 """What a case expects of its build. Every field is optional; the defaults are in docs/checks.md."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
 
@@ -8,7 +8,6 @@ from toolchain.spec.sizes import parse_size
 
 Blame = Literal["rewrite", "quantization", "lowering", "compiler", "placement", "budget"]
 StageName = Literal["export", "rewrite", "quantize", "lower", "compile", "pack", "execute", "check"]
-STAGES: tuple[StageName, ...] = get_args(StageName)
 
 Tolerance = Annotated[float, Meta(ge=0)]
 Reason = Annotated[str, Meta(min_length=1)]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from toolchain.spec.arm_test import RecordedTest
+from toolchain.spec.arm_test import ArmTest
 from toolchain.spec.expect import Expect
 from toolchain.spec.names import matches
 from toolchain.spec.quantization import Choices
@@ -21,7 +21,7 @@ class ListedCase(Struct, frozen=True, omit_defaults=True):
     expect: Expect = Expect()
     on: dict[str, Expect] = {}
     choices: Choices = Choices()
-    test: RecordedTest | None = None
+    test: ArmTest | None = None
 
     def runs_on(self, target: Target) -> bool:
         if self.test:  # It brings a configuration of its own, so it says nothing about a target that extends its own.

@@ -88,12 +88,12 @@ class Compile(Params, frozen=True):
     max_scratch_size: int | None = None
 
 
-Runner = Literal["tosa_reference", "simulator", "fvp", "vulkan"]
-
-
 class Execute(Params, frozen=True):
-    runner: Runner
+    runner: str
     accelerator: str | None = None
+
+
+ON_THE_REFERENCE_MODEL = Execute("tosa_reference")
 
 
 class Build(Params, frozen=True):

@@ -8,7 +8,7 @@ from toolchain.spec.arm_test import Assertions
 from toolchain.spec.diagnosis import BadLayer
 from toolchain.spec.expect import Blame, Expect
 from toolchain.spec.params import Limits
-from toolchain.spec.stage_reports import AppliedRewrite, Fallback, NotRunReason, Ports, RanOn
+from toolchain.spec.stage_reports import AppliedRewrite, Fallback, NotRunReason, Ports
 
 Verdict = Literal["pass", "fail", "error", "expected-failure", "skipped", "not-run"]
 VERDICT_FILE = "verdict.json"
@@ -76,7 +76,7 @@ class Result(Struct, kw_only=True):
     reason: NotRunReason | None = None
     stage: str | None = None
     log: str | None = None
-    ran_on: RanOn | None = None
+    ran_on: str | None = None
     delegates: int | None = None
     cpu_ops: list[str] = []
     fallbacks: list[Fallback] = []
@@ -94,16 +94,32 @@ class Result(Struct, kw_only=True):
     ports: Ports | None = None
     first_bad_layer: BadLayer | None = None
     bundle: str | None = None
+    cause: str | None = None
+    """For a stage that crashed: its error, without the file, stage and target that `message` adds."""
 
     @property
     def name(self) -> str:
         return ":".join(filter(None, (self.model, self.case, self.target)))
+
+    def fails_the_run(self, *, strict: bool) -> bool:
+        if self.verdict == "not-run":
+            return strict or (self.reason == "unsupported" and self.test is None)
+        return self.verdict in ("fail", "error")
 
     @property
     def snr_db(self) -> float | None:
         """What was executed against float, on the worst output; None if they are equal, or nothing was executed."""
         overall = (one.snr_db for one in self.comparisons if one.check == "overall")
         return min((figure for figure in overall if figure is not None), default=None)
+
+
+class Owner(Struct, frozen=True):
+    """What reports file a task under."""
+
+    stage: str
+    model: str
+    case: str | None = None
+    target: str | None = None
 
 
 class ActionReport(Struct):
@@ -114,3 +130,5 @@ class ActionReport(Struct):
     outcome: Literal["ran", "cached", "fetched", "failed"]
     seconds: float
     worker: str | None = None
+    task: str | None = None
+    """Its name in `doit explain` and in the trace, which tells apart the many actions of one diagnosis."""

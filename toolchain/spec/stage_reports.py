@@ -4,7 +4,6 @@ from typing import Literal
 
 from msgspec import Struct
 
-RanOn = Literal["tosa-reference", "ethos-u-simulator", "fvp", "vulkan", "cpu"]
 NotRunReason = Literal["missing-tool", "unsupported"]
 
 
@@ -132,7 +131,7 @@ class NotRun(StageReport, frozen=True):
 
 
 class Executed(StageReport, frozen=True):
-    ran_on: RanOn | None = None
+    ran_on: str | None = None
     not_run: NotRun | None = None
     reference_fault: str | None = None
     """The TOSA reference model refused the graph."""

@@ -21,6 +21,7 @@ Accelerator = Literal[
     "ethos-u85-1024",
     "ethos-u85-2048",
 ]
+ONE_OF_EACH_NPU: tuple[Accelerator, ...] = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-128")
 
 
 def product_of(accelerator: str | None) -> str:
@@ -95,7 +96,7 @@ class TargetConfig(Section, frozen=True):
     extends: str | None = None
     backend: Backend | None = None
     rewrites: bool = True
-    runner: Literal["simulator", "fvp"] = "simulator"
+    runner: str | None = None
     tosa: Tosa = Tosa()
     quantization: Quantization = Quantization()
     ethos_u: EthosU = EthosU()

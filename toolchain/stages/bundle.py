@@ -5,7 +5,7 @@ import json
 from toolchain.config.templating import Templates
 from toolchain.engine.cache.digests import digest_bytes
 from toolchain.engine.job import Job
-from toolchain.spec.bundle import NOTES_FILE, TEMPLATE_PREFIX, Bundle
+from toolchain.spec.bundle import TEMPLATE_PREFIX, Bundle
 from toolchain.spec.result import VERDICT_FILE, Result
 from toolchain.stages.firmware import c_text
 from toolchain.stages.firmware.program import describe, unknown_kernels
@@ -16,7 +16,7 @@ _MANIFEST = "manifest.json.j2"
 def run(job: Job) -> None:
     bundle, result = job.params(Bundle), job.read_json(VERDICT_FILE, Result)
     if result.verdict != "pass":
-        job.write_json(NOTES_FILE, [])
+        job.write_json("notes.json", [])
         return
     program = describe(job, bundle.compile, result)
     name = bundle.options.name or c_text.identifier(bundle.model, bundle.case)
@@ -43,4 +43,4 @@ def run(job: Job) -> None:
     notes = [f"ExecuTorch has no kernel {one}; your firmware must register its own" for one in unknown_kernels(program)]
     if "TOSABackend" in program.backends:
         notes.append("ExecuTorch's runtime has no TOSA backend; for a board, bundle an Ethos-U or VGF target")
-    job.write_json(NOTES_FILE, notes)
+    job.write_json("notes.json", notes)

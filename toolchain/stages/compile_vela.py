@@ -11,34 +11,34 @@ import numpy as np
 from ethosu.vela.errors import VelaError
 from executorch.backends.arm.arm_vela import vela_compile
 
+from toolchain.backends.ethos_u import VELA_INI
 from toolchain.engine.job import Job
 from toolchain.spec.errors import UserError
 from toolchain.spec.params import Compile
 from toolchain.spec.stage_reports import Compiled, DelegateCost, NpuStep
 from toolchain.stages.common import compile_specs
-from toolchain.stages.common.delegates import delegate_files
 
 
 def run(job: Job) -> None:
-    recipe = job.params(Compile)
-    if recipe.own_vela_ini:
-        shutil.copyfile(job.inputs[compile_specs.OWN_VELA_INI], compile_specs.OWN_VELA_INI)
+    params = job.params(Compile)
+    if params.own_vela_ini:
+        shutil.copyfile(job.inputs[VELA_INI], VELA_INI)
     costs = []
-    for number, tosa in enumerate(delegate_files(job, ".tosa")):
+    for number, tosa in enumerate(job.read_numbered("delegate-N.tosa")):
         # Relative, because ExecuTorch splits Vela's arguments at spaces; one each, because Vela reuses its names.
         folder = Path(f"delegate-{number}")
         folder.mkdir()
-        job.write(f"{folder}.vela", _compile(tosa, recipe, folder))
+        job.write(f"{folder}.vela", _compile(tosa, params, folder))
         costs.append(_cost(folder / "output"))
     job.write_json("compile.json", Compiled(tuple(costs)))
 
 
-def _compile(tosa: bytes, recipe: Compile, folder: Path) -> bytes:
-    flags = [*compile_specs.for_compiler(recipe).compiler_flags, "--verbose-performance"]  # For the table of layers.
+def _compile(tosa: bytes, params: Compile, folder: Path) -> bytes:
+    flags = [*compile_specs.for_compiler(params).compiler_flags, "--verbose-performance"]  # For the table of layers.
     said = io.StringIO()
     try:
         with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
-            result = vela_compile(tosa, flags, intermediate_path=str(folder), max_scratch_size=recipe.max_scratch_size)
+            result = vela_compile(tosa, flags, intermediate_path=str(folder), max_scratch_size=params.max_scratch_size)
     except VelaError as error:
         raise UserError(f"Vela refused {folder}.tosa: {error.data.removeprefix('Error: ')}") from error
     except (SystemExit, FileNotFoundError) as error:  # Vela prints its complaint, and exits or writes nothing.

@@ -8,12 +8,11 @@ from toolchain.engine.job import Job
 from toolchain.spec.errors import UserError
 from toolchain.spec.params import Compile
 from toolchain.spec.stage_reports import Compiled
-from toolchain.stages.common.delegates import delegate_files
 
 
 def run(job: Job) -> None:
     flags = list(job.params(Compile).flags)
-    for number, tosa in enumerate(delegate_files(job, ".tosa")):
+    for number, tosa in enumerate(job.read_numbered("delegate-N.tosa")):
         try:
             job.write(f"delegate-{number}.vgf", vgf_compile(tosa, flags))
         except RuntimeError as error:

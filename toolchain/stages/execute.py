@@ -7,25 +7,24 @@ from typing import Any
 import numpy as np
 
 from toolchain.engine.job import Job
-from toolchain.runners import tosa_reference
-from toolchain.runners.base import CannotRunError, ProgramFaultError, Run, RunRequest
-from toolchain.spec.params import Execute
+from toolchain.runners import run_module
+from toolchain.runners.common.request import CannotRunError, ProgramFaultError, Run, RunRequest
+from toolchain.runners.tosa_reference.run import run as run_on_reference
+from toolchain.spec.params import ON_THE_REFERENCE_MODEL, Execute
 from toolchain.spec.stage_reports import Compiled, Executed, NotRun, Ports
 from toolchain.stages.common.arrays import as_array, as_arrays, save_outputs
 from toolchain.stages.common.quantized_io import dequantize_outputs, quantize_inputs
 from toolchain.stages.common.samples import read_samples
 
-ON_THE_REFERENCE_MODEL = Execute("tosa_reference")
-
 
 def run(job: Job) -> None:
-    recipe = job.params(Execute)
+    params = job.params(Execute)
     log: list[str] = []
     facts: dict[str, Any] = {}
 
     def attempt(runner: Callable[[RunRequest], Run], program: str, role: str, lines: list[str]) -> Run | None:
         try:
-            result = runner(_request(job, recipe, program, lines))
+            result = runner(_request(job, params, program, lines))
         except ProgramFaultError as fault:
             facts[f"{role}_fault"] = str(fault)
             log.append(f"fault: {fault}")
@@ -38,13 +37,14 @@ def run(job: Job) -> None:
             return result
         return None
 
-    if recipe.runner == "tosa_reference":
-        result = attempt(tosa_reference.run, "model.pte", "reference", log)
+    tosa_program = "skeleton.pte" if "skeleton.pte" in job.inputs else "model.pte"
+    if params == ON_THE_REFERENCE_MODEL:
+        result = attempt(run_on_reference, tosa_program, "reference", log)
     else:
-        reference = attempt(tosa_reference.run, "skeleton.pte", "reference", [])
+        reference = attempt(run_on_reference, tosa_program, "reference", [])
         # Without a reference (a custom shader has none), `check` holds the program against the model itself.
         facts.pop("not_run", None)
-        runner = importlib.import_module(f"toolchain.runners.{recipe.runner}")
+        runner = importlib.import_module(run_module(params.runner))
         result = attempt(runner.run, "model.pte", "compiled", log)
         if reference and result and (difference := _first_difference(reference, result)):
             facts["compiled_fault"] = difference
@@ -61,15 +61,15 @@ def _ports(job: Job) -> Ports:
     return job.read_optional_json("ports.json", Ports) or Ports()
 
 
-def _request(job: Job, recipe: Execute, program: str, log: list[str]) -> RunRequest:
+def _request(job: Job, params: Execute, program: str, log: list[str]) -> RunRequest:
     compiled = job.read_optional_json("compile.json", Compiled) or Compiled()
     return RunRequest(
         program=job.inputs[program].read_bytes(),
         samples=quantize_inputs(read_samples(job.inputs["inputs.samples"]), _ports(job)),
         log=log.append,
         timeout=job.timeout,
-        accelerator=recipe.accelerator,
-        elf=job.inputs.get("runner.elf"),
+        accelerator=params.accelerator,
+        files=job.inputs,
         fast_scratch_bytes=tuple(cost.fast_scratch_bytes for cost in compiled.costs),
     )
 

@@ -11,10 +11,11 @@ from executorch.exir import EdgeProgramManager, schema, to_edge, to_edge_transfo
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
+from toolchain.backends.table import BACKENDS
 from toolchain.engine.job import Job
 from toolchain.internals import lowering, speedups
 from toolchain.internals.pte import payloads, read_pte
-from toolchain.runners import tosa_graph
+from toolchain.runners.common import tosa_graph
 from toolchain.spec.params import Lower
 from toolchain.spec.stage_reports import Fallback, Lowered
 from toolchain.stages.common import compile_specs, graphs
@@ -25,19 +26,19 @@ _DELEGATE_CALL = "executorch_call_delegate"
 
 @speedups.faster_passes()
 def run(job: Job) -> None:
-    recipe = job.params(Lower)
-    partitioner = lowering.create_partitioner(compile_specs.for_dialect(recipe.dialect))
+    params = job.params(Lower)
+    partitioner = lowering.create_partitioner(compile_specs.for_dialect(params.dialect))
     edge_graph = _EdgeGraph(partitioner)
     noting_origins = lowering.serialized_nodes(lambda node: (node.name, graphs.origin(node)))
     with lowering.keeping_tosa(), lowering.rejections() as reasons, noting_origins as origins:
-        edge = _lower(graphs.load_graph(job.inputs["graph.pt2"]), partitioner, recipe)
-    if recipe.quantized_io:
+        edge = _lower(graphs.load_graph(job.inputs["graph.pt2"]), partitioner, params)
+    if params.quantized_io:
         job.write_json("ports.json", quantize_ports(edge.exported_program()))
     remainder = edge.exported_program().graph_module
     fallbacks, code = _fallbacks(remainder, reasons), remainder.code
 
     program = edge.to_executorch().buffer
-    job.write("model.pte" if recipe.dialect.backend == "tosa" else "skeleton.pte", program)
+    job.write("skeleton.pte" if BACKENDS[params.dialect.backend].compile else "model.pte", program)
     pte = read_pte(program)
     for number, tosa in enumerate(payloads(pte)):
         job.write(f"delegate-{number}.tosa", tosa)
@@ -57,10 +58,10 @@ def run(job: Job) -> None:
     job.write_json("lower.json", facts)
 
 
-def _lower(program: ExportedProgram, partitioner: Any, recipe: Lower) -> EdgeProgramManager:
-    if recipe.two_step:
+def _lower(program: ExportedProgram, partitioner: Any, params: Lower) -> EdgeProgramManager:
+    if params.two_step:
         return to_edge(program, compile_config=lowering.edge_config()).to_backend(partitioner)
-    passes = [pkgutil.resolve_name(name)() for name in recipe.passes] or None
+    passes = [pkgutil.resolve_name(name)() for name in params.passes] or None
     return to_edge_transform_and_lower(program, passes, [partitioner], compile_config=lowering.edge_config())
 
 

@@ -5,14 +5,13 @@ from toolchain.internals.compile_specs import as_stored
 from toolchain.internals.pte import read_pte, write_pte
 from toolchain.spec.params import Compile
 from toolchain.stages.common import compile_specs
-from toolchain.stages.common.delegates import delegate_files
 
 
 def run(job: Job) -> None:
-    recipe = job.params(Compile)
+    params = job.params(Compile)
     pte = read_pte(job.inputs["skeleton.pte"].read_bytes())
-    compiled = delegate_files(job, ".vgf" if recipe.dialect.backend == "vgf" else ".vela")
+    compiled = job.read_numbered("compiled-N.bin")
     for delegate, payload in zip(pte.program.execution_plan[0].delegates, compiled, strict=True):
         pte.program.backend_delegate_data[delegate.processed.index].data = payload
-        delegate.compile_specs = as_stored(compile_specs.for_compiler(recipe))
+        delegate.compile_specs = as_stored(compile_specs.for_compiler(params))
     job.write("model.pte", write_pte(pte))

@@ -25,7 +25,7 @@ _NARROWEST_INT8_SCALE = 2**-16
 
 
 def run(job: Job) -> None:
-    recipe = job.params(Quantize)
+    params = job.params(Quantize)
     program = graphs.load_graph(job.inputs["graph.pt2"])
     converted, warnings = (
         graphs.runnable(program),
@@ -33,13 +33,13 @@ def run(job: Job) -> None:
     )
     if not any(graphs.is_quantization(node) for _, node in graphs.all_nodes(converted)):
         calibration = _Calibration(job, program)
-        converted = _quantize(converted, calibration, recipe)
+        converted = _quantize(converted, calibration, params)
         warnings = [*calibration.warnings(), *_collapsed_ranges(converted)]
 
     samples = graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"]))
     save_outputs(job.outputs / "quantized.npz", evaluate(converted, samples))
     # After the outputs were taken, so that `lowering` holds these rewrites to account too.
-    applied = rewrites.apply(rewrites.AFTER_QUANTIZATION if recipe.rewrites else (), converted)
+    applied = rewrites.apply(rewrites.AFTER_QUANTIZATION if params.rewrites else (), converted)
     example = next(graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"])))
     quantized = torch.export.export(speedups.ready_to_export(converted), example, strict=True)
     names = (graphs.operator_name(node) or "" for _, node in graphs.all_nodes(quantized.graph_module))
@@ -83,14 +83,14 @@ class _Calibration:
             yield f"all {self._count} calibration samples are the same"
 
 
-def _quantize(module: GraphModule, calibration: _Calibration, recipe: Quantize) -> GraphModule:
-    quantizer = lowering.create_quantizer(compile_specs.for_dialect(recipe.dialect))
-    for rule in recipe.rules:
+def _quantize(module: GraphModule, calibration: _Calibration, params: Quantize) -> GraphModule:
+    quantizer = lowering.create_quantizer(compile_specs.for_dialect(params.dialect))
+    for rule in params.rules:
         if rule.must_match:
             _require_module(rule, module)
         _apply(rule, quantizer)
     with speedups.faster_passes():
-        converted = lowering.quantize(quantizer, module, calibration, recipe.qat, recipe.fold)
+        converted = lowering.quantize(quantizer, module, calibration, params.qat, params.fold)
         DuplicateDynamicQuantChainPass()(converted)
     return converted
 

@@ -26,7 +26,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     outputs: dict[str, str]
     log: str | None = None
     observed: dict[str, str] = {}
-    """What the run found as it went (see probes.py). The record applies only while all of that still holds."""
+    """What the run found as it went (see observe/probes.py). The record applies only while all of that still holds."""
 
     @property
     def blobs(self) -> set[str]:
@@ -63,3 +63,7 @@ class ActionError(Exception):
         self.crash = crash
         """None when the fault is the machine's, such as a full disk, which no case can declare as expected."""
         self.span = span or Span()
+
+    @property
+    def log_or_message(self) -> bytes:
+        return self.log or self.message.encode(errors="replace") + b"\n"

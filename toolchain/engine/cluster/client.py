@@ -20,7 +20,7 @@ from toolchain.engine.cluster.messages import ActionReply, ActionRequest
 from toolchain.engine.cluster.worker_pool import WorkerPool
 from toolchain.engine.files import is_plain_name
 from toolchain.engine.graph.builder import Executor
-from toolchain.engine.graph.step import Finished, Stage
+from toolchain.engine.graph.step import Finished, Rule
 from toolchain.engine.warnings import warn_once
 
 _CLOSE_SECONDS = 5
@@ -62,43 +62,47 @@ class Cluster:
         self._salt = os.urandom(4).hex() if always else ""
         self._is_lost = False
 
-    def run(self, stage: Stage, action: Action) -> Finished:
-        if stage.observed or self._is_lost:
-            return self._local.run(stage, action)
+    @property
+    def slots(self) -> int:
+        return sum(one.threads for one in self._pool.accepted().values())
+
+    def run(self, rule: Rule, action: Action) -> Finished:
+        if rule.observed or self._is_lost:
+            return self._local.run(rule, action)
         blobs = {digest: self._store.read(digest) for digest in action.inputs.values()}
-        order = ActionRequest(self._pool.ours.digest, stage, bytes(action.params), action.inputs, blobs, self._timeout)
+        request = ActionRequest(self._pool.ours.digest, rule, bytes(action.params), action.inputs, blobs, self._timeout)
         try:
-            delivery = self._send(order, action.key())
+            reply = self._send(request, action.key())
         except KilledWorker as error:
             raise ActionError(f"every worker that ran it was lost, last {error.last_worker.name}") from None
         except ActionError:
             raise
         except (Exception, asyncio.CancelledError) as error:  # Dask has many ways to say that its scheduler is gone.
-            self._is_lost, delivery = True, None
+            self._is_lost, reply = True, None
             warn_once("cluster", f"the cluster is lost ({type(error).__name__}: {error}). The build goes on here")
-        if delivery is None:
-            return self._local.run(stage, action)
-        return self._finished(delivery)
+        if reply is None:
+            return self._local.run(rule, action)
+        return self._finished(reply)
 
-    def _send(self, order: ActionRequest, key: str) -> ActionReply | None:
+    def _send(self, request: ActionRequest, key: str) -> ActionReply | None:
         """None if no worker has the driver that it needs."""
-        message = msgspec.msgpack.encode(order)
+        message = msgspec.msgpack.encode(request)
         for attempt in range(_ATTEMPTS):
             if not (accepted := self._pool.wait_for_any(refused_too=False)):
                 raise ConnectionError("no worker is left")
             able = {
                 address
                 for address, member in accepted.items()
-                if member.toolchain and member.toolchain.has_drivers_for(order.stage.tools)
+                if member.toolchain and member.toolchain.has_drivers_for(request.rule.tools)
             }
             if not able:
-                warn_once("driver", f"no worker has this machine's driver for {order.stage.name}, so that runs here")
+                warn_once("driver", f"no worker has this machine's driver for {request.rule.name}, so that runs here")
                 return None
-            task = f"{order.stage.name}-{key}{self._salt}{attempt}"
-            if delivery := self._await(task, message, able):
-                if not delivery.is_unfit:
-                    return delivery
-                self._pool.check_again(delivery.worker)
+            task = f"{request.rule.name}-{key}{self._salt}{attempt}"
+            if reply := self._await(task, message, able):
+                if not reply.is_unfit:
+                    return reply
+                self._pool.check_again(reply.worker)
         raise ActionError(f"the workers that could run it were lost {_ATTEMPTS} times")
 
     def _await(self, task: str, message: bytes, able: set[str]) -> ActionReply | None:
@@ -112,16 +116,14 @@ class Cluster:
         finally:
             future.release()
 
-    def _finished(self, delivery: ActionReply) -> Finished:
+    def _finished(self, reply: ActionReply) -> Finished:
         # The worker's clock is not ours, so its work is taken to have ended just now.
-        span = Span(time.monotonic() - delivery.seconds, delivery.seconds, delivery.worker)
-        if delivery.error is not None:
+        span = Span(time.monotonic() - reply.seconds, reply.seconds, reply.worker)
+        if reply.error is not None:
             # A stage's crash is the same anywhere, but a machine's fault needs the machine's name.
-            message = delivery.error if delivery.crash else f"on the worker {delivery.worker}: {delivery.error}"
-            raise ActionError(message, log=delivery.log, crash=delivery.crash, span=span)
-        if not all(map(is_plain_name, delivery.outputs)):
-            raise ActionError(f"the worker {delivery.worker} sent a path that leaves its folder")
-        outputs = {name: self._store.put(data) for name, data in delivery.outputs.items()}
-        return Finished(
-            Record(outputs, self._store.put(delivery.log) if delivery.log else None), delivery.cacheable, span
-        )
+            message = reply.error if reply.crash else f"on the worker {reply.worker}: {reply.error}"
+            raise ActionError(message, log=reply.log, crash=reply.crash, span=span)
+        if not all(map(is_plain_name, reply.outputs)):
+            raise ActionError(f"the worker {reply.worker} sent a path that leaves its folder")
+        outputs = {name: self._store.put(data) for name, data in reply.outputs.items()}
+        return Finished(Record(outputs, self._store.put(reply.log) if reply.log else None), reply.cacheable, span)

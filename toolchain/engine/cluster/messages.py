@@ -3,13 +3,13 @@
 from msgspec import Struct
 
 from toolchain.engine.cache.action import Crash
-from toolchain.engine.graph.step import Stage
+from toolchain.engine.graph.step import Rule
 
 
 class ActionRequest(Struct):
     toolchain: str
     """The digest that the worker's must have."""
-    stage: Stage
+    rule: Rule
     params: bytes
     inputs: dict[str, str]
     blobs: dict[str, bytes]

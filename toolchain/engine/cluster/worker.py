@@ -9,7 +9,7 @@ from toolchain.engine.cluster.installation import Inspect, Toolchain
 from toolchain.engine.cluster.messages import ActionReply, ActionRequest
 from toolchain.engine.workers.connector import Servers
 from toolchain.engine.workers.failures import describe_os_error
-from toolchain.engine.workers.local import Workers
+from toolchain.engine.workers.local import LocalExecutor
 
 _latest: list[tuple[Toolchain, Servers]] = []
 
@@ -22,30 +22,30 @@ def describe(inspect: Inspect) -> bytes:
 
 
 def perform(inspect: Inspect, message: bytes) -> bytes:
-    order, delivery = msgspec.msgpack.decode(message, type=ActionRequest), ActionReply(str(get_worker().name))
+    request, reply = msgspec.msgpack.decode(message, type=ActionRequest), ActionReply(str(get_worker().name))
     if not _latest:
         describe(inspect)
     toolchain, servers = _latest[0]
-    delivery.is_unfit = toolchain.digest != order.toolchain or not toolchain.has_drivers_for(order.stage.tools)
+    reply.is_unfit = toolchain.digest != request.toolchain or not toolchain.has_drivers_for(request.rule.tools)
     try:
-        if not delivery.is_unfit:
-            _run(order, servers, delivery)
+        if not reply.is_unfit:
+            _run(request, servers, reply)
     except ActionError as error:  # Returned and not raised, so that Dask neither logs nor retries it.
-        delivery.error, delivery.log, delivery.crash = error.message, error.log, error.crash
-        delivery.seconds = error.span.seconds
+        reply.error, reply.log, reply.crash = error.message, error.log, error.crash
+        reply.seconds = error.span.seconds
     except OSError as error:
-        delivery.error = describe_os_error(error)
-    return msgspec.msgpack.encode(delivery)
+        reply.error = describe_os_error(error)
+    return msgspec.msgpack.encode(reply)
 
 
-def _run(order: ActionRequest, servers: Servers, delivery: ActionReply) -> None:
+def _run(request: ActionRequest, servers: Servers, reply: ActionReply) -> None:
     with Store(default_location()).scratch() as folder:  # So that a worker's disk never fills up.
         store = Store(folder)
-        for data in order.blobs.values():
+        for data in request.blobs.values():
             store.put(data)
-        action = Action(order.stage.function, msgspec.Raw(order.params), order.inputs, order.stage.tools)
-        finished = Workers(store, folder, servers, jobs=1, timeout=order.timeout).run(order.stage, action)
+        action = Action(request.rule.function, msgspec.Raw(request.params), request.inputs, request.rule.tools)
+        finished = LocalExecutor(store, folder, servers, jobs=1, timeout=request.timeout).run(request.rule, action)
         record = finished.record
-        delivery.outputs = {name: store.read(digest) for name, digest in record.outputs.items()}
-        delivery.log = store.read(record.log) if record.log else b""
-        delivery.cacheable, delivery.seconds = finished.cacheable, finished.span.seconds
+        reply.outputs = {name: store.read(digest) for name, digest in record.outputs.items()}
+        reply.log = store.read(record.log) if record.log else b""
+        reply.cacheable, reply.seconds = finished.cacheable, finished.span.seconds

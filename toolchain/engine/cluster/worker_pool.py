@@ -1,4 +1,4 @@
-"""Which of a cluster's workers may build for us. They come and go, so each is vetted when it is first seen."""
+"""The cluster's workers that have our tools. Workers come and go, so each is checked when it is first seen."""
 
 import threading
 import time
@@ -9,9 +9,9 @@ import msgspec
 from distributed import Client
 from msgspec import Struct
 
+from toolchain.engine.cache.differences import tool_changes
 from toolchain.engine.cluster import worker
 from toolchain.engine.cluster.installation import Inspect, Toolchain
-from toolchain.engine.graph.preview import tool_changes
 from toolchain.engine.warnings import warn_once
 
 _FRESH_SECONDS = 1

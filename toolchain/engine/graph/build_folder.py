@@ -1,21 +1,22 @@
 """The copies of outputs that people see. A file there is current or absent, never left over from an older build.
 
-Beside each step's files lies a stamp that lists them. It saves reading them again; it never decides staleness.
+Beside each task's files lies a stamp that lists them. It saves reading them again; it never decides staleness.
 """
 
 import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 
 import msgspec
 
 from toolchain.engine import files
 from toolchain.engine.cache.action import Record
-from toolchain.engine.cache.digests import digest_bytes, signature
+from toolchain.engine.cache.digests import digest_bytes, digest_lines, signature
 from toolchain.engine.cache.store import Store
-from toolchain.engine.graph.step import Step
+from toolchain.engine.graph.step import declared_name
+from toolchain.engine.graph.task import Layout, Task
 
 _STAMP_SUFFIX = ".stamp"
 
@@ -31,6 +32,8 @@ class Stamp(msgspec.Struct):
     previous: Version | None = None
     files: dict[str, tuple[str, str]] = {}
     """For each name, its digest and the signature that it had when it was written."""
+    made: str = ""
+    """A digest of the outputs that later tasks were made from."""
 
 
 _decode_stamp = msgspec.json.Decoder(Stamp).decode
@@ -49,33 +52,46 @@ class BuildFolder:
         except (msgspec.DecodeError, UnicodeDecodeError):
             return Stamp()
 
-    def log_name(self, step: Step) -> str:
-        return f"{step.label}.log"
+    def shows(self, task: Task, record: Record) -> bool:
+        if task.layout is None:
+            return True
+        return self._intact(task.folder, self.stamp(task.folder, task.layout.label), task.layout.files(record))
 
-    def shows(self, step: Step, record: Record) -> bool:
-        return self._intact(step.folder, self.stamp(step.folder, step.label), self.wanted(step, record))
+    def files_of(self, task: Task) -> list[str]:
+        """The paths, from the root, of what the task shows now."""
+        names = self.stamp(task.folder, task.layout.label).files if task.layout else ()
+        return [f"{task.folder}/{name}" for name in names]
 
-    def show(self, step: Step, key: str, record: Record) -> None:
+    def show(self, task: Task, key: str, record: Record) -> None:
         """Raises DamagedBlobError when a file has to be copied and the store no longer has it."""
-        label, wanted, version = step.label, self.wanted(step, record), Version(key, record.observed)
-        stamp = self.stamp(step.folder, label)
-        if stamp.current == version and self._intact(step.folder, stamp, wanted):
+        if (layout := task.layout) is None:
+            return
+        folder, wanted, version = task.folder, layout.files(record), Version(key, record.observed)
+        made = digest_lines(f"{name} {digest}" for name, digest in record.outputs.items() if name not in layout.unread)
+        stamp = self.stamp(folder, layout.label)
+        if (stamp.current, stamp.made) == (version, made) and self._intact(folder, stamp, wanted):
             return
         with self._locked():
-            stamp = self.stamp(step.folder, label)
-            changed = {name for name, (digest, _) in stamp.files.items() if wanted.get(name) != digest}
-            if changed - {self.log_name(step)}:
-                self._withdraw(step.folder, step.stage.supersedes)
-            self._remove(step.folder, stamp.files.keys() - wanted.keys())
-            written = {name: self._copy(step.folder, name, digest, stamp) for name, digest in wanted.items()}
+            stamp = self.stamp(folder, layout.label)
+            unwanted = set(stamp.files)
+            if stamp.made != made:
+                # If we are killed from here on, the next build must not take the folder for the older version.
+                files.remove(self._stamp_path(folder, layout.label))
+                self._withdraw(folder, layout.outdates)
+                unwanted |= self._left_over(folder, layout)
+            self._remove(folder, unwanted - wanted.keys())
+            written = {name: self._copy(folder, name, digest, stamp) for name, digest in wanted.items()}
             previous = stamp.previous if stamp.current == version else stamp.current
-            self._write_stamp(step.folder, label, Stamp(current=version, previous=previous, files=written))
+            self._write_stamp(folder, layout.label, Stamp(current=version, previous=previous, files=written, made=made))
 
-    def show_failure(self, step: Step, log: bytes) -> None:
-        with self._locked():
-            last_success = self.stamp(step.folder, step.label)
-            self._withdraw(step.folder, (step.label, *step.stage.supersedes))
-            self._write(step.folder, step.label, {self.log_name(step): log}, last_success)
+    def show_failure(self, task: Task, log: bytes) -> None:
+        if layout := task.layout:
+            with self._locked():
+                last_success = self.stamp(task.folder, layout.label)
+                self._withdraw(task.folder, {layout.label, *layout.outdates})
+                self._remove(task.folder, self._left_over(task.folder, layout))
+                stamp = msgspec.structs.replace(last_success, made="")
+                self._write(task.folder, layout.label, {layout.log_name: log}, stamp)
 
     def show_text(self, folder: str, label: str, texts: dict[str, bytes]) -> None:
         """For files that are derived from outputs each time and are not cached themselves."""
@@ -85,10 +101,11 @@ class BuildFolder:
                 self._remove(folder, stamp.files.keys() - texts.keys())
                 self._write(folder, label, texts, Stamp())
 
-    def withdraw(self, folder: str, labels: Sequence[str]) -> None:
+    def withdraw(self, folder: str, outdated: Collection[str]) -> None:
+        """Removes files from a folder and below. `outdated` is as `Layout.outdates`."""
         if os.path.isdir(f"{self.root}/{folder}"):
             with self._locked():
-                self._withdraw(folder, labels)
+                self._withdraw(folder, outdated)
 
     def clean(self, folder: str) -> list[str]:
         """Removes what we wrote in a folder and below, and leaves whatever else people keep there."""
@@ -113,20 +130,7 @@ class BuildFolder:
     def _stamped(self, folder: str) -> Iterator[tuple[str, str]]:
         """The folder and label of every stamp in a folder and below."""
         for path, _, names in os.walk(f"{self.root}/{folder}"):
-            for name in names:
-                if name.endswith(_STAMP_SUFFIX):
-                    yield os.path.relpath(path, self.root), name[1 : -len(_STAMP_SUFFIX)]
-
-    def wanted(self, step: Step, record: Record) -> dict[str, str]:
-        """The digest of each file that the step shows."""
-        stage, outputs = step.stage, record.outputs.items()
-        if stage.shown_in:
-            wanted = {f"{stage.shown_in}/{name}": digest for name, digest in outputs if name != stage.report}
-        else:
-            wanted = {name: digest for name, digest in outputs if name.endswith(stage.shown)}
-        if record.log:
-            wanted[self.log_name(step)] = record.log
-        return wanted
+            yield from ((os.path.relpath(path, self.root), label) for label in _labels(names))
 
     def _intact(self, folder: str, stamp: Stamp, wanted: dict[str, str]) -> bool:
         return len(stamp.files) == len(wanted) and all(
@@ -150,22 +154,35 @@ class BuildFolder:
         self._write_stamp(folder, label, msgspec.structs.replace(stamp, files=written))
 
     def _paths(self, folder: str, names: Iterable[str]) -> list[str]:
-        """A stamp is a file like any other, so what it names may lie anywhere."""
+        """Anyone can edit a stamp, so a name in it that leaves the folder is ignored."""
         return [f"{self.root}/{folder}/{name}" for name in names if ".." not in name.split("/")]
 
     def _remove(self, folder: str, names: Iterable[str]) -> None:
         for path in self._paths(folder, names):
             files.remove(path)
-            with contextlib.suppress(OSError):  # It goes only when empty, and a step's own folder holds its stamp.
+            with contextlib.suppress(OSError):  # It goes only when empty, and a task's own folder holds its stamp.
                 os.rmdir(os.path.dirname(path))
 
-    def _withdraw(self, folder: str, labels: Sequence[str]) -> None:
-        for below, label in self._stamped(folder) if labels else ():
-            if label in labels and (stamp := self.stamp(below, label)).files:
-                self._remove(below, stamp.files)
-                # The versions stay, so that `explain` can still say what changed.
-                with contextlib.suppress(OSError):
-                    self._write_stamp(below, label, msgspec.structs.replace(stamp, files={}))
+    def _withdraw(self, folder: str, outdated: Collection[str]) -> None:
+        """It goes by names as well as by stamps, since a stamp may be lost, as when hidden files are not copied."""
+        for path, subfolders, names in os.walk(f"{self.root}/{folder}") if outdated else ():
+            below, labels = os.path.relpath(path, self.root), list(_labels(names))
+            for label in labels:
+                if label in outdated and (stamp := self.stamp(below, label)).files:
+                    self._remove(below, stamp.files)
+                    # The versions stay, so that `explain` can still say what changed.
+                    with contextlib.suppress(OSError):
+                        self._write_stamp(below, label, msgspec.structs.replace(stamp, files={}))
+            self._remove(below, (name for name in names if declared_name(name) in outdated))
+            parent, label = os.path.split(below)
+            if f"{label}/" in outdated and not (subfolders or labels or self.stamp(parent, label).current):
+                self._remove(below, names)
+
+    def _left_over(self, folder: str, layout: Layout) -> set[str]:
+        """The files in a task's folder that it could have shown, whatever its stamp says."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            return {name for name in os.listdir(f"{self.root}/{folder}") if declared_name(name) in layout.shows}
+        return set()
 
     def _stamp_path(self, folder: str, label: str) -> str:
         return f"{self.root}/{folder}/.{label}{_STAMP_SUFFIX}"
@@ -177,6 +194,10 @@ class BuildFolder:
     def _locked(self) -> Iterator[None]:
         with self._among_threads, files.locked(f"{self.root}/.lock"):
             yield
+
+
+def _labels(names: Iterable[str]) -> Iterator[str]:
+    return (name[1 : -len(_STAMP_SUFFIX)] for name in names if name.endswith(_STAMP_SUFFIX))
 
 
 def _signature(path: str) -> str:

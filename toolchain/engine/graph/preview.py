@@ -1,27 +1,49 @@
-"""Says which ingredient of a step's key differs between two of its versions."""
+"""What a build would do, and why, found without running or copying anything."""
 
-from collections.abc import Iterator
+import contextlib
 from typing import Any
 
 import msgspec
 
 from toolchain.engine.cache.action import Action, Record
-from toolchain.engine.graph.build_folder import Version
-from toolchain.engine.graph.builder import Builder
-from toolchain.engine.graph.step import Step
+from toolchain.engine.cache.differences import differences
+from toolchain.engine.cache.store import DamagedBlobError
+from toolchain.engine.graph.build_folder import Stamp, Version
+from toolchain.engine.graph.goal import Rounds
+from toolchain.engine.graph.scheduler import Scheduler
+from toolchain.engine.graph.step import Outcome, Step
+from toolchain.engine.graph.task import Task, with_needs
+from toolchain.engine.observe.probes import describe_question
 
-_SUBJECTS = {"file": "{}", "folder": "the listing of {}/", "env": "the variable {}", "package": "the package {}"}
+
+class Explanation(msgspec.Struct, frozen=True):
+    text: str
+    has_news: bool = False
+    """False if the task is merely cached, or waits for another."""
 
 
-class Foresight:
-    """What a build would do, found without running or copying anything."""
-
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
+class Preview:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._builder = scheduler.builder
+        self._folder = scheduler.folder
         self._records: dict[Step, Record | None] = {}
 
+    def tasks_of(self, goal: Rounds[Any]) -> list[Task]:
+        """All that the goal asks for when it is sent the outcomes that are cached, and no others."""
+        asked: dict[Task, None] = {}
+        outcomes: dict[Task, Outcome] = {}
+        with contextlib.suppress(StopIteration):
+            tasks = next(goal)
+            while True:
+                for task in with_needs(tasks, asked):
+                    asked[task] = None
+                    if outcome := self._outcome(task.step):
+                        outcomes[task] = outcome
+                tasks = goal.send(outcomes)
+        return list(asked)
+
     def action(self, step: Step) -> Action | None:
-        return self._builder.action(step, self.record)
+        return step.action(self.record)
 
     def record(self, step: Step) -> Record | None:
         if step not in self._records:
@@ -30,70 +52,44 @@ class Foresight:
             self._records[step] = (self._builder.look_up(key) or self._builder.look_up_shared(key)) if key else None
         return self._records[step]
 
-    def is_current(self, step: Step) -> bool:
-        record = self.record(step)
-        return record is not None and self._builder.folder.shows(step, record)
+    def is_current(self, task: Task) -> bool:
+        record = self.record(task.step)
+        return record is not None and self._folder.shows(task, record)
 
-    def explain(self, step: Step) -> str:
-        action, record = self.action(step), self.record(step)
+    def explain(self, task: Task) -> Explanation:
+        action, record = self.action(task.step), self.record(task.step)
         if action is None:
-            waiting = [feed.step.stage.name for feed in step.feeds if self.record(feed.step) is None]
-            return f"waits for {waiting[0]}, and runs only if its own inputs then differ"
-        stamp = self._builder.folder.stamp(step.folder, step.label)
-        if record and stamp.current == Version(action.key(), record.observed):
-            changes = self._changes(stamp.previous, action)
-            state = "up to date" if self.is_current(step) else "cached, and its files will be restored"
-            return f"{state}; its key last changed because {changes}" if changes else state
-        changes = self._changes(stamp.current, action)
-        if record and not self._builder.look_up(action.key()):
-            return "in the shared cache"
-        if record:
-            return f"cached; since it was last built here, {changes}" if changes else "cached"
-        if changes:
-            return f"will run because {changes}"
-        if stamp.current:
-            return "will run because its result is not in the cache: it was forgotten, collected or not cacheable"
-        return "will run because it has not been built here"
+            waiting = next(feed.step.rule.name for feed in task.step.feeds if self.record(feed.step) is None)
+            return Explanation(f"waits for {waiting}, and runs only if its own inputs then differ")
+        stamp = self._folder.stamp(task.folder, task.layout.label) if task.layout else Stamp()
+        if record is None:
+            cause = "it has not been built here"
+            if stamp.current:
+                cause = "its result is not in the cache: it was forgotten, collected or not cacheable"
+            return Explanation(f"will run because {self._changes(stamp.current, action) or cause}", True)
+        if stamp.current == Version(action.key(), record.observed):
+            changes, is_current = self._changes(stamp.previous, action), self.is_current(task)
+            text = "up to date" if is_current else "cached, and its files will be restored"
+            text += f"; its key last changed because {changes}" if changes else ""
+            return Explanation(text, bool(changes) or not is_current)
+        if not self._builder.look_up(action.key()):
+            return Explanation("in the shared cache")
+        if changes := self._changes(stamp.current, action):
+            return Explanation(f"cached; since it was last built here, {changes}", True)
+        return Explanation("cached")
+
+    def _outcome(self, step: Step) -> Outcome | None:
+        if record := self.record(step):
+            with contextlib.suppress(DamagedBlobError):
+                report = self._builder.store.read(record.outputs[step.rule.report]) if step.rule.report else None
+                return Outcome("cached", record=record, report=report)
+        return None
 
     def _changes(self, earlier: Version | None, action: Action) -> str:
         if earlier is None:
             return ""
-        changes = []
-        for question, answer in earlier.observed.items():
-            if self._builder.probes.answer(question) != answer:
-                kind, _, subject = question.partition(":")
-                changes.append(f"{_SUBJECTS[kind].format(subject)} changed")
+        answer = self._builder.probes.answer
+        changes = [f"{describe_question(one)} changed" for one, was in earlier.observed.items() if answer(one) != was]
         if entry := self._builder.store.entry(earlier.key):
-            changes += _differences(msgspec.json.decode(entry.action, type=Action), action)
+            changes += differences(msgspec.json.decode(entry.action, type=Action), action)
         return "; ".join(changes)
-
-
-def _differences(before: Action, after: Action) -> Iterator[str]:
-    old, new = (_flatten(msgspec.json.decode(action.params)) for action in (before, after))
-    for name in _changed(old, new):
-        if name != "digest":  # The file behind it is named among the observations.
-            yield f"{name} went from {old.get(name, 'its default')} to {new.get(name, 'its default')}"
-    for name in _changed(before.inputs, after.inputs):
-        yield f"the input {name} changed"
-    yield from tool_changes(before.tools, after.tools, "{} went from {} to {}", "{} changed")
-
-
-def tool_changes(old: dict[str, str], new: dict[str, str], with_versions: str, without: str) -> Iterator[str]:
-    """The last two are the wordings, for a tool whose version tells the difference and for any other."""
-    for name in _changed(old, new):
-        versions = [tools.get(name, "absent").partition(" ")[0] for tools in (old, new)]
-        named_versions = versions[0] != versions[1] and "." in versions[0] + versions[1]
-        yield (with_versions if named_versions else without).format(name, *versions)
-
-
-def _changed(old: dict[str, str], new: dict[str, str]) -> list[str]:
-    return sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
-
-
-def _flatten(value: Any, name: str = "") -> dict[str, str]:
-    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
-        value = dict(enumerate(value))
-    if not isinstance(value, dict):
-        return {name: msgspec.json.encode(value).decode()}
-    nested = (_flatten(item, f"{name}.{key}" if name else key) for key, item in value.items())
-    return {key: text for flat in nested for key, text in flat.items()}

@@ -1,60 +1,96 @@
-"""The graph that the builder walks. A step becomes an action once the steps that feed it have been built."""
+"""A step is its content: equal rule, parameters and inputs are one step, whoever asks for it and wherever it is shown.
 
+A step becomes an action, and so gets a key, once the steps that feed it have been built.
+"""
+
+import functools
+import re
+from collections.abc import Callable
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
 from toolchain.engine.cache.action import Action, ActionError, Record, Span
 from toolchain.engine.cache.digests import digest_bytes
 from toolchain.engine.workers.protocol import Image
 
+_NUMBER = re.compile(r"-\d+\.")
 
-class Stage(Struct, frozen=True):
+
+@functools.cache
+def declared_name(output: str) -> str:
+    """Numbered files, such as `part-0.bin` and `part-1.bin`, are declared together as `part-N.bin`."""
+    return _NUMBER.sub("-N.", output)
+
+
+def _renamed(output: str, declared: str) -> str:
+    number = _NUMBER.search(output)
+    return declared.replace("-N.", number.group()) if number else declared
+
+
+class Rule(Struct, frozen=True, eq=False):
+    """How the steps of one stage are run."""
+
     name: str
     function: str
     """`module:function`, taking a Job."""
     image: Image
     tools: dict[str, str]
-    shown: tuple[str, ...]
-    """The endings of the names of outputs that are copied to the build folder."""
-    supersedes: tuple[str, ...] = ()
-    """Stages whose files, in this one's folder and below, are withdrawn when its own change."""
+    outputs: frozenset[str] | None = None
+    """The files that the function may write. None allows any."""
     observed: bool = False
     """It runs a user's code, so what it reads is known only afterwards."""
     report: str | None = None
-    """An output that the planner reads."""
-    shown_in: str | None = None
-    """In the place of `shown`: a subfolder that gets every output but the report, and nothing else."""
+    """The output that goals read. It comes with the step's outcome."""
 
 
 class Feed(Struct, frozen=True):
+    """Some outputs of one step, as inputs of another. Those that the step did not write are left out."""
+
     step: "Step"
-    endings: tuple[str, ...]
+    names: frozenset[str]
     renamed: str | None = None
+    """The name under which the other step reads the one output in `names`. Numbered files keep their numbers."""
+
+    def digests(self, record: Record) -> dict[str, str]:
+        taken = {name: digest for name, digest in record.outputs.items() if declared_name(name) in self.names}
+        return {_renamed(name, self.renamed): digest for name, digest in taken.items()} if self.renamed else taken
 
 
-class Constant:
-    """An input that no step makes, such as a configuration file. Read once, so its digest is that of what is used."""
+class Constant(Struct, frozen=True):
+    """An input that no step makes, such as a configuration file. It is read once, so its digest is of what is used."""
 
-    def __init__(self, data: bytes) -> None:
-        self.data = data
-        self.digest = digest_bytes(data)
-
-
-class Step(Struct, eq=False):
     name: str
-    stage: Stage
-    folder: str
-    label: str
-    """Tells its stamp and its log from those of the other steps in that folder."""
+    digest: str
+    data: bytes
+
+    @classmethod
+    def of(cls, name: str, data: bytes) -> "Constant":
+        return cls(name, digest_bytes(data), data)
+
+
+class Step(Struct, frozen=True, cache_hash=True):
+    rule: Rule
     params: bytes
     feeds: tuple[Feed, ...] = ()
-    constants: dict[str, Constant] = {}
+    constants: tuple[Constant, ...] = ()
     report_type: Any = None
-    """What its stage's report must decode as, if it is to be taken from another machine."""
+    """A report from another machine is used only if it decodes as this."""
+
+    def action(self, record_of: "Callable[[Step], Record | None]") -> Action | None:
+        """None while a step that feeds this one has no outputs."""
+        inputs = {constant.name: constant.digest for constant in self.constants}
+        for feed in self.feeds:
+            if (record := record_of(feed.step)) is None:
+                return None
+            inputs |= feed.digests(record)
+        return Action(self.rule.function, msgspec.Raw(self.params), inputs, self.rule.tools)
 
 
 class Finished(Struct, frozen=True):
+    """What an executor returns for an action that ran to its end."""
+
     record: Record
     cacheable: bool
     span: Span
@@ -62,7 +98,8 @@ class Finished(Struct, frozen=True):
 
 class Outcome(Struct, frozen=True):
     status: Literal["ran", "cached", "fetched", "failed", "blocked"]
-    action: Action | None = None
+    """`blocked` means that a step which feeds it has failed."""
+    key: str = ""
     record: Record | None = None
     report: bytes | None = None
     span: Span = Span()

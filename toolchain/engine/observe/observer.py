@@ -17,7 +17,7 @@ from toolchain.engine.cache.own_code import PACKAGE, PACKAGE_FOLDER
 from toolchain.engine.cache.packages import is_installed
 from toolchain.engine.observe.probes import EVERY_VARIABLE, Probes
 
-_NOT_DATA = ("/proc/", "/sys/", "/dev/")
+_NOT_DATA = re.compile(r"/(proc|sys|dev(?!/shm/))(/|$)")
 _stat = os.stat
 
 
@@ -27,7 +27,7 @@ class Observer:
         self._probes = probes
         self._root = os.path.join(probes.root, "")
         self._machinery = {PACKAGE, *keyed_packages}
-        self._ignored = (*_NOT_DATA, *(os.path.join(folder, "") for folder in (PACKAGE_FOLDER, *own_folders)))
+        self._ignored = tuple(os.path.join(folder, "") for folder in (PACKAGE_FOLDER, *own_folders))
         self._observed: dict[str, str] = {}
         self._signatures: dict[str, str | None] = {}
         self._created: set[str] = set()
@@ -152,7 +152,7 @@ class Observer:
         absolute = self._absolute(path)
         if absolute is None or absolute in self._created:
             return
-        if is_installed(absolute) or (absolute + "/").startswith(self._ignored):
+        if is_installed(absolute) or (absolute + "/").startswith(self._ignored) or _NOT_DATA.match(absolute):
             return
         if absolute not in self._signatures and not os.path.isdir(absolute):
             self._signatures[absolute] = _signature(absolute)

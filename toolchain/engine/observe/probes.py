@@ -13,13 +13,19 @@ from toolchain.engine.observe.environment import visible_variables
 
 EVERY_VARIABLE = "*"
 QUESTION = r"(file|folder|env|package):"
+_IN_WORDS = {"file": "{}", "folder": "the listing of {}/", "env": "the variable {}", "package": "the package {}"}
+
+
+def describe_question(question: str) -> str:
+    kind, _, subject = question.partition(":")
+    return _IN_WORDS[kind].format(subject)
 
 
 class Probes:
     def __init__(self, root: str, memo: Memo, packages: Packages) -> None:
         self.root = root
         self._memo = memo
-        self._packages = packages
+        self.packages = packages
         self._answers: dict[str, str] = {}
 
     def hold(self, observed: dict[str, str]) -> bool:
@@ -50,9 +56,9 @@ class Probes:
 
     def _package(self, name: str) -> str:
         # The source of any other package that is not a wheel is observed file by file as it is imported.
-        if name in self._packages.watched:
-            return self._packages.identity(name)
-        return self._packages.wheels.get(name, ABSENT)
+        if name in self.packages.watched:
+            return self.packages.identity(name)
+        return self.packages.wheels.get(name, ABSENT)
 
 
 def _variable(name: str) -> str:

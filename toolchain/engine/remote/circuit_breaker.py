@@ -15,15 +15,15 @@ from toolchain.engine.remote.transport import UnavailableError
 Value = TypeVar("Value")
 Meter = Callable[[Iterable[bytes]], Iterator[bytes]]
 
-# What a transfer may take without trying our patience.
+# A transfer may take this long, and this long for each byte, before it counts as slow.
 _FAIR_SECONDS = 0.5
 _FAIR_BYTES_PER_SECOND = 128 * 1024
 _FIRST_PAUSE_SECONDS = 120.0
 _POLL_SECONDS = 0.1
 
 
-class _Helper:
-    """Unlike a pool's threads, it does not keep the process from ending."""
+class _TransferThread:
+    """A reusable daemon thread. A pool's threads would keep the process from ending."""
 
     def __init__(self) -> None:
         self._work: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -45,12 +45,15 @@ class _Helper:
 
 class CircuitBreaker:
     def __init__(self, seconds: float) -> None:
-        """Slow transfers draw on `seconds`, and quick ones give it back."""
+        """The breaker opens, and the cache is left alone for a while, once slow transfers have cost `seconds`.
+
+        Quick transfers earn that allowance back.
+        """
         self._most = self._left = seconds
         self._resume_at = 0.0
         self._pause = _FIRST_PAUSE_SECONDS
         self._under_way = 0
-        self._idle: list[_Helper] = []
+        self._idle: list[_TransferThread] = []
         self._lock = threading.Lock()
 
     @property
@@ -78,19 +81,21 @@ class CircuitBreaker:
                 ended["error"] = error
 
         with self._lock:
-            helper = self._idle.pop() if self._idle else _Helper()
+            thread = self._idle.pop() if self._idle else _TransferThread()
             self._under_way += 1
-        helper.begin(work)
-        company = 1
-        while not (is_done := helper.wait(_POLL_SECONDS)):
-            company = max(company, self._under_way)
+        thread.begin(work)
+        concurrent = 1
+        while not (is_done := thread.wait(_POLL_SECONDS)):
+            concurrent = max(concurrent, self._under_way)
             if self.is_open or time.monotonic() - fair_until > self._left:
                 break
         with self._lock:
             self._under_way -= 1
-            self._idle += [helper] * is_done
+            self._idle += [thread] * is_done
             if not self.is_open:  # Transfers that wait side by side cost the build that time once.
-                self._left = min(self._most, self._left + min(_FAIR_SECONDS, fair_until - time.monotonic()) / company)
+                self._left = min(
+                    self._most, self._left + min(_FAIR_SECONDS, fair_until - time.monotonic()) / concurrent
+                )
         if not is_done:
             ended["abandoned"] = True
             self._open()
@@ -102,7 +107,7 @@ class CircuitBreaker:
         return ended["value"]  # type: ignore[no-any-return]
 
     def _open(self) -> None:
-        """A long run tries again now and then, ever more rarely."""
+        """The pause doubles each time, so that a long run tries again ever more rarely."""
         with self._lock:
             if not self.is_open:
                 self._resume_at, self._left = time.monotonic() + self._pause, self._most

@@ -1,16 +1,17 @@
-"""Bazel's HTTP cache protocol: GET, HEAD and PUT.
+"""Bazel's HTTP cache protocol: GET, HEAD and PUT. Only a build that has to talk to a server imports this module.
 
-On http.client, since a fetch is mostly small requests, and urllib3 doubles the cost of each. It follows no redirect,
-which could take the credentials, or the files, to another host.
+It follows no redirect, which could take the credentials, or the files, to another host.
 """
 
 import contextlib
-import functools
 import http.client
 import ssl
+import urllib.request
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
-from urllib.parse import urlsplit
+from typing import Any
+from urllib.parse import unquote
+
+import urllib3
 
 from toolchain.engine.files import CHUNK_BYTES
 from toolchain.engine.remote.transport import Chunks, UnavailableError, WriteRefusedError
@@ -18,91 +19,74 @@ from toolchain.spec.remote import Remote
 
 # bazel-remote takes and gives a record as JSON only under exactly this type.
 _RECORD_HEADERS = {"Accept": "application/json", "Content-Type": "application/json"}
+_MOST_CONNECTIONS = 64
 _LONGEST_ERROR_PAGE = 1 << 16
-
-
-class _Exchange(NamedTuple):
-    connection: http.client.HTTPConnection
-    response: http.client.HTTPResponse
+# A server may close an idle connection just as we use it, so a request is sent once more.
+_RETRIES = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
 
 
 class Server:
     def __init__(self, remote: Remote) -> None:
-        url = urlsplit(remote.location)
-        # The time-out only ends a transfer that was abandoned; patience.py decides how long a build waits.
-        self._connect: Callable[[], http.client.HTTPConnection] = (
-            functools.partial(http.client.HTTPSConnection, url.netloc, timeout=2 * remote.timeout, context=_tls(remote))
-            if url.scheme == "https"
-            else functools.partial(http.client.HTTPConnection, url.netloc, timeout=2 * remote.timeout)
-        )
-        self._idle: list[http.client.HTTPConnection] = []
-        self._prefix = url.path
+        self._url = remote.location
         self._headers = {"Authorization": remote.authorization} if remote.authorization else {}
+        with _as_unavailable():
+            self._connections = _connections(remote)
 
     def get(self, path: str) -> Chunks | None:
-        exchange = self._request("GET", path)
-        if exchange.response.status == 200:
-            return self._body(exchange)
-        _require_absent(self._without_body(exchange))
+        response = self._request("GET", path)
+        if response.status == 200:
+            return _body(response)
+        _discard(response)
+        _require_absent(response.status)
         return None
 
     def size(self, path: str) -> int | None:
-        response = self._without_body(self._request("HEAD", path))
+        response = self._request("HEAD", path)
+        _discard(response)
         if response.status != 200:
-            _require_absent(response)
+            _require_absent(response.status)
         length = response.headers.get("Content-Length", "")
         return int(length) if response.status == 200 and length.isdecimal() else None
 
     def put(self, path: str, chunks: Callable[[], Iterator[bytes]], size: int) -> None:
-        status = self._without_body(self._request("PUT", path, chunks, size)).status
-        if status in (502, 503, 504):
+        response = self._request("PUT", path, _Repeatable(chunks), {"Content-Length": str(size)})
+        _discard(response)
+        if (status := response.status) in (502, 503, 504):
             raise UnavailableError(_answered(status))
         if not 200 <= status < 300:
             raise WriteRefusedError(_answered(status), for_good=status not in (400, 413))
 
     def _request(
-        self, method: str, path: str, chunks: Callable[[], Iterator[bytes]] | None = None, size: int = 0
-    ) -> _Exchange:
-        headers = self._headers | (_RECORD_HEADERS if path.startswith("ac/") else {})
-        headers |= {"Content-Length": str(size)} if chunks else {}
-
-        def send(connection: http.client.HTTPConnection) -> _Exchange:
-            # A server that refuses a large file answers, and hangs up, before all of it is sent.
-            with contextlib.suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
-                connection.request(method, f"{self._prefix}/{path}", chunks() if chunks else None, headers)
-            if connection.sock is None:
-                raise ConnectionResetError
-            return _Exchange(connection, connection.getresponse())
-
+        self, method: str, path: str, body: "_Repeatable | None" = None, headers: dict[str, str] | None = None
+    ) -> urllib3.BaseHTTPResponse:
+        headers = self._headers | (_RECORD_HEADERS if path.startswith("ac/") else {}) | (headers or {})
+        options = {"redirect": False, "preload_content": False, "decode_content": False}
         with _as_unavailable():
-            # A server may have closed a connection while it lay idle.
-            with contextlib.suppress(IndexError, ConnectionError, ssl.SSLError):
-                return send(self._idle.pop())
-            return send(self._connect())
+            return self._connections.urlopen(method, f"{self._url}/{path}", body=body, headers=headers, **options)
 
-    def _body(self, exchange: _Exchange) -> Chunks:
-        try:
-            with _as_unavailable():
-                while chunk := exchange.response.read(CHUNK_BYTES):
-                    yield chunk
-                if exchange.response.length:  # Reading in parts does not notice that they ended early.
-                    raise http.client.IncompleteRead(b"")
-        finally:
-            self._release(exchange)
 
-    def _without_body(self, exchange: _Exchange) -> http.client.HTTPResponse:
-        with contextlib.suppress(http.client.HTTPException, OSError):
-            exchange.response.read(_LONGEST_ERROR_PAGE)
-        self._release(exchange)
-        return exchange.response
+class _Repeatable:
+    """A request's body that starts again from its beginning when the request is retried."""
 
-    def _release(self, exchange: _Exchange) -> None:
-        """A connection with bytes left unread cannot be used again."""
-        if exchange.response.isclosed() and not exchange.response.will_close:
-            self._idle.append(exchange.connection)
-        else:
-            exchange.response.close()
-            exchange.connection.close()
+    def __init__(self, chunks: Callable[[], Iterator[bytes]]) -> None:
+        self._chunks = chunks
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._chunks()
+
+
+def _connections(remote: Remote) -> urllib3.PoolManager:
+    url, proxies = urllib3.util.parse_url(remote.location), urllib.request.getproxies()
+    # The time-out only ends a transfer that was abandoned; the circuit breaker decides how long a build waits.
+    options: dict[str, Any] = {"timeout": 2 * remote.timeout, "retries": _RETRIES, "maxsize": _MOST_CONNECTIONS}
+    if url.scheme == "https":
+        options["ssl_context"] = _tls(remote)
+    if str(url.scheme) not in proxies or urllib.request.proxy_bypass(str(url.netloc)):
+        return urllib3.PoolManager(**options)
+    given = proxies[str(url.scheme)]
+    proxy = urllib3.util.parse_url(given if "://" in given else f"http://{given}")
+    login = urllib3.make_headers(proxy_basic_auth=unquote(proxy.auth)) if proxy.auth else None
+    return urllib3.ProxyManager(proxy.url, proxy_headers=login, **options)
 
 
 def _tls(remote: Remote) -> ssl.SSLContext:
@@ -116,21 +100,40 @@ def _tls(remote: Remote) -> ssl.SSLContext:
     return context
 
 
-def _require_absent(response: http.client.HTTPResponse) -> None:
-    if response.status != 404:
-        raise UnavailableError(_answered(response.status))
+def _body(response: urllib3.BaseHTTPResponse) -> Chunks:
+    # A response that was read to its end has given its connection back already, so closing it costs nothing.
+    with _as_unavailable(), contextlib.closing(response):
+        yield from response.stream(CHUNK_BYTES, decode_content=False)
+
+
+def _discard(response: urllib3.BaseHTTPResponse) -> None:
+    """Reading a short page to its end frees the connection for the next request. A long one is not worth that."""
+    with contextlib.suppress(urllib3.exceptions.HTTPError), contextlib.closing(response):
+        response.read(_LONGEST_ERROR_PAGE)
+
+
+def _require_absent(status: int) -> None:
+    if status != 404:
+        raise UnavailableError(_answered(status))
 
 
 def _answered(status: int) -> str:
-    """In our own words: the server's could repeat what we sent it."""
+    """It is put in our own words, since the server's could repeat the credentials that we sent."""
     hint = "; see LOWERIT_REMOTE_TOKEN, or LOWERIT_REMOTE_USER and _PASSWORD" if status == 401 else ""
     return f"it answered {status} {http.client.responses.get(status, '')}{hint}"
 
 
 @contextlib.contextmanager
 def _as_unavailable() -> Iterator[None]:
+    """urllib3's own messages hold URLs, and a proxy's may hold its password, so only the system's reason is shown."""
     try:
         yield
-    except (http.client.HTTPException, OSError, ValueError) as error:
-        reason = getattr(error, "verify_message", None) or getattr(error, "strerror", None)
-        raise UnavailableError(reason or f"the connection broke ({type(error).__name__})") from None
+    except (urllib3.exceptions.HTTPError, OSError) as error:
+        causes: list[BaseException] = [error]
+        while cause := causes[-1].__cause__ or causes[-1].__context__:
+            causes.append(cause)
+        reasons = (getattr(one, "verify_message", None) or getattr(one, "strerror", None) for one in causes)
+        reason = next(filter(None, reasons), f"the connection broke ({type(causes[-1]).__name__})")
+        of_proxy = (urllib3.exceptions.ProxyError, urllib3.exceptions.LocationValueError)
+        prefix = "its proxy: " if any(isinstance(one, of_proxy) for one in causes) else ""
+        raise UnavailableError(prefix + reason) from None

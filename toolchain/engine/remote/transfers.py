@@ -86,7 +86,7 @@ class Transfers:
 
 
 transfers_to = functools.cache(Transfers)
-"""One for the process, so that a command which looks at the workspace many times waits for a dead server once."""
+"""It is shared by the whole process, so that a command with several builds waits for a dead server only once."""
 
 
 def _limited(chunks: Iterator[bytes], limit: int) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""The life of one forked child: become like the client, run one stage, reply, exit."""
+"""The life of one forked child: take on the client's environment, run one stage, reply, exit."""
 
 import contextlib
 import faulthandler
@@ -18,7 +18,7 @@ from toolchain.engine.cache.store import Store
 from toolchain.engine.job import Job
 from toolchain.engine.observe.observer import Observer
 from toolchain.engine.observe.probes import Probes
-from toolchain.engine.workers.failures import summarize
+from toolchain.engine.workers.failures import is_disk_full, root_cause, summarize
 from toolchain.engine.workers.protocol import LOG, OUTPUTS, WORK, Image, Observe, Reply, Request
 from toolchain.spec.errors import UserError
 
@@ -28,7 +28,7 @@ def serve(connection: socket.socket, image: Image) -> NoReturn:
     job = Job(request.params, request.inputs, os.path.join(request.scratch, OUTPUTS), request.timeout)
     own_pid = os.getpid()
     try:
-        _become(request)
+        _enter_environment(request)
         reply = _run(request, job, image)
     except BaseException as error:  # SystemExit too: a model may call exit(), and Vela does.
         with contextlib.suppress(OSError):
@@ -38,7 +38,8 @@ def serve(connection: socket.socket, image: Image) -> NoReturn:
             (type(error), type(error.__cause__)) if isinstance(error, UserError) and error.__cause__ else (type(error),)
         )
         raised = tuple(base.__name__ for kind in kinds for base in kind.__mro__)
-        reply = Reply(error=summarize(error), raised=raised, subject=job.subject)
+        cause = root_cause(error)
+        reply = Reply(error=summarize(cause), raised=raised, subject=job.subject, is_disk_full=is_disk_full(cause))
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
@@ -47,7 +48,7 @@ def serve(connection: socket.socket, image: Image) -> NoReturn:
     os._exit(0)
 
 
-def _become(request: Request) -> None:
+def _enter_environment(request: Request) -> None:
     log = os.open(os.path.join(request.scratch, LOG), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
     os.dup2(log, 1)
     os.dup2(log, 2)

@@ -9,20 +9,27 @@ from toolchain.engine.cache.own_code import PACKAGE_FOLDER
 from toolchain.engine.cache.packages import is_installed
 from toolchain.spec.errors import UserError
 
-DISK_FULL = "the disk is full"
 _LONGEST_CAUSE = 400
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
 _ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")  # A stack dump is ASCII.
 _INNERMOST_FIRST = "(most recent call first)"
 
 
-def summarize(error: BaseException) -> str:
+def root_cause(error: BaseException) -> BaseException:
     """Libraries wrap a cause in layers of their own; the innermost exception says the most."""
     while not isinstance(error, UserError | OSError) and error.__cause__ is not None:
         error = error.__cause__
+    return error
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def summarize(error: BaseException) -> str:
     if isinstance(error, UserError):
         return _printable(str(error))
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if isinstance(error, OSError) and is_disk_full(error):
         return describe_os_error(error)
     text = error.msg if isinstance(error, SyntaxError) else str(error)
     text = " ".join(_printable(text).strip().split("\n\n")[0].split())
@@ -37,13 +44,13 @@ def _printable(text: str) -> str:
 
 def describe_os_error(error: OSError) -> str:
     place = f" at {error.filename}" if error.filename else ""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return f"{DISK_FULL}{place}; free some space, for example with `doit gc --max-size 1GiB`"
+    if is_disk_full(error):
+        return f"the disk is full{place}; free some space, for example with `doit gc --max-size 1GiB`"
     return f"{error.strerror or error}{place}"
 
 
-def describe_exit(exit_code: int, log: str, timeout: float) -> str:
-    if re.search(r"Timeout \(\d.*\)!$", log, re.MULTILINE):
+def describe_exit(exit_code: int, seconds: float, timeout: float) -> str:
+    if exit_code == 1 and seconds >= timeout:  # faulthandler ends a child so when its time is up.
         return describe_timeout(timeout)
     if exit_code >= 0:
         return f"the process exited with status {exit_code} before it finished"
@@ -57,7 +64,7 @@ def describe_timeout(timeout: float) -> str:
 
 
 def is_users_source(path: str) -> bool:
-    """Of a frame's file: neither generated code, nor a library's, nor ours."""
+    """Whether a frame's file is neither generated code, nor a library's, nor ours."""
     return os.path.isabs(path) and not is_installed(path) and not path.startswith(PACKAGE_FOLDER + os.sep)
 
 

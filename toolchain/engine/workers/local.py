@@ -9,16 +9,16 @@ import time
 from toolchain.engine import files
 from toolchain.engine.cache.action import Action, ActionError, Crash, Record, Span
 from toolchain.engine.cache.store import Store
-from toolchain.engine.graph.step import Finished, Stage
+from toolchain.engine.graph.step import Finished, Rule
 from toolchain.engine.observe.environment import visible_variables
 from toolchain.engine.workers.connector import Servers
-from toolchain.engine.workers.failures import DISK_FULL, describe_exit, describe_os_error, users_line
+from toolchain.engine.workers.failures import describe_exit, describe_os_error, users_line
 from toolchain.engine.workers.protocol import LOG, OUTPUTS, WORK, Observe, Reply, Request
 
 _ATTEMPTS = 3
 
 
-class Workers:
+class LocalExecutor:
     def __init__(self, store: Store, root: str, servers: Servers, *, jobs: int, timeout: float) -> None:
         self._store = store
         self._root = root
@@ -26,19 +26,19 @@ class Workers:
         self._timeout = timeout
         self._slots = threading.Semaphore(jobs)
 
-    def run(self, stage: Stage, action: Action) -> Finished:
+    def run(self, rule: Rule, action: Action) -> Finished:
         for _ in range(_ATTEMPTS):
             with self._store.scratch() as scratch:
-                request = self._request(stage, action, scratch)
+                request = self._request(rule, action, scratch)
                 with self._slots:
                     started = time.monotonic()
-                    reply = self._servers.connector(stage.image).exchange(request)
+                    reply = self._servers.connector(rule.image).exchange(request)
                     span = Span.since(started)
                 if reply is not None:
                     return Finished(self._collect(reply, scratch, span), reply.cacheable, span)
         raise ActionError(f"the fork server went away {_ATTEMPTS} times; `doit doctor` may say why")
 
-    def _request(self, stage: Stage, action: Action, scratch: str) -> Request:
+    def _request(self, rule: Rule, action: Action, scratch: str) -> Request:
         for folder in (OUTPUTS, WORK):
             os.mkdir(os.path.join(scratch, folder))
         return Request(
@@ -49,7 +49,7 @@ class Workers:
             environment=[(os.fsencode(name), os.fsencode(value)) for name, value in visible_variables().items()],
             timeout=self._timeout,
             keyed_at_ns=self._servers.keyed_at_ns,
-            observe=Observe(self._root, self._store.location, stage.image.packages) if stage.observed else None,
+            observe=Observe(self._root, self._store.location, rule.image.packages) if rule.observed else None,
         )
 
     def _collect(self, reply: Reply, scratch: str, span: Span) -> Record:
@@ -58,9 +58,9 @@ class Workers:
             raise ActionError(describe_os_error(OSError(errno.ENOSPC, "", self._store.location)), log=log)
         if reply.error is not None or reply.exit_code is not None:
             text = log.decode(errors="replace")
-            message = reply.error or describe_exit(reply.exit_code or 0, text, self._timeout)
+            message = reply.error or describe_exit(reply.exit_code or 0, reply.seconds, self._timeout)
             crash = Crash(users_line(text, reply.subject, self._root), reply.raised)
-            raise ActionError(message, log=log, crash=None if message.startswith(DISK_FULL) else crash, span=span)
+            raise ActionError(message, log=log, crash=None if reply.is_disk_full else crash, span=span)
         folder = os.path.join(scratch, OUTPUTS)
         outputs = {name: self._store.take(os.path.join(folder, name)) for name in sorted(os.listdir(folder))}
         return Record(outputs, self._store.put(log) if log else None, reply.observed)

@@ -31,16 +31,21 @@ class Reply(Struct, omit_defaults=True):
     cacheable: bool = True
     exit_code: int | None = None
     """Set by the server itself when the child ended without replying; negative for a signal."""
+    seconds: float = 0.0
+    """Beside `exit_code`: how long the child lived."""
+    is_disk_full: bool = False
 
 
 class Image(Struct, frozen=True):
     """What a server holds in memory."""
 
     name: str
-    preload: str
-    """A module whose `preload()` imports and warms up what the actions use."""
+    modules: tuple[str, ...]
+    """The modules that it imports before it forks."""
     packages: tuple[str, ...] = ()
     watched: dict[str, tuple[str, ...]] = {}
+    warm_up: str | None = None
+    """One of `modules`, whose `warm_up()` it then calls."""
 
 
 OUTPUTS = "outputs"

@@ -44,7 +44,9 @@ def main(address: str, image: Image, cache: str) -> None:
     try:
         _ignore_bytecode_of_editable_files()
         gc.disable()
-        importlib.import_module(image.preload).preload()
+        modules = {name: importlib.import_module(name) for name in image.modules}
+        if image.warm_up:
+            modules[image.warm_up].warm_up()
         # Frozen objects are never scanned, so children neither spend time on their pages nor copy them.
         gc.freeze()
         gc.set_threshold(100_000, 20, 100)
@@ -93,6 +95,7 @@ class Server:
         self._listening = True
         self._retiring = False
         self._children: dict[int, socket.socket] = {}
+        self._forked_at: dict[int, float] = {}
         self._poll = select.poll()
 
     def serve(self, idle_seconds: float) -> None:
@@ -133,7 +136,7 @@ class Server:
 
     def _fork(self, *private: socket.socket) -> None:
         connection, _ = self._listener.accept()
-        pid = os.fork()
+        forked_at, pid = time.monotonic(), os.fork()
         if pid == 0:
             try:
                 os.setsid()
@@ -146,7 +149,7 @@ class Server:
                 child.serve(connection, self._image)
             finally:
                 os._exit(1)
-        self._children[pid] = connection
+        self._children[pid], self._forked_at[pid] = connection, forked_at
         self._poll.register(connection, select.POLLHUP)
 
     def _on_hang_up(self, descriptor: int) -> None:
@@ -162,10 +165,11 @@ class Server:
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
                 _kill_group(pid)
+                seconds = time.monotonic() - self._forked_at.pop(pid)
                 with self._children.pop(pid) as connection, contextlib.suppress(OSError):
                     with contextlib.suppress(KeyError):
                         self._poll.unregister(connection)
-                    reply = Reply(exit_code=os.waitstatus_to_exitcode(status))
+                    reply = Reply(exit_code=os.waitstatus_to_exitcode(status), seconds=seconds)
                     connection.send(msgspec.json.encode(reply) + b"\n", socket.MSG_DONTWAIT)
 
 

@@ -54,7 +54,7 @@ def family(image: Image) -> str:
 
 
 def version(image: Image, packages: Packages, code: OwnCode) -> str:
-    parts = [sys.version, code.digest(SERVER_MODULE, image.preload), repr(packages.wheels)]
+    parts = [sys.version, code.digest(SERVER_MODULE, *image.modules), repr(packages.wheels)]
     return digest_lines([*parts, *map(packages.identity, image.packages)])[:16]
 
 

@@ -15,6 +15,8 @@ from toolchain.stages.checks.cost import whole_cost
 from toolchain.stages.checks.distance import Distance
 from toolchain.stages.common.arrays import Outputs, load_outputs, top_classes
 
+_VERSIONS = ("float", "rewritten", "quantized", "reference", "compiled")
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -41,7 +43,9 @@ class Evidence:
         self.executed = job.read_json("execute.json", Executed)
         self.flash_bytes = job.inputs["model.pte"].stat().st_size
         self.outputs: dict[str, Outputs] = {
-            name.removesuffix(".npz"): load_outputs(path) for name, path in job.inputs.items() if name.endswith(".npz")
+            version: load_outputs(job.inputs[f"{version}.npz"])
+            for version in _VERSIONS
+            if f"{version}.npz" in job.inputs
         }
         self.ports = job.read_optional_json("ports.json", Ports)
         self.cost = whole_cost(self.exported, self.lowered, self.compiled, self.flash_bytes)

@@ -1,1 +1,1 @@
-"""Finds the layer at which two versions of a model first part."""
+"""Looks at a model layer by layer, for the stages `diagnose` and `cut`."""

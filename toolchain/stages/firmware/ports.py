@@ -7,7 +7,7 @@ import torch
 from executorch.exir import schema
 from msgspec.structs import replace
 
-from toolchain.runners.values import as_laid_out, raw_bytes, user_outputs
+from toolchain.runners.common.values import as_laid_out, raw_bytes, user_outputs
 from toolchain.spec.bundle import Port
 from toolchain.spec.errors import UserError
 from toolchain.spec.stage_reports import Ports

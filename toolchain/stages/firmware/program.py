@@ -15,7 +15,7 @@ from toolchain.stages.common.samples import read_samples
 from toolchain.stages.firmware import ports
 
 
-def describe(job: Job, recipe: Compile | None, result: Result) -> Program:
+def describe(job: Job, params: Compile | None, result: Result) -> Program:
     pte = job.inputs["model.pte"].read_bytes()
     plan = read_pte(pte).program.execution_plan[0]
     compiled = job.read_optional_json("compile.json", Compiled) or Compiled()
@@ -33,7 +33,7 @@ def describe(job: Job, recipe: Compile | None, result: Result) -> Program:
         fast_scratch_bytes=compiled.fast_scratch_bytes,
         kernels=sorted(map(_kernel_name, plan.operators)),
         backends=sorted({delegate.id for delegate in plan.delegates}),
-        npu=_npu(recipe) if recipe and compiled.costs else None,
+        npu=_npu(params) if params and compiled.costs else None,
     )
 
 
@@ -50,9 +50,9 @@ def _kernel_name(operator: schema.Operator) -> str:
     return f"{operator.name}.{operator.overload}" if operator.overload else str(operator.name)
 
 
-def _npu(recipe: Compile) -> Npu:
+def _npu(params: Compile) -> Npu:
     """With the defaults that ExecuTorch filled in."""
-    flags = compile_specs.vela_options(compile_specs.for_compiler(recipe))
+    flags = compile_specs.vela_options(compile_specs.for_compiler(params))
     accelerator = flags["--accelerator-config"]
     product, macs = map(int, accelerator.removeprefix("ethos-u").split("-"))
-    return Npu(accelerator, product, macs, flags["--system-config"], flags["--memory-mode"], recipe.flags)
+    return Npu(accelerator, product, macs, flags["--system-config"], flags["--memory-mode"], params.flags)

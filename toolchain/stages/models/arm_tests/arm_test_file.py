@@ -9,7 +9,7 @@ import pytest
 from executorch.backends.arm.test import conftest
 
 from toolchain.internals.harness import InexpressibleError, QuantizerSpy, enable_options, intercepting
-from toolchain.spec.arm_test import Assertions, RecordedTest
+from toolchain.spec.arm_test import ArmTest, Assertions
 from toolchain.spec.errors import UserError
 from toolchain.spec.expect import Expect
 from toolchain.spec.listing import ListedCase, Listing
@@ -55,7 +55,7 @@ class ArmTestFile:
         return self._read(self.items[case]).subject
 
     def _listed(self, name: str, item: Item) -> ListedCase:
-        test = RecordedTest(item.id, assertions=Assertions(xfail=item.xfail()))
+        test = ArmTest(item.id, assertions=Assertions(xfail=item.xfail()))
         skip = item.skip_reason()
         try:
             if skip is None:
@@ -64,9 +64,9 @@ class ArmTestFile:
                 assertions = msgspec.structs.replace(
                     reading.assertions, needs_delegate=needs_delegate, xfail=item.xfail()
                 )
-                test = RecordedTest(item.id, reading.build, assertions)
+                test = ArmTest(item.id, reading.build, assertions)
         except InexpressibleError as obstacle:
-            test = RecordedTest(item.id, unsupported=f"lowerit cannot express this test: {obstacle}")
+            test = ArmTest(item.id, unsupported=f"lowerit cannot express this test: {obstacle}")
         except pytest.skip.Exception as skipped:
             skip = str(skipped) or "it skips itself"
         except (Exception, pytest.fail.Exception):

@@ -1,4 +1,4 @@
-"""A pipeline's compile specification and quantizer, as our recipes."""
+"""A pipeline's compile specification and quantizer, as our stages' parameters."""
 
 import contextlib
 from typing import Any
@@ -7,6 +7,7 @@ from executorch.backends.arm.ethosu import EthosUCompileSpec
 from executorch.backends.arm.test.tester.quantize import ArmQuantize
 from executorch.backends.arm.vgf import VgfCompileSpec
 
+from toolchain.backends.table import BACKENDS
 from toolchain.internals.compile_specs import as_after_quantizing, as_stored
 from toolchain.internals.harness import InexpressibleError, QuantizerSpy
 from toolchain.spec.params import CONFIG_MAKERS, Build, Compile, Dialect, Quantize, QuantizeRule, Scheme
@@ -14,16 +15,15 @@ from toolchain.spec.target import npu_dialect, product_of
 from toolchain.stages.common import compile_specs
 
 _PRECISIONS = {maker: precision for precision, maker in CONFIG_MAKERS.items()}
-_QUANTIZER_OF = {"tosa": "TOSAQuantizer", "ethos-u": "EthosUQuantizer", "vgf": "VgfQuantizer"}
 _FLAGS_THAT_EXECUTORCH_APPENDS = 5
 # These only ask for files to be written on the side, and build/ has them all.
 _DEBUG_KEYS = ("debug_artifact_path", "dump_debug_info")
 
 
-def compile_recipe(spec: Any) -> Compile:
+def compile_params(spec: Any) -> Compile:
     if isinstance(spec, EthosUCompileSpec):
         flags = compile_specs.vela_options(spec)
-        recipe = Compile(
+        params = Compile(
             Dialect("ethos-u", npu=npu_dialect(spec.target)),
             tuple(spec.compiler_flags[:-_FLAGS_THAT_EXECUTORCH_APPENDS]),
             spec.target,
@@ -33,23 +33,23 @@ def compile_recipe(spec: Any) -> Compile:
         )
     elif isinstance(spec, VgfCompileSpec):
         dialect = Dialect("vgf", str(spec.tosa_spec), preserve_io_quantization=spec.preserve_io_quantization)
-        recipe = Compile(dialect, tuple(spec.compiler_flags))
+        params = Compile(dialect, tuple(spec.compiler_flags))
     else:
-        recipe = Compile(Dialect("tosa", str(spec.tosa_spec)))
-    if differing := _settings(spec) ^ _settings(compile_specs.for_compiler(recipe)):
+        params = Compile(Dialect("tosa", str(spec.tosa_spec)))
+    if differing := _settings(spec) ^ _settings(compile_specs.for_compiler(params)):
         raise InexpressibleError(f"its compile specification sets {min(differing)[0]} in a way that targets cannot")
-    return recipe
+    return params
 
 
 def _settings(spec: Any) -> set[tuple[str, bytes]]:
     return {(one.key, one.value) for one in as_stored(as_after_quantizing(spec)) if one.key not in _DEBUG_KEYS}
 
 
-def quantize_recipe(stage: Any, dialect: Dialect, spec: Any, spy: QuantizerSpy) -> Quantize:
+def quantize_params(stage: Any, dialect: Dialect, spec: Any, spy: QuantizerSpy) -> Quantize:
     if stage is None:
         return Quantize(dialect, (QuantizeRule("global", Scheme("int8")),))
     quantizer: Any = getattr(stage, "quantizer", None)
-    usual = type(stage) is ArmQuantize and type(quantizer).__name__ == _QUANTIZER_OF[dialect.backend]
+    usual = type(stage) is ArmQuantize and type(quantizer).__name__ == BACKENDS[dialect.backend].quantizer
     if not usual or not quantizer.use_composable_quantizer or quantizer.tosa_spec != spec.tosa_spec:
         raise InexpressibleError("it brings a quantizer or a quantize stage of its own")
     if stage.dynamic_shapes is not None:

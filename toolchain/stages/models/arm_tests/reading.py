@@ -6,11 +6,12 @@ import msgspec
 import torch
 from executorch.backends.arm.test.tester import test_pipeline
 
+from toolchain.backends.table import BACKENDS
 from toolchain.internals.harness import Call, InexpressibleError, QuantizerSpy, calls, closure
 from toolchain.internals.trees import tree_leaves
 from toolchain.spec.arm_test import Assertions, Closeness, Graph, Likeness, Occurrences, TosaCount
 from toolchain.spec.params import Build, Lower, Quantize
-from toolchain.stages.models.arm_tests.configuration import compile_recipe, pass_names, quantize_recipe
+from toolchain.stages.models.arm_tests.configuration import compile_params, pass_names, quantize_params
 from toolchain.stages.models.data import check_like_example
 from toolchain.stages.models.source import LoadedCase
 
@@ -33,7 +34,7 @@ class Reading:
         for option in ("dynamic_shapes", "constant_methods"):
             if getattr(tester, option):
                 raise InexpressibleError(f"it has {option.replace('_', ' ')}")
-        self._compile = compile_recipe(tester.compile_spec)
+        self._compile = compile_params(tester.compile_spec)
         self._quantize: Quantize | None = None
         self._passed: list[str] = []
         self._graph: Graph | None = None
@@ -48,7 +49,7 @@ class Reading:
             raise InexpressibleError(f"its {type(pipeline).__name__} does not lower the model")
         dialect = self._compile.dialect
         lower = Lower(dialect, "to_edge" in self._passed, pass_names(tester.transform_passes or ()))
-        compiles = dialect.backend != "tosa"
+        compiles = BACKENDS[dialect.backend].compile is not None
         self.build = Build(False, self._quantize, lower, self._compile if compiles else None)
         self.subject.is_compared = bool(self._found["closeness"] or self._found["likeness"])
         found = {name: tuple(items) for name, items in self._found.items()}
@@ -85,7 +86,7 @@ class Reading:
                 raise InexpressibleError(f"its pipeline has the stage {name}")
 
     def _read_quantize(self, stage: Any) -> None:
-        self._quantize = quantize_recipe(stage, self._compile.dialect, self._tester.compile_spec, self._spy)
+        self._quantize = quantize_params(stage, self._compile.dialect, self._tester.compile_spec, self._spy)
         self._graph = "converted"
         self.subject.calibration = getattr(stage, "calibration_samples", None)
         self.subject.training = self._quantize.qat

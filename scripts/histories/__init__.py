@@ -1,0 +1,1 @@
+"""Random histories of a toy project on the real engine, each compared with a clean build."""

@@ -1,0 +1,49 @@
+"""The toy stages. Each gives other bytes for any change to what it reads, so that no stale output can look right."""
+
+import os
+import zlib
+from pathlib import Path
+
+from toolchain.engine.job import Job
+
+
+def read(job: Job) -> None:
+    """Follows the lines of a source file, as `export` runs a model. Only observation knows what that reads."""
+    words, lines = [], Path(job.params(dict[str, str])["path"]).read_text().splitlines()
+    for verb, _, subject in (line.partition(" ") for line in lines):
+        if verb == "crash":
+            raise ValueError("the source says so")
+        if verb != "#":
+            words.append(_READERS[verb](subject))
+    job.write("text.txt", " ".join(words).encode())
+    job.write_json("lines.json", len(lines))
+
+
+_READERS = {
+    "word": str,
+    "file": lambda path: Path(path).read_text() if os.path.exists(path) else "absent",
+    "folder": lambda path: ",".join(sorted(os.listdir(path))),
+    "variable": lambda name: os.environ.get(name, "unset"),
+}
+
+
+def shout(job: Job) -> None:
+    job.write("loud.txt", job.inputs["text.txt"].read_bytes().upper())
+
+
+def split(job: Job) -> None:
+    """Its number of files varies. It also depends on a constant, and on a tool that is in its key."""
+    text = job.inputs["text.txt"].read_bytes() + job.inputs["table"].read_bytes() + os.environb[b"TOY_TOOL"]
+    parts = job.params(int)
+    for number in range(parts):
+        job.write(f"part-{number}.bin", text[number::parts])
+
+
+def join(job: Job) -> None:
+    joined = b"|".join(job.read_numbered("part-N.bin"))
+    job.write("joined.txt", joined)
+    job.write_json("checksum.json", zlib.crc32(joined))
+
+
+def probe(job: Job) -> None:
+    job.write_json("checksum.json", zlib.crc32(job.inputs["joined.txt"].read_bytes(), job.params(int)))

@@ -1,0 +1,46 @@
+"""Random histories with toy stages. `python -m scripts.histories` runs 10,000 of them."""
+
+import os
+
+import msgspec
+import pytest
+
+from scripts.histories.history import StaleError, live, own_fork_server
+from toolchain.engine.cache.action import Action
+from toolchain.engine.cache.digests import digest_bytes
+from toolchain.engine.cache.store import Store
+from toolchain.engine.graph.build_folder import BuildFolder
+from toolchain.engine.observe.probes import Probes
+
+
+@pytest.fixture(scope="module")
+def scratch():
+    with own_fork_server() as folder:
+        yield folder
+
+
+@pytest.mark.parametrize("first", range(0, 200, 50))
+def test_every_build_of_every_history_equals_a_clean_one(scratch, first):
+    for seed in range(first, first + 50):
+        live(seed, scratch)
+
+
+def key_without_tools(action):
+    return digest_bytes(msgspec.json.encode(msgspec.structs.replace(action, tools={})))
+
+
+BUGS = {
+    "what a stage read is not checked": (Probes, "hold", lambda probes, observed: True),
+    "a tool is not in the key": (Action, "key", key_without_tools),
+    "a file in build/ is trusted": (BuildFolder, "_intact", lambda folder, below, stamp, wanted: bool(stamp.files)),
+    "later files are not withdrawn": (BuildFolder, "_withdraw", lambda folder, below, outdated: None),
+    "a damaged blob is trusted": (Store, "holds", lambda store, digest: os.path.exists(store.blob_path(digest))),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_staleness_bug_is_found(scratch, monkeypatch, bug):
+    monkeypatch.setattr(*BUGS[bug])
+    with pytest.raises(StaleError):
+        for seed in range(200):
+            live(seed, scratch)

@@ -1,0 +1,154 @@
+"""The fork server's life, with a toy in the place of torch."""
+
+import os
+import signal
+import stat
+import threading
+import time
+from pathlib import Path
+
+import msgspec
+import psutil
+import pytest
+
+from toolchain.engine.cache.action import Action, ActionError
+from toolchain.engine.cache.own_code import OwnCode
+from toolchain.engine.cache.packages import Packages
+from toolchain.engine.cache.store import Store
+from toolchain.engine.graph.step import Rule
+from toolchain.engine.workers import sockets
+from toolchain.engine.workers.connector import Servers
+from toolchain.engine.workers.local import LocalExecutor
+from toolchain.engine.workers.protocol import Image
+from toolchain.spec.errors import UsageError
+
+TOY = """
+import os, subprocess, time
+VERSION, calls = "one", []
+
+def describe(job):
+    calls.append(1)
+    job.write_json("out", [os.getppid(), VERSION, len(calls), os.environ.get("COLOUR")])
+
+def hang(job):
+    sleeper = subprocess.Popen(["sleep", "1000"])
+    with open(job.params(str), "w") as file:
+        file.write(str(sleeper.pid))
+    time.sleep(1000)
+
+def import_late(job):
+    time.sleep(0.05)
+    open(__file__.replace("__init__", "late"), "w").close()
+    import toy.late
+"""
+
+
+class Toy:
+    def __init__(self, folder):
+        self.source = folder / "path/toy/__init__.py"
+        self.source.parent.mkdir(parents=True)
+        self.source.write_text(TOY)
+        self.store = Store(str(folder / "cache"))
+
+    def run(self, function, params=None, timeout=60):
+        image = Image("toy", ("toy",), ("toy",))
+        memo = self.store.memo
+        servers = Servers(Packages(memo, {}), OwnCode(memo), self.store.location)
+        workers = LocalExecutor(self.store, "/", servers, jobs=1, timeout=timeout)
+        action = Action(f"toy:{function}", msgspec.Raw(msgspec.json.encode(params)), {}, {})
+        return workers.run(Rule("toy", action.function, image, {}), action)
+
+    def describe(self):
+        return msgspec.json.decode(self.store.read(self.run("describe").record.outputs["out"]))
+
+
+@pytest.fixture
+def toy(tmp_path, monkeypatch, own_servers):
+    toy = Toy(tmp_path)
+    monkeypatch.setenv("XDG_RUNTIME_DIR", own_servers)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "path"))
+    yield toy
+    sockets.retire("", wait=10)
+
+
+def ends(pid):
+    deadline = time.monotonic() + 30
+    while time.monotonic() < deadline:
+        try:
+            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+                return True
+        except psutil.NoSuchProcess:
+            return True
+        time.sleep(0.02)
+    return False
+
+
+def test_it_stays_warm_and_each_child_starts_clean_in_the_clients_environment(toy, monkeypatch):
+    monkeypatch.setenv("COLOUR", "red")
+    server, *first = toy.describe()
+    monkeypatch.delenv("COLOUR")
+    assert first == ["one", 1, "red"]
+    assert toy.describe() == [server, "one", 1, None]
+
+
+def test_only_its_owner_can_reach_it(toy):
+    toy.describe()
+    folder = Path(sockets.server_folder())
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.glob("*.sock"))] == [0o700, 0o600]
+    folder.chmod(0o755)
+    with pytest.raises(UsageError, match="only you can open"):
+        toy.describe()
+    folder.chmod(0o700)
+
+
+def test_it_is_replaced_when_the_toolchain_changes(toy):
+    old, *_ = toy.describe()
+    toy.source.write_text(TOY.replace('"one"', '"two"'))
+    assert toy.describe()[1] == "two"
+    assert ends(old)
+
+
+def test_a_module_that_changed_after_the_keys_were_made_keeps_a_result_out_of_the_cache(toy):
+    assert toy.run("describe").cacheable
+    assert not toy.run("import_late").cacheable
+
+
+def test_it_exits_when_idle(toy, monkeypatch):
+    monkeypatch.setenv("LOWERIT_IDLE_SECONDS", "0.3")
+    assert ends(toy.describe()[0])
+    assert not list(Path(sockets.server_folder()).glob("*.sock"))
+
+
+def test_shutdown_stops_it(toy, space):
+    server, *_ = toy.describe()
+    assert "Stopped 1 fork server." in space.doit("shutdown", XDG_RUNTIME_DIR=os.environ["XDG_RUNTIME_DIR"]).output
+    assert ends(server)
+
+
+def test_a_killed_server_is_started_again(toy):
+    server, *_ = toy.describe()
+    os.kill(server, signal.SIGKILL)
+    assert toy.describe()[0] != server
+
+
+def test_a_time_limit_ends_the_child_and_what_it_started(toy, tmp_path):
+    with pytest.raises(ActionError, match="timed out after 1 s"):
+        toy.run("hang", str(tmp_path / "pid"), timeout=1)
+    assert ends(int((tmp_path / "pid").read_text()))
+
+
+def test_a_toolchain_that_does_not_import_is_an_error_and_not_a_loop(toy):
+    toy.source.write_text("import no_such_module")
+    with pytest.raises(ActionError, match="could not start: ModuleNotFoundError"):
+        toy.describe()
+
+
+def test_clients_that_start_together_share_one_server(toy):
+    servers = []
+    threads = [threading.Thread(target=lambda: servers.append(toy.describe()[0])) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len(servers) == 4
+    assert len(set(servers)) == 1

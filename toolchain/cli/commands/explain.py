@@ -1,0 +1,29 @@
+"""`doit explain`."""
+
+import sys
+
+from toolchain.config.workspace import Workspace
+from toolchain.engine.graph.goal import together
+from toolchain.engine.graph.preview import Preview
+from toolchain.goals.context import open_context
+from toolchain.goals.main import plan_goal
+from toolchain.reports.text import Printer, printable
+from toolchain.spec.errors import ERROR
+
+_MOST_STEPS_SHOWN_IN_FULL = 40
+
+
+def explain(selectors: list[str]) -> int:
+    context = open_context(Workspace("."))
+    goals = [plan_goal(selector, context) for selector in selectors]
+    preview, printer = Preview(context.scheduler), Printer(sys.stdout)
+    tasks = preview.tasks_of(together(goal.build() for goal in goals))
+    explained = [(task.name, preview.explain(task)) for task in tasks]
+    if rows := [(name, one.text) for name, one in explained if one.has_news or len(tasks) <= _MOST_STEPS_SHOWN_IN_FULL]:
+        printer.table(("step", "state"), rows)
+    cached = sum(preview.record(task.step) is not None for task in tasks)
+    printer.line(f"\n{cached} of {len(tasks)} steps are cached.")
+    errors = [result for goal in goals for result in goal.model_errors()]
+    for result in errors:
+        printer.line(f"ERROR: {printable(result.message)}")
+    return ERROR if errors else 0

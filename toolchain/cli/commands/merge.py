@@ -1,0 +1,35 @@
+"""`doit merge`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from toolchain.cli.doit.later_command import LaterCommand
+from toolchain.config.workspace import BUILD, REPORT_FOLDER, Workspace
+from toolchain.engine.cache.store import Store, default_location
+from toolchain.engine.graph.build_folder import BuildFolder
+from toolchain.reports.last_run import remove_last_run, write_last_run
+from toolchain.reports.pages import PAGES, write_reports
+from toolchain.reports.shard_files import FOLDER, load_shards, merged
+from toolchain.reports.summary import print_summary
+from toolchain.reports.text import Printer
+
+
+class Merge(LaterCommand):
+    name = "merge"
+    doc_purpose = "make one report of the results of all shards"
+    doc_usage = "[FILE | FOLDER ...]"
+    doc_description = f"The default is {BUILD}/{FOLDER}. It exits as the unsharded run would have."
+
+    def perform(self, params: Any, words: list[str]) -> int:
+        workspace, printer = Workspace("."), Printer(sys.stdout)
+        folder = BuildFolder(str(workspace.root / BUILD), Store(default_location()))
+        # If the shards are refused, one shard's own report must not pass for that of all.
+        remove_last_run(workspace.root)
+        folder.withdraw(REPORT_FOLDER, PAGES)
+        whole = merged(load_shards([Path(word) for word in words or [f"{BUILD}/{FOLDER}"]]))
+        print_summary(printer, whole.run, whole.verbs, whole.unreached)
+        for path in write_reports(whole.run.results, whole.details, workspace, folder):
+            printer.line(f"Wrote {path}")
+        write_last_run(workspace.root, whole.run)
+        return whole.run.exit_status

@@ -1,0 +1,66 @@
+"""The builds of one `doit run`. There are several when the user's own tasks run between selectors."""
+
+import contextlib
+import os
+import sys
+
+from toolchain.config.workspace import BUILD, Workspace
+from toolchain.engine import files
+from toolchain.goals.build import Build
+from toolchain.goals.context import Options, open_context
+from toolchain.goals.main import build
+from toolchain.goals.verbs import VERBS
+from toolchain.reports.last_run import LastRun
+from toolchain.reports.run_record import RunRecord
+
+
+class Builds:
+    def __init__(self, workspace: Workspace, options: Options) -> None:
+        self._workspace = workspace
+        self._options = options
+        self._goals: list[Build] = []
+        given = (one for verb in VERBS.values() for one in verb.options if one.name in options.of_verbs)
+        prints_a_file = any(option.prints_a_file for option in given)
+        if prints_a_file:
+            _ignore_own_output(workspace)
+        self.record = RunRecord(workspace.root, sys.stderr if prints_a_file else sys.stdout)
+        if options.shard:
+            from toolchain.reports.shard_files import FOLDER, file_name
+
+            with contextlib.suppress(OSError):  # An earlier run's file must not pass for this one's.
+                files.remove(f"{workspace.root}/{BUILD}/{FOLDER}/{file_name(options.shard)}")
+
+    def build(self, selectors: list[str]) -> bool:
+        """Looks at the workspace afresh, since a user's task may have changed it. Returns whether all passed."""
+        goals, status = build(selectors, open_context(self._workspace, self._options), self.record)
+        self._goals += goals
+        return status == 0
+
+    def finish(self) -> int:
+        run = self.record.last_run()
+        if self._options.trace:
+            self.record.write_trace()
+        if self._options.shard:
+            self.record.closing_lines.append(self._write_shard(run))
+        self.record.print_and_write(run)
+        return self.record.status
+
+    def _write_shard(self, run: LastRun) -> str:
+        from toolchain.reports.shard_files import Summary, write_shard
+
+        record, context = self.record, self._goals[0].context
+        assert context.options.shard is not None
+        wholes = [goal.unsharded for goal in self._goals]
+        sources = [goal.selector.verb for goal in self._goals]
+        sources += (repr(context.planner.model_file(model)) for whole in wholes for model in whole.listings)
+        summary = Summary(run, record.verbs, record.unreached, record.details)
+        return write_shard(summary, context.options.shard, wholes, sources, context.scheduler.folder)
+
+
+def _ignore_own_output(workspace: Workspace) -> None:
+    """With `> targets/new.toml`, the shell makes an empty target file before we start."""
+    with contextlib.suppress(OSError, ValueError):
+        output = os.fstat(sys.stdout.fileno())
+        for path in (workspace.root / "targets").glob("*.toml"):
+            if os.path.samestat(path.stat(), output):
+                workspace.targets.ignore(path)

@@ -1,0 +1,57 @@
+"""The options of the commands that build, in doit's form, and what they mean for a build."""
+
+from typing import Any
+
+from doit.cmd_run import opt_always, opt_num_process
+
+from toolchain.goals.context import Options
+from toolchain.goals.verbs import VERBS
+from toolchain.plan.shards import Shard
+from toolchain.spec.errors import UsageError
+
+
+def option(name: str, kind: type, purpose: str) -> dict[str, Any]:
+    return {"name": name, "long": name, "type": kind, "default": None, "help": purpose}
+
+
+def flag(name: str, purpose: str) -> dict[str, Any]:
+    return option(name, bool, purpose) | {"default": False}
+
+
+_TIMEOUT = option("timeout", float, "seconds for one action")
+BUILD_OPTIONS = (opt_always, opt_num_process, _TIMEOUT)
+VERB_OPTIONS = tuple(
+    option(one.name, str, f"for {name}: {one.purpose}") for name, verb in VERBS.items() for one in verb.options
+)
+RUN_OPTIONS = (
+    _TIMEOUT,
+    flag("strict", "any not-run fails the run"),
+    option("shard", str, "I/N: only the Ith of N parts of the cases, from 1"),
+    flag("trace", "write a Chrome trace of the run to build/trace.json"),
+    *VERB_OPTIONS,
+)
+"""Those that `run` has beyond doit's own."""
+
+
+def given(params: Any, name: str) -> Any:
+    """None unless the command line sets it."""
+    return params[name] if name in params._non_default_keys else None
+
+
+def build_options(params: Any) -> Options:
+    if params["num_process"] < 0 or (params["timeout"] is not None and not 0 < params["timeout"] <= 10**7):
+        raise UsageError("-n and --timeout take a positive number")
+    return Options(
+        jobs=1 if given(params, "num_process") == 0 else params["num_process"] or None,
+        always=params["always"],
+        timeout=params["timeout"],
+        keep_going=given(params, "continue") is not False,
+        strict=params.get("strict", False),
+        trace=params.get("trace", False),
+        shard=None if params.get("shard") is None else Shard.parse(params["shard"]),
+        of_verbs=verb_options(params),
+    )
+
+
+def verb_options(params: Any) -> dict[str, str]:
+    return {one.name: params[one.name] for verb in VERBS.values() for one in verb.options if params.get(one.name)}

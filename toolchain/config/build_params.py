@@ -1,0 +1,67 @@
+"""Turns the settings of a target and a case into the parameters of the stages."""
+
+import os
+
+from toolchain.backends.table import BACKENDS
+from toolchain.runners import Runner
+from toolchain.runners.table import runners_of
+from toolchain.spec.errors import UsageError
+from toolchain.spec.expect import Expect
+from toolchain.spec.params import Build, Dialect, Limits, Lower, Quantize, QuantizeRule, Scheme
+from toolchain.spec.quantization import Choices, ModulePrecision
+from toolchain.spec.sizes import parse_size
+from toolchain.spec.target import TargetConfig
+
+
+def build_params(config: TargetConfig, choices: Choices | None = None) -> Build:
+    """A case's `choices` count only on a target that quantizes."""
+    assert config.backend is not None
+    backend, precision = BACKENDS[config.backend], config.quantization.precision
+    if choices is None or precision == "none":
+        choices = Choices()
+    precisions = (choices.precision or precision, *choices.by_name.values(), *choices.by_type.values())
+    dialect = backend.dialect(config, "16a8w" in precisions)
+    lower = Lower(dialect, quantized_io=choices.quantized_io)
+    compile_params = backend.compile(config, dialect) if backend.compile else None
+    return Build(config.rewrites, _quantize(config, choices, dialect), lower, compile_params)
+
+
+def choose_runner(build: Build, config: TargetConfig) -> Runner:
+    """LOWERIT_RUNNER comes before the target's own choice. A backend with one runner ignores both."""
+    runners = runners_of(build.lower.dialect.backend)
+    chosen = (os.environ.get("LOWERIT_RUNNER") or config.runner) if len(runners) > 1 else None
+    if chosen and chosen not in runners:
+        raise UsageError(f'LOWERIT_RUNNER is "{chosen}"; it can be {" or ".join(runners)}')
+    return runners[chosen or next(iter(runners))]
+
+
+def test_seed() -> int:
+    """The seed of ExecuTorch's test files, read as their conftest.py reads it."""
+    chosen = os.environ.get("TEST_SEED", "0")
+    if not chosen.isdecimal() or int(chosen) >= 2**32:
+        raise UsageError(f'TEST_SEED is "{chosen}"; a cached result needs a fixed number below 2**32')
+    return int(chosen)
+
+
+def limits(config: TargetConfig, expect: Expect) -> Limits:
+    """The tighter of the target's budget and the case's."""
+    budget = config.budget
+    pairs = ((budget.ram, expect.max_ram), (budget.flash, expect.max_flash), (budget.cycles, expect.max_cycles))
+    return Limits(*(min((parse_size(one) for one in pair if one is not None), default=None) for pair in pairs))
+
+
+def _quantize(config: TargetConfig, choices: Choices, dialect: Dialect) -> Quantize | None:
+    chosen = config.quantization
+    if chosen.precision == "none":
+        return None
+
+    def scheme(precision: ModulePrecision) -> Scheme | None:
+        return None if precision == "float" else Scheme(precision, {"is_per_channel": chosen.per_channel})
+
+    overall = scheme(choices.precision or chosen.precision)
+    rules = [*([QuantizeRule("io", overall)] if chosen.symmetric_io else []), QuantizeRule("global", overall)]
+    # The quantizer lets a later rule override an earlier one, so the narrowest come last.
+    rules += (QuantizeRule("module_type", scheme(one), name, True) for name, one in choices.by_type.items())
+    by_depth = sorted(choices.by_name.items(), key=lambda rule: rule[0].count("."))
+    rules += (QuantizeRule("module_name", scheme(one), name, True) for name, one in by_depth)
+    return Quantize(dialect, tuple(rules), rewrites=config.rewrites)

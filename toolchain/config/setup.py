@@ -1,0 +1,52 @@
+"""All that decides how one case is built for one target. The pipeline takes each stage's parameters from it."""
+
+from msgspec import Struct
+
+from toolchain.backends.ethos_u import VELA_INI
+from toolchain.config.build_params import choose_runner, limits
+from toolchain.runners import Runner
+from toolchain.spec.expect import Expect
+from toolchain.spec.listing import ListedCase
+from toolchain.spec.params import Build, Execute, ExportCase, Limits, ModelFile
+from toolchain.spec.result import Check
+from toolchain.spec.target import Target
+
+
+class Setup(Struct, frozen=True):
+    """A goal tries other settings by replacing `build` or `target`."""
+
+    model: str
+    file: ModelFile
+    case: ListedCase
+    target: Target
+    expect: Expect
+    build: Build
+    forced_runner: Runner | None = None
+
+    @property
+    def runner(self) -> Runner:
+        return self.forced_runner or choose_runner(self.build, self.target.config)
+
+    @property
+    def accelerator(self) -> str | None:
+        """Only for a runner that needs it, so that the others' keys do not hold it."""
+        return self.build.compile.accelerator if self.build.compile and self.runner.needs_accelerator else None
+
+    def export_params(self) -> ExportCase:
+        return ExportCase(self.file.path, self.file.digest, self.file.seed, self.case.name)
+
+    def execute_params(self) -> Execute:
+        return Execute(self.runner.name, self.accelerator)
+
+    def check_params(self) -> Check:
+        if test := self.case.test:
+            return Check(self.expect, Limits(), test.assertions)
+        return Check(self.expect, limits(self.target.config, self.expect))
+
+    def compiler_files(self) -> dict[str, str]:
+        path = self.target.config.ethos_u.vela_ini
+        return {VELA_INI: path} if path and self.build.compile and self.build.compile.own_vela_ini else {}
+
+    def runner_files(self) -> dict[str, str]:
+        files = self.runner.files
+        return files(self.target.config) if files else {}

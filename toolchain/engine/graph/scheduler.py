@@ -1,0 +1,159 @@
+"""Settles the tasks that goals ask for: it builds their steps, and shows their files in the build folder."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from toolchain.engine.cache.action import ActionError
+from toolchain.engine.cache.store import DamagedBlobError
+from toolchain.engine.graph.build_folder import BuildFolder
+from toolchain.engine.graph.builder import REPAIRS, Builder, vanishing_files
+from toolchain.engine.graph.executors import Executors
+from toolchain.engine.graph.goal import Outcomes, Rounds, Value
+from toolchain.engine.graph.step import Outcome, Step
+from toolchain.engine.graph.task import Task, with_needs
+from toolchain.engine.workers.failures import describe_os_error
+
+StopsBuild = Callable[[Task, Outcome], bool]
+
+
+class Listener(Protocol):
+    def planned(self, total: int) -> None: ...
+
+    def started(self, task: Task) -> None: ...
+
+    def settled(self, task: Task, outcome: Outcome) -> None: ...
+
+
+class Scheduler:
+    def __init__(self, builder: Builder, folder: BuildFolder, executors: Executors) -> None:
+        self.builder = builder
+        self.folder = folder
+        self.executors = executors
+        self.outcomes: dict[Task, Outcome] = {}
+        self.listener: Listener | None = None
+        self._tasks_of: dict[Step, list[Task]] = {}
+        self._first_task: dict[Step, Task] = {}
+        builder.on_start, builder.on_rebuilt = self._on_start, self._on_rebuilt
+
+    def run(self, goal: Rounds[Value], stop_at: StopsBuild | None = None) -> Value:
+        """With `stop_at`, a round starts no more tasks after an error, or after an outcome for which that is true."""
+        outcomes: Any = None
+        with self.executors:
+            while True:
+                try:
+                    tasks = with_needs(goal.send(outcomes), self.outcomes)
+                except StopIteration as end:
+                    return end.value
+                if self.listener:
+                    self.listener.planned(len(self.outcomes) + sum(task not in self.outcomes for task in tasks))
+                outcomes = self.settle(tasks, stop_at)
+
+    def settle(self, tasks: Sequence[Task], stop_at: StopsBuild | None = None) -> Outcomes:
+        """One round. Each task comes after its needs. One that was settled before has its files shown again."""
+        # Making doit tasks of what is cached would cost more than looking it up.
+        stale: dict[Task, None] = {}
+        for task in tasks:
+            if any(map(stale.__contains__, task.needs)) or not self._reuse(task):
+                stale[task] = None
+        if stale and self.builder.shared:
+            self._fetch(stale, self.builder.shared.at_once)
+        if stale:
+            from toolchain.engine.graph.doit_runner import run_in_order
+
+            threads = self.executors.prepare(task.step.rule for task in stale)
+            run_in_order(list(stale), functools.partial(self._build, stop_at), threads, keep_going=stop_at is None)
+        return self.outcomes
+
+    def read(self, task: Task, name: str) -> bytes | None:
+        """An output of a settled task, or None if it cannot be had."""
+        return self.builder.read(task.step, name)
+
+    def _is_ready(self, task: Task) -> bool:
+        return all(need in self.outcomes and self.outcomes[need].record for need in task.needs)
+
+    def _reuse(self, task: Task, *, fetch: bool = False) -> bool:
+        """Settles the task if nothing has to run for that."""
+        outcome = self.builder.reuse(task.step, fetch=fetch) if self._is_ready(task) else None
+        if outcome is None or outcome.record is None:
+            return False
+        try:
+            if fetch and task.layout:
+                self.builder.obtain(task.layout.files(outcome.record).values())
+            self.folder.show(task, outcome.key, outcome.record)
+        except (DamagedBlobError, OSError):  # `_build` repairs the first, and reports the second.
+            return False
+        self._record(task, outcome)
+        return True
+
+    def _fetch(self, stale: dict[Task, None], at_once: int) -> None:
+        """Takes what the shared cache has out of `stale`. It goes in waves, since a key needs the outputs before it."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        depths: dict[Task, int] = {}
+        waves: dict[int, list[Task]] = {}
+        for task in stale:
+            depths[task] = 1 + max((depths.get(need, 0) for need in task.needs), default=0)
+            waves.setdefault(depths[task], []).append(task)
+        for wave in waves.values():
+            with ThreadPoolExecutor(at_once) as pool:
+                fetched = list(pool.map(functools.partial(self._reuse, fetch=True), wave))
+            for task in (task for task, is_fetched in zip(wave, fetched, strict=True) if is_fetched):
+                del stale[task]
+
+    def _build(self, stop_at: StopsBuild | None, task: Task) -> bool:
+        """Whether the tasks that need this one may go on."""
+        if not self._is_ready(task):
+            return False
+        self._first_task.setdefault(task.step, task)
+        outcome = self._shown(task, self.builder.build(task.step))
+        self._record(task, outcome)
+        return outcome.record is not None and not (stop_at and stop_at(task, outcome))
+
+    def _shown(self, task: Task, outcome: Outcome) -> Outcome:
+        """Brings the task's folder in line with the outcome. If that cannot be done, the outcome is a failure."""
+        try:
+            outcome = self._show_outputs(task, outcome)
+        except OSError as error:
+            outcome = Outcome("failed", error=ActionError(describe_os_error(error)))
+        if outcome.error:
+            with contextlib.suppress(OSError):  # The disk may be full; the message still reaches the terminal.
+                self.folder.show_failure(task, outcome.error.log_or_message)
+        return outcome
+
+    def _show_outputs(self, task: Task, outcome: Outcome) -> Outcome:
+        for _ in range(REPAIRS):
+            if outcome.record is None or (layout := task.layout) is None:
+                return outcome
+            with contextlib.suppress(DamagedBlobError):
+                self.folder.show(task, outcome.key, outcome.record)
+                return outcome
+            self.builder.restore(task.step, lambda record: layout.files(record).values())
+            outcome = self.builder.outcomes[task.step]
+        return Outcome("failed", error=vanishing_files(self.builder.store))
+
+    def _record(self, task: Task, outcome: Outcome) -> None:
+        # A step's work is counted once, for the first of its tasks.
+        if self._first_task.setdefault(task.step, task) != task and outcome.record:
+            outcome = Outcome("cached", outcome.key, outcome.record, outcome.report)
+        earlier, self.outcomes[task] = self.outcomes.get(task), outcome
+        if earlier is None:
+            self._tasks_of.setdefault(task.step, []).append(task)
+        if self.listener and outcome != earlier:
+            self.listener.settled(task, outcome)
+
+    def _on_start(self, step: Step) -> None:
+        if self.listener:
+            self.listener.started(self._first_task[step])
+
+    def _on_rebuilt(self, step: Step) -> None:
+        """A step whose outputs were lost has run again, and need not have given what it gave before."""
+        outcome = self.builder.outcomes[step]
+        for task in list(self._tasks_of.get(step, ())):
+            with contextlib.suppress(DamagedBlobError, OSError):  # The next build shows it.
+                if outcome.record:
+                    self.folder.show(task, outcome.key, outcome.record)
+                elif outcome.error:
+                    self.folder.show_failure(task, outcome.error.log_or_message)
+            self._record(task, outcome)

@@ -1,0 +1,43 @@
+"""`doit bundle`: test, and write a folder of C for each case that passes."""
+
+import msgspec
+
+from toolchain.config.workspace import BUILD
+from toolchain.engine.graph.step import Constant
+from toolchain.goals.test import Test
+from toolchain.plan.chain import Chain
+from toolchain.plan.rules import tool_versions
+from toolchain.reports.run_record import RunRecord
+from toolchain.spec import bundle
+from toolchain.spec.result import Result
+
+
+class Bundle(Test):
+    def plan(self) -> list[Chain]:
+        chains, sources = super().plan(), self.context.workspace.templates("bundle")
+        templates = [Constant.of(bundle.TEMPLATE_PREFIX + name, data) for name, data in sources.items()]
+        for chain in (chain for chain in chains if "check" in chain.tasks):
+            setup, tools = chain.setup, tool_versions(task.step.rule for task in chain.tasks.values())
+            names = (setup.model, setup.case.name, setup.target.name)
+            params = bundle.Bundle(*names, setup.target.config.bundle, setup.build.compile, tools)
+            self.context.planner.add(chain, "bundle", params, templates)
+        return chains
+
+    def completed(self, result: Result, chain: Chain) -> Result:
+        task = chain.tasks.get("bundle")
+        if task is None or (outcome := self.context.scheduler.outcomes.get(task)) is None:
+            return result
+        if outcome.error:
+            return self.context.results.of_crash(chain, task, outcome.error)
+        if outcome.report and task.layout and result.verdict == "pass":
+            result.bundle = f"{BUILD}/{chain.folder}/{task.layout.subfolder}"
+            result.warnings += msgspec.json.decode(outcome.report, type=list[str])
+        return result
+
+    def fails_the_run(self, result: Result) -> bool:
+        return result.bundle is None
+
+    def note(self, result: Result, record: RunRecord) -> None:
+        super().note(result, record)
+        missing = f"No bundle for {result.name}: its verdict is {result.verdict}"
+        record.closing_lines.append(f"Wrote {result.bundle}/" if result.bundle else missing)

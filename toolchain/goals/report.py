@@ -1,0 +1,48 @@
+"""`doit report`: diagnose, and write pages with the results of the whole command."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from toolchain.config.workspace import REPORT_FOLDER
+from toolchain.goals.build import Build
+from toolchain.goals.diagnose import Diagnose
+from toolchain.goals.test import Test
+from toolchain.plan.annotations import outline_of
+from toolchain.plan.chain import Chain
+from toolchain.reports.details import Details
+from toolchain.reports.pages import write_reports
+from toolchain.reports.run_record import RunRecord
+from toolchain.spec.diagnosis import Diagnosis
+from toolchain.spec.result import Result
+
+
+class Report(Diagnose):
+    own_folder = REPORT_FOLDER
+
+    def completed(self, result: Result, chain: Chain) -> Result:
+        """As under `test`, a diagnosis that crashes is only a warning."""
+        return result
+
+    @classmethod
+    def after_all(cls, goals: Sequence[Build], record: RunRecord) -> None:
+        for goal in goals:
+            for chain in goal.chains:
+                if chain.tasks and chain.name in record.results:
+                    _add_details(record.details, chain, goal)
+        context = goals[0].context
+        results = list(record.results.values())
+        written = write_reports(results, record.details, context.workspace, context.scheduler.folder)
+        record.closing_lines += (f"Wrote {path}" for path in written)
+
+
+def _add_details(details: Details, chain: Chain, goal: Build) -> None:
+    scheduler, case = goal.context.scheduler, f"{chain.setup.model}/{chain.setup.case.name}"
+    if case not in details.outlines:
+        layers, sources = outline_of(chain, scheduler)
+        details.outlines[case] = [msgspec.to_builtins(one) | {"source": sources.get(one.node)} for one in layers]
+    diagnosis = goal.diagnoses.get(chain) if isinstance(goal, Test) else None
+    snr_db, own = (diagnosis.snr_db, ["diagnosis.json"]) if isinstance(diagnosis, Diagnosis) else ({}, [])
+    files = [path for task in chain.tasks.values() for path in scheduler.folder.files_of(task)]
+    files += (f"{chain.folder}/{name}" for name in (*own, "result.json"))
+    details.results[chain.name] = {"layer_snr_db": snr_db, "files": files}

@@ -1,0 +1,75 @@
+"""`doit test`: build and check each case, and find the first bad layer of those that fail."""
+
+import contextlib
+
+import msgspec
+
+from toolchain.config.workspace import BUILD
+from toolchain.engine.cache.action import ActionError
+from toolchain.engine.graph.goal import Outcomes, Rounds, together
+from toolchain.goals.build import Build
+from toolchain.goals.context import Context
+from toolchain.plan.annotations import annotate
+from toolchain.plan.chain import Chain
+from toolchain.plan.layouts import label_of
+from toolchain.plan.results import as_file
+from toolchain.plan.selection import Selector
+from toolchain.spec.diagnosis import TRACEABLE, Diagnosis
+from toolchain.spec.result import Result
+
+_DIAGNOSIS = "diagnosis.json"
+
+
+class _Verdict(msgspec.Struct):
+    """The little of verdict.json that decides whether to diagnose."""
+
+    verdict: str
+    blame: str | None
+
+
+class Test(Build):
+    def __init__(self, selector: Selector, context: Context) -> None:
+        self.diagnoses: dict[Chain, Diagnosis | ActionError | None] = {}
+        super().__init__(selector, context)
+
+    def build(self) -> Rounds[None]:
+        outcomes = yield self.tasks()
+        if chains := [chain for chain in self.chains if self.wants_diagnosis(chain, outcomes)]:
+            from toolchain.goals.bisection import find_first_bad_layer
+
+            found = yield from together(find_first_bad_layer(chain, self.context.planner) for chain in chains)
+            self.diagnoses = dict(zip(chains, found, strict=True))
+
+    def wants_diagnosis(self, chain: Chain, outcomes: Outcomes) -> bool:
+        """ExecuTorch's tests have one operator each, so there is no layer to look for."""
+        checked = outcomes.get(chain.tasks["check"]) if "check" in chain.tasks else None
+        if not checked or not checked.report or chain.setup.case.test:
+            return False
+        found = msgspec.json.decode(checked.report, type=_Verdict)
+        return found.verdict == "fail" and found.blame in TRACEABLE
+
+    def result_of(self, chain: Chain) -> Result | None:
+        if (result := super().result_of(chain)) is None:
+            return None
+        diagnosis, bad_layer = self.diagnoses.get(chain), None
+        if diagnosis:
+            self._show(diagnosis, chain)
+        if isinstance(diagnosis, ActionError):
+            log = f"{BUILD}/{chain.folder}/diagnose.log"
+            result.warnings.append(f"the layers could not be traced: {diagnosis.message}; see {log}")
+        elif diagnosis and result.verdict == "fail":
+            bad_layer = diagnosis.first_bad_layer
+        annotate(result, bad_layer, chain, self.context.scheduler)
+        return self.context.results.written(self.completed(result, chain), chain)
+
+    def completed(self, result: Result, chain: Chain) -> Result:
+        """Lets a goal that builds on this one add to the result, before it is written."""
+        return result
+
+    def _show(self, diagnosis: Diagnosis | ActionError, chain: Chain) -> None:
+        folder = self.context.scheduler.folder
+        with contextlib.suppress(OSError):  # Writing result.json meets the same fault, and reports it.
+            if isinstance(diagnosis, ActionError):
+                folder.show_failure(chain.tasks["diagnose"], diagnosis.log_or_message)
+            else:
+                folder.show_text(chain.folder, label_of(_DIAGNOSIS), {_DIAGNOSIS: as_file(diagnosis)})

@@ -1,0 +1,93 @@
+"""Every verb with its goal, and the syntax of VERB[:MODEL][:CASE][:TARGET]."""
+
+from msgspec import Struct
+
+from toolchain.config.stage import Stage
+from toolchain.config.workspace import BUILD
+from toolchain.engine.graph.step import declared_name
+from toolchain.pipeline import PIPELINE
+from toolchain.plan.selection import ANY, Selector
+from toolchain.spec.errors import UsageError
+from toolchain.spec.names import escape_pattern
+
+
+class Option(Struct, frozen=True):
+    name: str
+    purpose: str
+    prints_a_file: bool = False
+    """With it, standard output is a file for the user to keep, so all else goes to standard error."""
+
+
+class Verb(Struct, frozen=True):
+    goal: str
+    """`module:Class` in this package. The module is imported only when the verb is used."""
+    last_stage: str
+    purpose: str = ""
+    options: tuple[Option, ...] = ()
+
+
+VERBS = {
+    "export": Verb("build:Build", "export", "export each case's graph to exported.pt2"),
+    "quantize": Verb("build:Build", "quantize", "quantize it for each target"),
+    "lower": Verb("build:Build", "pack", "lower and compile it: .tosa, .vgf and model.pte"),
+    "execute": Verb("build:Build", "execute", "run the compiled program: run.log and outputs.npz"),
+    "test": Verb("test:Test", "check", "check everything, and say which step is to blame"),
+    "diagnose": Verb("diagnose:Diagnose", "check", "test, and measure each layer's error"),
+    "report": Verb(
+        "report:Report", "check", "test and diagnose, and write an HTML page, JUnit XML and Markdown to build/_report"
+    ),
+    "wrappers": Verb("wrappers:Wrappers", "list", "generate a pytest file for each model in build/_wrappers"),
+    "bundle": Verb("bundle:Bundle", "check", "test, and write a folder of C for firmware if it passes"),
+    "sweep": Verb(
+        "sweep:Sweep",
+        "check",
+        "test on many NPU configurations, and compare their cycles and RAM",
+        options=(
+            Option("sweep", "the file of configurations [default: sweep.toml]"),
+            Option("pick", "print the target file of this configuration", prints_a_file=True),
+        ),
+    ),
+}
+_STAGE_VERBS = {f"_{stage.name}": Verb("build:Build", stage.name) for stage in PIPELINE.stages if not stage.on_request}
+_STAGE_VERBS |= {f"_{one.name}": VERBS[one.name] for one in PIPELINE.stages if one.on_request and one.name in VERBS}
+EVERY_VERB = VERBS | _STAGE_VERBS | {"_list": Verb("build:Build", "list"), "_check": VERBS["test"]}
+"""With the private verb of each stage, such as `_compile`."""
+
+
+def is_selector(text: str) -> bool:
+    return text.partition(":")[0] in EVERY_VERB
+
+
+def parse(text: str) -> Selector:
+    """Without a verb it is a test, which spares typing one after `explain` and `watch`."""
+    verb, *parts = (text if is_selector(text) else f"test:{text}").split(":")
+    if len(parts) > 3:
+        raise UsageError(f"{text}: a selector is VERB[:MODEL][:CASE][:TARGET]; a colon in a name is written +3A")
+    return Selector(text, verb, tuple(escape_pattern(part) or ANY for part in parts))
+
+
+def for_file(path: str) -> str | None:
+    """The selector that builds a file under build/."""
+    top, *folders, name = path.split("/") if path.count("/") >= 2 else ("", "")
+    if top != BUILD:
+        return None
+    # A goal that is not for one target keeps its files in a folder named after its verb.
+    if len(folders) == 1 and folders[0][:1] == "_" and folders[0][1:] in VERBS:
+        return folders[0][1:]
+    if len(folders) > 2 and folders[2][:1] == "_" and folders[2][1:] in VERBS:
+        return f"{folders[2][1:]}:{folders[0]}:{folders[1]}:*"
+    if len(folders) > 3:
+        makers = [stage for stage in PIPELINE.stages if [stage.subfolder] == folders[3:]]
+        return ":".join((_verb_of(makers[0]), *folders[:3])) if makers else None
+    per = ("model", "case", "target")[len(folders) - 1]
+    stages = [stage for stage in PIPELINE.stages if stage.per == per and f"_{stage.name}" in EVERY_VERB]
+    makers = [one for one in stages if declared_name(name) in (*one.shows, one.goal_writes, f"{one.name}.log")]
+    verb = _verb_of(makers[-1]) if makers else ("_list", "export", "lower")[len(folders) - 1]
+    return ":".join((verb, *folders, *[ANY] * (3 - len(folders))))
+
+
+def _verb_of(stage: Stage) -> str:
+    """The verb of the stage's name, or one that ends with it, or else its private one."""
+    if stage.name in VERBS:
+        return stage.name
+    return next((name for name, verb in VERBS.items() if verb.last_stage == stage.name != "list"), f"_{stage.name}")

@@ -1,0 +1,165 @@
+"""The pipeline: every stage, the files that it takes and makes, and the tools in its key.
+
+The order of a build, its tasks, what the fork servers preload, `doit graph` and the clean-up of build/ all follow
+from this page. config/stage.py explains each field, and each stage's function is `run` in stages/.
+"""
+
+from toolchain.config.setup import Setup
+from toolchain.config.stage import Latest, Pipeline, Stage
+from toolchain.spec import tools
+from toolchain.spec.diagnosis import CutComparison, LayerErrors
+from toolchain.spec.listing import Listing
+from toolchain.spec.result import Result
+
+FLOAT_GRAPH = Latest("graph.pt2", of=("exported.pt2", "rewritten.pt2"))
+GRAPH = Latest("graph.pt2", of=(*FLOAT_GRAPH.of, "quantized.pt2", "cut.pt2"))
+COMPILED_CODE = Latest("compiled-N.bin", of=("delegate-N.vela", "delegate-N.vgf"))
+COMPILED = ("ethos-u", "vgf")
+
+PIPELINE = Pipeline(
+    Stage(
+        name="list",
+        module="list_cases",
+        per="model",
+        on_request=True,
+        runs_users_code=True,
+        shows=("cases.json",),
+        report=("cases.json", Listing),
+        tools=tools.TORCH,
+    ),
+    Stage(
+        name="export",
+        per="case",
+        runs_users_code=True,
+        params=Setup.export_params,
+        shows=("exported.pt2",),
+        makes=("inputs.samples", "calibration.samples", "labels.npy", "float.npz", "export.json", "sources.json"),
+        tools=tools.TORCH,
+    ),
+    Stage(
+        name="rewrite",
+        per="case",
+        when=lambda setup: setup.build.rewrites,
+        takes=(FLOAT_GRAPH, "inputs.samples"),
+        shows=("rewritten.pt2",),
+        makes=("rewritten.npz", "rewrite.json"),
+        tools=tools.TORCH,
+    ),
+    Stage(
+        name="quantize",
+        when=lambda setup: setup.build.quantize,
+        params=lambda setup: setup.build.quantize,
+        takes=(FLOAT_GRAPH, "inputs.samples", "calibration.samples"),
+        shows=("quantized.pt2",),
+        makes=("quantized.npz", "quantize.json"),
+        tools=tools.TORCH + tools.EXECUTORCH_PASSES,
+    ),
+    Stage(
+        name="lower",
+        params=lambda setup: setup.build.lower,
+        takes=(GRAPH,),
+        shows=("delegate-N.tosa", "skeleton.pte", "model.pte"),
+        makes=("ports.json", "lower.json"),
+        only_on={"skeleton.pte": COMPILED, "model.pte": ("tosa",)},
+        tools=tools.TORCH + tools.EXECUTORCH_PASSES + tools.TOSA_SERIALIZER,
+    ),
+    Stage(
+        name="compile",
+        module="compile_vela",
+        backend="ethos-u",
+        when=lambda setup: setup.build.compile,
+        params=lambda setup: setup.build.compile,
+        takes=("delegate-N.tosa",),
+        reads=Setup.compiler_files,
+        shows=("delegate-N.vela",),
+        makes=("compile.json",),
+        tools=tools.VELA,
+    ),
+    Stage(
+        name="compile",
+        module="compile_vgf",
+        backend="vgf",
+        when=lambda setup: setup.build.compile,
+        params=lambda setup: setup.build.compile,
+        takes=("delegate-N.tosa",),
+        shows=("delegate-N.vgf",),
+        makes=("compile.json",),
+        tools=tools.MODEL_CONVERTER,
+    ),
+    Stage(
+        name="pack",
+        when=lambda setup: setup.build.compile,
+        params=lambda setup: setup.build.compile,
+        takes=("skeleton.pte", COMPILED_CODE),
+        shows=("model.pte",),
+        tools=tools.PTE_WRITER,
+    ),
+    Stage(
+        name="execute",
+        uses_runner=True,
+        params=Setup.execute_params,
+        takes=("model.pte", "skeleton.pte", "inputs.samples", "ports.json", "compile.json"),
+        reads=Setup.runner_files,
+        shows=("run.log", "outputs.npz"),
+        makes=("reference.npz", "compiled.npz", "execute.json"),
+        only_on={"compiled.npz": COMPILED},
+        tools=tools.TORCH + tools.TOSA_REFERENCE_MODEL + tools.CPU_KERNELS,
+    ),
+    Stage(
+        name="check",
+        light=True,
+        params=Setup.check_params,
+        takes=(
+            *("export.json", "rewrite.json", "quantize.json", "lower.json", "compile.json", "execute.json"),
+            *("float.npz", "rewritten.npz", "quantized.npz", "reference.npz", "compiled.npz"),
+            *("model.pte", "ports.json", "labels.npy"),
+        ),
+        shows=("verdict.json",),
+        report=("verdict.json", Result),
+        goal_writes="result.json",
+        tools=tools.NUMPY,
+    ),
+    Stage(
+        name="bundle",
+        on_request=True,
+        takes=(
+            *("model.pte", "verdict.json", "export.json", "compile.json"),
+            *("inputs.samples", "reference.npz", "compiled.npz"),
+        ),
+        subfolder="bundle",
+        names_are_open=True,
+        makes=("notes.json",),
+        report=("notes.json", list[str]),
+        tools=tools.TORCH + tools.JINJA + tools.EXECUTORCH_RUNTIME + tools.VELA_OPTIONS,
+    ),
+    Stage(
+        name="diagnose",
+        on_request=True,
+        takes=(
+            *(FLOAT_GRAPH, "quantized.pt2", "inputs.samples", "export.json", "verdict.json"),
+            *("float.npz", "quantized.npz", "reference.npz", "compiled.npz"),
+        ),
+        makes=("layers.json",),
+        report=("layers.json", LayerErrors),
+        goal_writes="diagnosis.json",
+        tools=tools.TORCH + tools.EXECUTORCH_PASSES,
+    ),
+    # Bisection cuts the model off after a layer, takes that from `lower` to `execute`, and compares the outputs.
+    Stage(
+        name="cut",
+        on_request=True,
+        takes=(GRAPH, "inputs.samples"),
+        makes=("cut.pt2", "inputs.samples", "expected.npz"),
+        tools=tools.TORCH + tools.EXECUTORCH_PASSES,
+    ),
+    Stage(
+        name="compare",
+        on_request=True,
+        light=True,
+        takes=("expected.npz", "reference.npz", "compiled.npz"),
+        makes=("comparison.json",),
+        report=("comparison.json", CutComparison),
+        tools=tools.NUMPY,
+    ),
+    Stage(name="wrappers", per="model", on_request=True, light=True, names_are_open=True, tools=tools.JINJA),
+)

@@ -1,0 +1,35 @@
+"""The tasks that take one case to one target."""
+
+from msgspec import Struct
+
+from toolchain.config.setup import Setup
+from toolchain.config.stage import Stage
+from toolchain.engine.graph.goal import Outcomes
+from toolchain.engine.graph.task import Task
+
+
+class Chain(Struct, eq=False):
+    setup: Setup
+    folder: str
+    """Where the files of its next stages go, below build/."""
+    owner: str
+    """The target that the actions of its next stages are reported under."""
+    stages: tuple[Stage, ...] = ()
+    tasks: dict[str, Task] = {}
+    """The task of each of `stages`, by its name. There is none for a case that is skipped or cannot be expressed."""
+    trial: tuple[str, str] | None = None
+    """For a chain that shows no files: the stage that its actions are reported under, and a name for the trial."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.setup.model}:{self.setup.case.name}:{self.setup.target.name}"
+
+    def branch(self, setup: Setup, before: str, trial: tuple[str, str]) -> "Chain":
+        """A chain that shares the stages up to `before`, and from there on has other settings and shows no files."""
+        stages = self.stages[: list(self.tasks).index(before)]
+        return Chain(setup, self.folder, self.owner, stages, {one.name: self.tasks[one.name] for one in stages}, trial)
+
+    def is_unreached(self, outcomes: Outcomes) -> bool:
+        """Whether the build stopped before this chain had either failed or come to its end."""
+        found = [outcomes.get(self.tasks[stage.name]) for stage in self.stages if not stage.on_request]
+        return not any(one and one.error for one in found) and not all(one and one.record for one in found)

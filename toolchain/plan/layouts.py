@@ -1,0 +1,46 @@
+"""What each stage's task shows in build/, and which other files it outdates. Both follow from the pipeline."""
+
+import functools
+from collections.abc import Iterable
+
+from toolchain.config.stage import Stage
+from toolchain.engine.graph.task import Layout
+from toolchain.pipeline import PIPELINE
+
+
+def label_of(goals_file: str) -> str:
+    """The label under which a file that a goal writes is stamped, as if a stage had made it."""
+    return goals_file.partition(".")[0]
+
+
+def shown_by(stages: Iterable[Stage]) -> frozenset[str]:
+    """In the terms of `Layout.outdates`."""
+    names: set[str] = set()
+    for stage in stages:
+        names |= {stage.name, *stage.shows, *([f"{stage.subfolder}/"] if stage.subfolder else [])}
+        names |= _goals_file(stage)
+    return frozenset(names)
+
+
+def _goals_file(stage: Stage) -> set[str]:
+    return {stage.goal_writes, label_of(stage.goal_writes)} if stage.goal_writes else set()
+
+
+RESULT = label_of("result.json")
+ALL_OF_A_CASE = shown_by(stage for stage in PIPELINE.stages if stage.per != "model")
+
+
+@functools.cache
+def layout_of(stage: Stage, skipped: tuple[Stage, ...] = ()) -> Layout:
+    """`skipped` are the stages before it that this target does not run, but may have run with other settings."""
+    own_files = frozenset(stage.files())
+    if stage.subfolder:
+        return Layout(stage.name, unread=own_files, subfolder=stage.subfolder)
+    outdates = shown_by([*PIPELINE.made_from(stage), *(one for one in skipped if one.per == stage.per)])
+    if stage.goal_writes:
+        outdates |= {RESULT, *_goals_file(stage)}
+    # Targets that do not run a case's optional stage lie below its folder too, and must keep their files.
+    if stage.per == "case" and stage.when:
+        outdates = frozenset()
+    read = {*stage.shows, *(name for other in PIPELINE.stages for name in other.taken), *(stage.report or ())[:1]}
+    return Layout(stage.name, frozenset(stage.shows), outdates, own_files - read)

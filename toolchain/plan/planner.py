@@ -1,0 +1,154 @@
+"""Makes the tasks of the pipeline's stages, and feeds each the files that it takes. Nothing runs here."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from toolchain.config.build_params import build_params, test_seed
+from toolchain.config.setup import Setup
+from toolchain.config.stage import Latest, Stage
+from toolchain.config.workspace import Workspace
+from toolchain.engine.graph.step import Constant, Feed, Rule, Step
+from toolchain.engine.graph.task import Layout, Task
+from toolchain.engine.observe.probes import Probes
+from toolchain.pipeline import PIPELINE
+from toolchain.plan.chain import Chain
+from toolchain.plan.layouts import layout_of
+from toolchain.plan.rules import Rules
+from toolchain.plan.selection import Pick
+from toolchain.spec.errors import UsageError
+from toolchain.spec.params import ModelFile
+from toolchain.spec.result import Owner
+
+Value = TypeVar("Value")
+_encode = msgspec.json.Encoder(order="deterministic").encode
+
+
+class Planner:
+    def __init__(self, workspace: Workspace, rules: Rules, probes: Probes) -> None:
+        self._workspace = workspace
+        self._rules = rules
+        self._probes = probes
+        self._known: dict[Any, Any] = {}
+        self.constant = functools.cache(_read_constant)
+        self.model_file = functools.cache(self._model_file)
+        self.list_task = functools.cache(self._list_task)
+
+    def setup(self, pick: Pick) -> Setup:
+        model, case, target = pick.model, pick.case, pick.target
+        build = (case.test and case.test.build) or build_params(target.config, case.choices)
+        return Setup(model, self.model_file(model), case, target, case.expectations_on(target), build)
+
+    def chain(self, setup: Setup, last: str, folder: str | None = None, owner: str | None = None) -> Chain:
+        """Plans no further than the stage `last`, so that lowering never has to look for a runner."""
+        folder = folder or f"{setup.model}/{setup.case.name}/{setup.target.name}"
+        return self.extend(Chain(setup, folder, owner or setup.target.name), "export", last)
+
+    def extend(self, chain: Chain, first: str, last: str) -> Chain:
+        """Adds those of the stages from `first` to `last` that apply."""
+        setup, test = chain.setup, chain.setup.case.test
+        if setup.expect.skip is not None or (test and test.unsupported):
+            return chain
+        skipped: tuple[Stage, ...] = ()
+        for stage in _stages(first, last, setup.build.lower.dialect.backend):
+            # A test that raised while it was listed is only exported, which shows its error.
+            if test and not test.build and stage.name != "export":
+                break
+            if stage.when is None or stage.when(setup):
+                self._add(chain, stage, stage.params(setup) if stage.params else None, (), skipped)
+            else:
+                skipped += (stage,)
+        return chain
+
+    def add(self, chain: Chain, stage: str, params: object, constants: Iterable[Constant] = ()) -> Task:
+        """Adds a stage that runs on request."""
+        return self._add(chain, PIPELINE[stage], params, tuple(constants), ())
+
+    def model_task(
+        self, name: str, model: str, params: object, folder: str, layout: Layout, constants: Iterable[Constant] = ()
+    ) -> Task:
+        """The task of a stage that takes no other stage's files."""
+        stage = PIPELINE[name]
+        step = self._step(stage, self._rules.of(stage), params, (), tuple(constants))
+        needs = () if stage.runs_users_code else (self.list_task(model),)
+        return Task(f"{name}:{model}", step, needs, folder, layout, tuple(layout.shows), Owner(name, model))
+
+    def _list_task(self, model: str) -> Task:
+        return self.model_task("list", model, self.model_file(model), model, layout_of(PIPELINE["list"]))
+
+    def _model_file(self, model: str) -> ModelFile:
+        path = self._workspace.models[model]
+        return ModelFile(path, self._probes.answer(f"file:{path}"), test_seed() if model.startswith("test_") else 0)
+
+    def _add(
+        self, chain: Chain, stage: Stage, params: object, constants: tuple[Constant, ...], skipped: tuple[Stage, ...]
+    ) -> Task:
+        setup, tasks = chain.setup, chain.tasks
+        wiring = _wiring(stage, chain.stages, setup.build.lower.dialect.backend)
+        feeds = tuple(Feed(tasks[maker].step, names, renamed) for maker, names, renamed in wiring)
+        needs = tuple(dict.fromkeys(tasks[maker] for maker, _, _ in wiring)) or (self.list_task(setup.model),)
+        if stage.reads:
+            constants += tuple(self.constant(name, path) for name, path in stage.reads(setup).items())
+        runner = (setup.runner.name, setup.accelerator) if stage.uses_runner else ()
+        step = self._step(stage, self._rules.of(stage, *runner), params, feeds, constants)
+        task = tasks[stage.name] = self._shared(_placed(step, needs, stage, chain, layout_of(stage, skipped)))
+        chain.stages += (stage,)
+        return task
+
+    def _step(
+        self, stage: Stage, rule: Rule, params: object, feeds: tuple[Feed, ...], constants: tuple[Constant, ...]
+    ) -> Step:
+        return self._shared(Step(rule, _encode(params), feeds, constants, stage.report[1] if stage.report else None))
+
+    def _shared(self, value: Value) -> Value:
+        """Equal steps and tasks are equal anyway; as one object they are also quick to compare."""
+        return self._known.setdefault(value, value)  # type: ignore[no-any-return]
+
+
+def _placed(step: Step, needs: tuple[Task, ...], stage: Stage, chain: Chain, layout: Layout) -> Task:
+    model, case = chain.setup.model, chain.setup.case.name
+    outputs = _outputs(stage, chain.setup.build.lower.dialect.backend)
+    if chain.trial:
+        reported_as, trial = chain.trial
+        name = ":".join((reported_as, *chain.folder.split("/"), trial, stage.name))
+        return Task(name, step, needs, outputs=outputs, owner=Owner(reported_as, model, case, chain.owner))
+    folder, target = (f"{model}/{case}", None) if stage.per == "case" else (chain.folder, chain.owner)
+    if stage.uses_runner and chain.setup.forced_runner:  # It must not replace the files of the target's own runner.
+        folder += f"/{chain.setup.forced_runner.name}"
+    name = f"{stage.name}:{folder.replace('/', ':')}"
+    return Task(name, step, needs, folder, layout, outputs, Owner(stage.name, model, case, target))
+
+
+@functools.cache
+def _outputs(stage: Stage, backend: str) -> tuple[str, ...]:
+    return tuple(stage.files(backend))
+
+
+@functools.cache
+def _stages(first: str, last: str, backend: str) -> list[Stage]:
+    return [stage for stage in PIPELINE.between(first, last) if stage.backend in (None, backend)]
+
+
+@functools.cache
+def _wiring(stage: Stage, earlier: tuple[Stage, ...], backend: str) -> list[tuple[str, frozenset[str], str | None]]:
+    """For each of the stage's feeds: the earlier stage, its files, and the name that the one file is read under."""
+    makers: Mapping[str, str] = {name: one.name for one in earlier for name in one.files(backend)}
+    plain: dict[str, list[str]] = {}
+    renamed: list[tuple[str, frozenset[str], str | None]] = []
+    for taken in stage.takes:
+        if isinstance(taken, Latest):
+            latest = [name for name in makers if name in taken.of][-1]
+            renamed.append((makers[latest], frozenset([latest]), taken.name))
+        elif taken in makers:
+            plain.setdefault(makers[taken], []).append(taken)
+    return renamed + [(maker, frozenset(names), None) for maker, names in plain.items()]
+
+
+def _read_constant(name: str, path: str | Path) -> Constant:
+    try:
+        return Constant.of(name, Path(path).read_bytes())
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None

@@ -1,0 +1,117 @@
+"""The pipeline's stages as the engine's rules: with the identity of each tool, and the fork server to run in."""
+
+import functools
+import os
+import sys
+from collections.abc import Iterable
+
+from toolchain.config.stage import Stage
+from toolchain.engine.cache.digests import Memo
+from toolchain.engine.cache.own_code import OwnCode
+from toolchain.engine.cache.packages import Packages
+from toolchain.engine.cache.store import Store, default_location
+from toolchain.engine.cluster.installation import Installation, Toolchain
+from toolchain.engine.graph.step import Rule
+from toolchain.engine.workers.protocol import Image
+from toolchain.pipeline import PIPELINE
+from toolchain.runners import run_module
+from toolchain.runners.table import RUNNERS
+from toolchain.spec.target import ONE_OF_EACH_NPU
+from toolchain.spec.tools import EDITED_IN_PLACE, Tools
+
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor} {os.uname().machine}"
+_CHILD, _WARM_UP = "toolchain.engine.workers.child", "toolchain.stages.common.warm_up"
+_TOOL_NAMES = {"ethosu": "vela", "model_converter": "model-converter", "emulation_layer": "emulation-layer"}
+
+
+class Rules:
+    def __init__(self, memo: Memo, packages: Packages, code: OwnCode) -> None:
+        self._memo = memo
+        self._packages = packages
+        self._code = code
+        self.of = functools.cache(self._rule)
+
+    def toolchain(self) -> Toolchain:
+        """Covers the tools of every stage, so a machine with an equal one gives each action the same key."""
+        every_tool = sum((stage.tools for stage in PIPELINE.stages), Tools(("executorch",)))
+        every_tool = sum((runner.tools for runner in RUNNERS.values()), every_tool)
+        tools = self._identities(every_tool.packages)
+        tools |= {"python": _PYTHON, "lowerit": self._code.digest_of_all(), "speedups": _speedups()}
+        drivers = {
+            runner.driver.name: [
+                runner.driver.identify(accelerator, self._memo)
+                for accelerator in (ONE_OF_EACH_NPU if runner.needs_accelerator else [None])
+            ]
+            for runner in RUNNERS.values()
+            if runner.driver
+        }
+        return Toolchain(tools, drivers)
+
+    def _rule(self, stage: Stage, runner_name: str | None = None, accelerator: str | None = None) -> Rule:
+        runner = RUNNERS[runner_name] if runner_name else None
+        declared = stage.tools + runner.tools if runner else stage.tools
+        tools = self._identities(declared.packages)
+        tools["python"] = _PYTHON
+        tools["lowerit"] = self._code.digest(_module(stage), _CHILD, *([run_module(runner.name)] if runner else []))
+        if declared.executorch:
+            tools["executorch"] = self._packages.identity("executorch", declared.executorch)
+        if declared.patched and _speedups() == "off":
+            tools["speedups"] = "off"
+        if runner and runner.driver:
+            tools[runner.driver.name] = runner.driver.identify(accelerator, self._memo)
+        return Rule(
+            name=stage.name,
+            function=f"{_module(stage)}:run",
+            image=_image(stage.light),
+            tools=tools,
+            outputs=None if stage.names_are_open else frozenset(stage.files()),
+            observed=stage.runs_users_code,
+            report=stage.report[0] if stage.report else None,
+        )
+
+    def _identities(self, packages: Iterable[str]) -> dict[str, str]:
+        return {_TOOL_NAMES.get(name, name): self._packages.identity(name) for name in dict.fromkeys(packages)}
+
+
+def inspect_installation() -> Installation:
+    """A cluster's workers call it too."""
+    memo = Store(default_location()).memo
+    packages, code = Packages(memo, EDITED_IN_PLACE), OwnCode(memo)
+    return Installation(packages, code, Rules(memo, packages, code).toolchain())
+
+
+def tool_versions(rules: Iterable[Rule]) -> dict[str, str]:
+    """For people, so without digests. The tools are in every key, so these are also what made a cached result."""
+    named = {name: identity.partition(" ")[0] for rule in rules for name, identity in rule.tools.items()}
+    versions = {name: version for name, version in named.items() if "." in version}
+    return dict(sorted((versions | _own_version()).items()))
+
+
+@functools.cache
+def _own_version() -> dict[str, str]:
+    import importlib.metadata
+
+    try:
+        return {"lowerit": importlib.metadata.version("lowerit")}
+    except importlib.metadata.PackageNotFoundError:
+        return {}
+
+
+def _module(stage: Stage) -> str:
+    return f"toolchain.stages.{stage.module or stage.name}"
+
+
+def _speedups() -> str:
+    return "off" if os.environ.get("LOWERIT_SPEEDUPS") == "0" else "on"
+
+
+@functools.cache
+def _image(light: bool) -> Image:
+    """A fork server holds the code of all its stages, and is replaced when that or one of their packages changes."""
+    stages = [stage for stage in PIPELINE.stages if stage.light == light]
+    modules = tuple(map(_module, stages))
+    packages = tuple(dict.fromkeys(name for stage in stages for name in stage.tools.packages))
+    if light:
+        return Image("light", modules, packages)
+    runners = tuple(map(run_module, RUNNERS))
+    return Image("torch", (*modules, *runners, _WARM_UP), (*packages, "executorch"), EDITED_IN_PLACE, _WARM_UP)

@@ -1,0 +1,120 @@
+"""Executes a whole .pte on the host, handing each delegate to a function.
+
+`executorch.runtime` cannot: it has no TOSA or Ethos-U backend. CPU operators run on torch's own kernels here.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from executorch.exir import schema
+
+from toolchain.internals.kernels import kernel_arguments
+from toolchain.internals.pte import PTEFile, payloads, read_pte
+from toolchain.runners.common.request import CannotRunError, ProgramFaultError, Run, RunRequest
+from toolchain.runners.common.values import Values, in_memory_order, user_outputs
+
+RunDelegate = Callable[[int, bytes, list[torch.Tensor], Callable[[str], None]], list[bytes]]
+"""Takes a delegate's number, its payload, its inputs followed by its outputs, and a log. Gives the outputs' bytes."""
+
+
+def interpret(request: RunRequest, run_delegate: RunDelegate, ran_on: str) -> Run:
+    pte = read_pte(request.program)
+    run = Run(ran_on if payloads(pte) else "cpu")
+    for number, sample in enumerate(request.samples):
+        method = _Method(pte, run_delegate, request.log if number == 0 else lambda line: None)
+        run.outputs.append(method.execute(sample))
+        if number == 0:
+            run.delegate_outputs = method.delegate_outputs
+    return run
+
+
+class _Method:
+    """One inference, from fresh state."""
+
+    def __init__(self, pte: PTEFile, run_delegate: RunDelegate, log: Callable[[str], None]) -> None:
+        self._plan = pte.program.execution_plan[0]
+        self._payloads = payloads(pte)
+        self._values = Values(pte)
+        self._run_delegate = run_delegate
+        self._log = log
+        self.delegate_outputs: list[tuple[int, list[Any]]] = []
+
+    def execute(self, inputs: list[Any]) -> list[Any]:
+        values = self._values
+        for index, value in zip(self._plan.inputs, inputs, strict=True):
+            if isinstance(value, torch.Tensor):
+                values[index].copy_(value)
+        instructions, position = self._plan.chains[0].instructions, 0
+        while position < len(instructions):
+            instruction = instructions[position].instr_args
+            position += 1
+            match instruction:
+                case schema.KernelCall(operator, arguments):
+                    self._call_kernel(self._plan.operators[operator], arguments)
+                case schema.DelegateCall(delegate, arguments):
+                    self._call_delegate(delegate, arguments)
+                case schema.MoveCall(source, destination):
+                    values[destination] = values[source]
+                case schema.JumpFalseCall(condition, destination):
+                    if not torch.as_tensor(values[condition]).all():
+                        position = destination
+        outputs = [values[index] for index in self._plan.outputs]
+        return [v.clone() if isinstance(v, torch.Tensor) else v for v in user_outputs(self._plan, outputs)]
+
+    def _call_delegate(self, delegate: int, indices: list[int]) -> None:
+        self._log(f"delegate {delegate}")
+        arguments = [self._values[index] for index in indices]
+        if not all(isinstance(argument, torch.Tensor) for argument in arguments):
+            raise CannotRunError("unsupported", f"delegate {delegate} takes an argument that is not a tensor")
+        results = self._run_delegate(delegate, self._payloads[delegate], arguments, lambda line: self._log(f"  {line}"))
+        outputs = arguments[len(arguments) - len(results) :]
+        for number, (output, data) in enumerate(zip(outputs, results, strict=True)):
+            if len(data) != output.nbytes:
+                sizes = f"{len(data)} bytes for output {number}, where the program has room for {output.nbytes}"
+                raise ProgramFaultError(f"delegate {delegate} gave {sizes}")
+            if data:
+                ordered = in_memory_order(output)
+                ordered.copy_(torch.frombuffer(bytearray(data), dtype=output.dtype).reshape(ordered.shape))
+        self.delegate_outputs.append((delegate, [output.clone() for output in outputs]))
+
+    def _call_kernel(self, operator: schema.Operator, indices: list[int]) -> None:
+        name = f"{operator.name}.{operator.overload or 'default'}"
+        self._log(f"cpu {name}")
+        values = self._values
+        if operator.name == "executorch_prim::et_view":
+            source, shape, result = indices
+            values[result] = values[source].reshape(values[shape])
+            return
+        namespace, _, short_name = operator.name.partition("::")
+        try:
+            kernel = getattr(getattr(getattr(torch.ops, namespace), short_name), operator.overload or "default")
+        except AttributeError:
+            raise CannotRunError("unsupported", f"the host has no kernel for the CPU operator {name}") from None
+        arguments = kernel_arguments(kernel)
+        given = {argument.name: values[index] for argument, index in zip(arguments, indices, strict=False)}
+        outs = {argument.name: given[argument.name] for argument in arguments if argument.is_out}
+        if not outs:  # It works in place, as the write-back of a buffer does.
+            result = kernel(**given)
+            if len(indices) > len(arguments):
+                values[indices[-1]] = result
+            return
+        # Planned tensors share one storage, which torch's kernels would take for an overlap, or resize.
+        # And ExecuTorch's own kernels, as torch wraps them, take every tensor for contiguous.
+        given = {name: _fresh(value) if name in outs else _contiguous(value) for name, value in given.items()}
+        kernel(**given)
+        for out_name, out in outs.items():
+            for destination, computed in zip(_listed(out), _listed(given[out_name]), strict=True):
+                destination.copy_(computed.reshape(destination.shape))
+
+
+def _listed(value: Any) -> list[torch.Tensor]:
+    return value if isinstance(value, list) else [value]
+
+
+def _fresh(out: Any) -> Any:
+    return list(map(_fresh, out)) if isinstance(out, list) else torch.zeros(out.shape, dtype=out.dtype)
+
+
+def _contiguous(value: Any) -> Any:
+    return value.contiguous() if isinstance(value, torch.Tensor) else value

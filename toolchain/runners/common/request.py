@@ -1,0 +1,43 @@
+"""What every runner takes and gives."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from toolchain.spec.stage_reports import NotRunReason
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    program: bytes
+    samples: Iterable[list[Any]]
+    log: Callable[[str], None]
+    timeout: float
+    accelerator: str | None = None
+    files: Mapping[str, Path] = field(default_factory=dict)
+    """The inputs of `execute` by name, the runner's own files among them."""
+    fast_scratch_bytes: tuple[int, ...] = ()
+
+
+@dataclass
+class Run:
+    ran_on: str
+    """What the result calls the runner; `cpu` if nothing was delegated."""
+    outputs: list[list[Any]] = field(default_factory=list)
+    """For each sample."""
+    delegate_outputs: list[tuple[int, list[Any]]] = field(default_factory=list)
+    """The delegate and its outputs for each call on the first sample, where the runner can see them."""
+    cycles: int | None = None
+
+
+class CannotRunError(Exception):
+    """This machine, or this runner, cannot execute the program; nothing is known about the program itself."""
+
+    def __init__(self, reason: NotRunReason, message: str) -> None:
+        super().__init__(message)
+        self.reason: NotRunReason = reason
+
+
+class ProgramFaultError(Exception):
+    """The program was executed and misbehaved."""

@@ -1,0 +1,32 @@
+"""Executes the Ethos-U delegates of the final .pte on our simulator."""
+
+from collections.abc import Callable
+
+import torch
+
+from toolchain import ethosu
+from toolchain.runners.common.interpreter import interpret
+from toolchain.runners.common.request import CannotRunError, ProgramFaultError, Run, RunRequest
+from toolchain.runners.common.values import raw_bytes
+
+
+def run(request: RunRequest) -> Run:
+    def run_delegate(
+        number: int, payload: bytes, tensors: list[torch.Tensor], log: Callable[[str], None]
+    ) -> list[bytes]:
+        try:
+            ports = ethosu.read_payload(payload)
+            if len(ports.inputs) + len(ports.outputs) != len(tensors):
+                found = f"{len(ports.inputs)} inputs and {len(ports.outputs)} outputs"
+                raise ProgramFaultError(f"delegate {number} is given {len(tensors)} tensors, but Vela left it {found}")
+            inputs = [raw_bytes(tensor) for tensor in tensors[: len(ports.inputs)]]
+            simulation = ethosu.simulate(payload, inputs, fast_scratch_bytes=request.fast_scratch_bytes[number])
+        except ethosu.UnsupportedCommand as error:
+            raise CannotRunError("unsupported", f"the simulator cannot execute delegate {number}: {error}") from None
+        except ethosu.SimulatorError as error:
+            raise ProgramFaultError(f"delegate {number}: {error}") from None
+        for operation in simulation.operations:
+            log(operation)
+        return list(simulation.outputs)
+
+    return interpret(request, run_delegate, "ethos-u-simulator")

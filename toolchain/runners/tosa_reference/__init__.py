@@ -1,0 +1,5 @@
+"""Arm's TOSA reference model."""
+
+from toolchain.runners import Runner
+
+RUNNER = Runner("tosa_reference", "tosa")

@@ -1,0 +1,39 @@
+"""Warms the main fork server up by building one small model.
+
+Much of torch loads and registers itself on first use. Left to the children, each would pay for that again.
+"""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+import torch
+
+from toolchain.engine.job import Job
+from toolchain.internals.warm_up import without_fake_devices
+from toolchain.spec.params import ON_THE_REFERENCE_MODEL, Dialect, Lower, Quantize, QuantizeRule, Scheme
+from toolchain.stages import execute, lower, quantize
+from toolchain.stages.common import graphs
+from toolchain.stages.common.samples import write_samples
+
+_SECONDS = 60
+
+
+def warm_up() -> None:
+    torch.set_num_threads(1)  # A fork after work on several threads deadlocks.
+    with tempfile.TemporaryDirectory() as name, without_fake_devices():
+        folder, dialect = Path(name), Dialect("tosa", "TOSA-1.0+INT")
+        example = (torch.linspace(-1, 1, 32).reshape(1, 2, 4, 4),)
+        model = torch.nn.Sequential(torch.nn.Conv2d(2, 2, 1), torch.nn.AvgPool2d(2)).eval()
+        graphs.save_graph(torch.export.export(model, example, strict=True), folder / "graph.pt2")
+        write_samples(folder / "inputs.samples", [example])
+        _run(quantize.run, Quantize(dialect, (QuantizeRule("global", Scheme("int8")),)), folder)
+        (folder / "quantized.pt2").replace(folder / "graph.pt2")
+        _run(lower.run, Lower(dialect), folder)
+        _run(execute.run, ON_THE_REFERENCE_MODEL, folder)
+
+
+def _run(stage: Callable[[Job], None], params: object, folder: Path) -> None:
+    inputs = {path.name: str(path) for path in folder.iterdir()}
+    stage(Job(msgspec.json.encode(params), inputs, str(folder), _SECONDS))

@@ -1,0 +1,84 @@
+"""The one function that turns evidence into a verdict.
+
+The check stage calls it with all that the checks found. Planning calls it for a build that ended sooner: one that
+was skipped, that crashed, or that was asked to go only as far as `execute`.
+"""
+
+from msgspec import Struct
+
+from toolchain.spec.arm_test import Xfail
+from toolchain.spec.expect import Blame, Expect, ExpectedFailure
+from toolchain.spec.result import Result
+from toolchain.spec.stage_reports import Executed
+
+
+class StageError(Struct, frozen=True):
+    stage: str | None
+    message: str
+    cause: str | None = None
+    raised: tuple[str, ...] | None = None
+    """The exception's class and its bases. It is empty after a signal or a time-out, and None for a machine's fault."""
+
+
+class Findings(Struct, frozen=True, kw_only=True):
+    unsupported: str | None = None
+    """Why one of ExecuTorch's tests cannot be built."""
+    error: StageError | None = None
+    executed: Executed | None = None
+    problems: dict[Blame, str] = {}
+    """What each check found, in the order in which they take the blame."""
+
+
+def decide(found: Findings, expect: Expect | None = None, xfail: Xfail | None = None) -> Result:
+    """Returns a result that holds only how it ended. There is no pass without a program that ran to its end."""
+    expect = expect or Expect()
+    if error := found.error:
+        reason = _reason_to_expect(error, expect.fails, xfail)
+        message = f"{reason} ({error.message})" if reason else error.message
+        return Result(
+            verdict="expected-failure" if reason else "error", stage=error.stage, message=message, cause=error.cause
+        )
+    if found.unsupported:
+        return Result(verdict="not-run", reason="unsupported", message=found.unsupported)
+    if expect.skip is not None:
+        return Result(verdict="skipped", message=expect.skip)
+    assert found.executed is not None
+    result = _of_execution(found.executed, found.problems, expect)
+    return _under_xfail(result, xfail) if xfail else result
+
+
+def _reason_to_expect(error: StageError, expected: ExpectedFailure | None, xfail: Xfail | None) -> str | None:
+    if expected and expected.stage == error.stage and error.raised is not None:
+        return expected.reason
+    # To pytest, a signal or a time-out is not a failure that xfail can excuse.
+    return xfail.reason if xfail and error.raised and xfail.allows(error.raised) else None
+
+
+def _of_execution(executed: Executed, problems: dict[Blame, str], expect: Expect) -> Result:
+    expected, waived = expect.fails, expect.waive or {}
+    failures = {blame: problem for blame, problem in problems.items() if blame not in waived}
+    if expected and expected.blame in failures and len(failures) > 1:
+        del failures[expected.blame]  # A known fault must not hide a new one behind it.
+    for blame, problem in failures.items():
+        if expected and expected.blame == blame:
+            return Result(verdict="expected-failure", blame=blame, message=f"{expected.reason} ({problem})")
+        return Result(verdict="fail", blame=blame, message=problem)
+    if executed.not_run:
+        return Result(verdict="not-run", reason=executed.not_run.reason, message=executed.not_run.message)
+    if executed.ran_on is None:  # Waiving a check does not turn a program that never finished into a pass.
+        blame = "compiler" if executed.compiled_fault else "lowering"
+        return Result(verdict="fail", blame=blame, message=executed.compiled_fault or executed.reference_fault or "")
+    if expected:
+        message = f"passed, but is declared to fail ({expected.reason}); remove `fails`"
+        return Result(verdict="fail", blame=expected.blame, message=message)
+    return Result(verdict="pass")
+
+
+def _under_xfail(result: Result, xfail: Xfail) -> Result:
+    # The harness searches a graph's code with FileCheck, which raises RuntimeError; its other checks assert.
+    raised = ("AssertionError", "Exception", *(["RuntimeError"] if result.blame == "placement" else []))
+    if result.verdict == "fail" and xfail.allows(raised):
+        return Result(verdict="expected-failure", blame=result.blame, message=f"{xfail.reason} ({result.message})")
+    if result.verdict == "pass" and xfail.strict:
+        return Result(verdict="fail", message=f"passed, but is marked as a strict xfail ({xfail.reason})")
+    return result

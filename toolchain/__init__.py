@@ -1,6 +1,6 @@
 """lowerit: PyTorch models to Arm targets, with every stage cached.
 
-The names in `__all__` are the public API; every module below this one is internal.
+The public API is `__all__` here and in `toolchain.ethosu`, and `PIPELINE.describe()`, which dodo.py calls.
 """
 
 import importlib
@@ -34,7 +34,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """On demand, so that importing one layer does not load the others."""
+    """Imports a public name on demand, so that importing one layer does not load the others."""
     if name not in _HOMES:
         raise AttributeError(f"module 'toolchain' has no attribute {name!r}")
     return getattr(importlib.import_module(f"toolchain.{_HOMES[name]}"), name)

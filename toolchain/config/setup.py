@@ -29,7 +29,7 @@ class Setup(Struct, frozen=True):
 
     @property
     def accelerator(self) -> str | None:
-        """Only for a runner that needs it, so that the others' keys do not hold it."""
+        """It is None unless the runner needs it, so that other runners' keys do not hold it."""
         return self.build.compile.accelerator if self.build.compile and self.runner.needs_accelerator else None
 
     def export_params(self) -> ExportCase:

@@ -100,10 +100,12 @@ class Pipeline:
     def describe(self) -> Iterator[str]:
         """A line for each stage that shows files: those files, and the shown files that they are made from."""
         shown: list[str] = []
+        hidden: set[str] = set()
         for stage in self.stages:
             sources = [name for name in dict.fromkeys(shown) if name in stage.taken]
-            if stage.taken - set(shown):
+            if stage.taken & hidden:
                 sources.append("...")
             if stage.shows:
                 yield f"{stage.name:<9} {' '.join(stage.shows):<39} <- {' '.join(sources) or 'the model file'}"
             shown += stage.shows
+            hidden.update(stage.makes)

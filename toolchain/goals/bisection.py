@@ -78,7 +78,7 @@ def bisect(points: dict[str, CutPoint], try_cuts: TryCuts) -> Rounds[tuple[str, 
 
 
 def _ancestors(name: str, points: dict[str, CutPoint]) -> list[str]:
-    """In the order of the graph."""
+    """The cut points that this one is computed from, in the order of the graph."""
     found, pending = set(), list(points[name].reads)
     while pending:
         if (earlier := pending.pop()) not in found:

@@ -41,7 +41,7 @@ class Build:
         return [planner.chain(planner.setup(pick), self.last_stage) for pick in picks]
 
     def tasks(self) -> list[Task]:
-        """Those that are known before anything is built."""
+        """The tasks that are known before anything is built."""
         listings = map(self.context.planner.list_task, self.selection.listings)
         return list(dict.fromkeys((*listings, *(task for chain in self.chains for task in chain.tasks.values()))))
 

@@ -51,7 +51,7 @@ VERBS = {
 _STAGE_VERBS = {f"_{stage.name}": Verb("build:Build", stage.name) for stage in PIPELINE.stages if not stage.on_request}
 _STAGE_VERBS |= {f"_{one.name}": VERBS[one.name] for one in PIPELINE.stages if one.on_request and one.name in VERBS}
 EVERY_VERB = VERBS | _STAGE_VERBS | {"_list": Verb("build:Build", "list"), "_check": VERBS["test"]}
-"""With the private verb of each stage, such as `_compile`."""
+"""The public verbs, and the private verb of each stage, such as `_compile`."""
 
 
 def is_selector(text: str) -> bool:

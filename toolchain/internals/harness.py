@@ -33,7 +33,7 @@ class Call:
     name: str
     function: Callable[..., Any]
     arguments: dict[str, Any]
-    """Those that the test gave, by name."""
+    """The arguments that the test gave, by name."""
 
 
 def calls(pipeline: Any) -> Iterator[Call]:

@@ -32,7 +32,7 @@ def enabled() -> bool:
 
 @contextlib.contextmanager
 def faster_passes() -> Iterator[None]:
-    """For quantizing and lowering, where none of a user's code runs."""
+    """Applies the patches. It is meant for quantizing and lowering, where none of a user's code runs."""
     with contextlib.ExitStack() as stack:
         for owner, name, value in _patches() if enabled() else ():
             stack.enter_context(mock.patch.object(owner, name, value))

@@ -14,7 +14,7 @@ def label_of(goals_file: str) -> str:
 
 
 def shown_by(stages: Iterable[Stage]) -> frozenset[str]:
-    """In the terms of `Layout.outdates`."""
+    """The labels, files and subfolders of these stages, as `Layout.outdates` takes them."""
     names: set[str] = set()
     for stage in stages:
         names |= {stage.name, *stage.shows, *([f"{stage.subfolder}/"] if stage.subfolder else [])}

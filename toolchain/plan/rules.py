@@ -81,7 +81,7 @@ def inspect_installation() -> Installation:
 
 
 def tool_versions(rules: Iterable[Rule]) -> dict[str, str]:
-    """For people, so without digests. The tools are in every key, so these are also what made a cached result."""
+    """The tools' versions, without their digests. They are in the keys, so they also made any cached result."""
     named = {name: identity.partition(" ")[0] for rule in rules for name, identity in rule.tools.items()}
     versions = {name: version for name, version in named.items() if "." in version}
     return dict(sorted((versions | _own_version()).items()))

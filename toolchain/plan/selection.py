@@ -33,7 +33,7 @@ class Selection(Struct, frozen=True):
     picks: list[Pick]
     listings: ListedModels
     patterns: tuple[str, str, str]
-    """For the model, the case and the target."""
+    """The patterns that matched the model, the case and the target."""
 
     @property
     def names_target(self) -> bool:

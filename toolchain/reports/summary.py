@@ -130,7 +130,7 @@ def _remarks(printer: Printer, results: list[Result]) -> None:
 
 
 def _problems(printer: Printer, results: list[Result], verbs: dict[str, str]) -> None:
-    """Results with one cause, such as a missing driver or a case that does not export, are told once."""
+    """Results with one cause, such as a missing driver or a case that does not export, are printed once."""
     groups: dict[tuple[object, ...], list[Result]] = {}
     for result in results:
         if result.verdict in ("fail", "error", "not-run"):

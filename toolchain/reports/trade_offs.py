@@ -43,7 +43,7 @@ def rows_of(configurations: dict[str, Configuration], results: list[Result]) -> 
 
 
 def fastest(rows: list[Row]) -> Row | None:
-    """Of those that pass, budget included."""
+    """The fastest of the rows that pass, their budget included, with the fewest operators on the CPU."""
     return min((row for row in rows if row.verdict == "pass"), key=lambda row: len(row.cpu_ops), default=None)
 
 

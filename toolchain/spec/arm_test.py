@@ -64,7 +64,7 @@ class Assertions(ArmTestPart, frozen=True):
 
 class ArmTest(ArmTestPart, frozen=True):
     id: str
-    """As pytest names it within its file."""
+    """The name that pytest gives the test within its file."""
     build: Build | None = None
     """None for a test that raises before it runs its pipeline, or that cannot be expressed."""
     assertions: Assertions = Assertions()

@@ -65,7 +65,7 @@ class SearchSpace(Struct, frozen=True):
     """The failed comparison's figure on that sample; None if it has no finite one."""
     narrowest_float: str | None
     points: tuple[CutPoint, ...]
-    """In the order of the graph."""
+    """They are in the order of the graph."""
 
 
 class LayerErrors(Struct, frozen=True):

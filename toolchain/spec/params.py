@@ -19,7 +19,7 @@ class ModelFile(Params, frozen=True):
     digest: str
     """The file is observed as well; having it in the key gives each of its versions an entry of its own."""
     seed: int = 0
-    """For ExecuTorch's test files, which take theirs from TEST_SEED."""
+    """Only ExecuTorch's test files have a seed here, which comes from TEST_SEED."""
 
 
 class ExportCase(ModelFile, frozen=True):
@@ -32,7 +32,7 @@ class Dialect(Params, frozen=True):
     backend: Backend
     tosa_spec: str | None = None
     npu: Literal["u55", "u85"] | None = None
-    """For Ethos-U, whose TOSA specification ExecuTorch derives from the NPU."""
+    """It is set for Ethos-U, where ExecuTorch derives the TOSA specification from the NPU."""
     preserve_io_quantization: bool = False
 
 

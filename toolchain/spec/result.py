@@ -20,7 +20,7 @@ class Check(Struct, frozen=True, omit_defaults=True):
     expect: Expect
     limits: Limits = Limits()
     assertions: Assertions | None = None
-    """For one of ExecuTorch's tests, in the place of our default checks."""
+    """What one of ExecuTorch's tests asserts. It replaces our default checks."""
 
 
 class Comparison(Struct, frozen=True):

@@ -89,7 +89,7 @@ def _count_tosa_operators(delegates: list[bytes]) -> dict[str, dict[str, int]]:
 
 
 def _fallbacks(remainder: GraphModule, reasons: dict[str, str]) -> tuple[Fallback, ...]:
-    """Without the quantize and dequantize operators, which surround every integer delegate."""
+    """The operators on the CPU. Quantize and dequantize are left out, since every integer delegate has them."""
     return tuple(
         Fallback(name, graphs.origin(node), reasons.get(node.name))
         for _, node in graphs.all_nodes(remainder)

@@ -84,7 +84,7 @@ def _update(path: Path, old: Baseline, new: Baseline, replaced: dict[str, Entry]
 
 
 def _still_matches(selector: str, context: Context) -> bool:
-    """If its model is gone, that is a regression to report and not a mistake in the command."""
+    """A baseline's selector whose model is gone is a regression to report, and not a mistake in the command."""
     try:
         plan_goal(selector, context)
     except NoMatchError:

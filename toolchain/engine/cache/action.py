@@ -9,7 +9,7 @@ from toolchain.engine.cache.digests import digest_bytes
 
 
 class Action(Struct, frozen=True):
-    """Holds no name of a model, case or target, so equal work is shared wherever it arises."""
+    """It holds no name of a model, case or target, so equal work is shared wherever it arises."""
 
     function: str
     params: msgspec.Raw

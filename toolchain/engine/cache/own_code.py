@@ -55,7 +55,7 @@ def _scan(paths: list[str]) -> bytes:
 
 
 def _imports(source: bytes, folder: str) -> list[str]:
-    """By pattern, since parsing would cost a new checkout half a second. A match in a comment only widens a key."""
+    """Finds imports by a pattern, since parsing would cost half a second. A match in a comment only widens a key."""
     package = (PACKAGE + folder[len(PACKAGE_FOLDER) :]).split(os.sep)
     names: set[str] = set()
     for dots, module, imported in _IMPORT.findall(source.decode(errors="replace").replace("\\\n", " ")):

@@ -101,7 +101,7 @@ class Store:
         return data
 
     def copy_out(self, digest: str, destination: str) -> None:
-        """Copies, because through a hard link an edit of the copy would damage the store."""
+        """It copies, because an edit made through a hard link would damage the store."""
         if not os.path.isfile(self.blob_path(digest)):
             raise DamagedBlobError(digest)
         _write_verified(destination, digest, files.chunks_of(self.blob_path(digest)))

@@ -37,7 +37,7 @@ class WorkerPool:
         self._lock = threading.Lock()
 
     def members(self) -> dict[str, Worker]:
-        """By address, the refused ones too."""
+        """Every worker by its address, including those that are refused."""
         with self._lock:
             if time.monotonic() - self._asked_at > _FRESH_SECONDS:
                 present = self._present()

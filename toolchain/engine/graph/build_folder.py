@@ -94,7 +94,7 @@ class BuildFolder:
                 self._write(task.folder, layout.label, {layout.log_name: log}, stamp)
 
     def show_text(self, folder: str, label: str, texts: dict[str, bytes]) -> None:
-        """For files that are derived from outputs each time and are not cached themselves."""
+        """Shows files that are derived from outputs in each run, and are not cached themselves."""
         stamp = self.stamp(folder, label)
         if not self._intact(folder, stamp, {name: digest_bytes(data) for name, data in texts.items()}):
             with self._locked():

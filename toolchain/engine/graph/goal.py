@@ -8,7 +8,7 @@ from toolchain.engine.graph.task import Task
 
 Value = TypeVar("Value")
 Outcomes = Mapping[Task, Outcome]
-"""Of every task that has been settled. A task is missing if one that it needs failed, or if the build was stopped."""
+"""The outcome of each settled task. One is missing if a task that it needs failed, or the build was stopped."""
 Rounds = Generator[list[Task], Outcomes, Value]
 
 

@@ -6,5 +6,5 @@ _HIDDEN = "LOWERIT_REMOTE_"
 
 
 def visible_variables() -> dict[str, str]:
-    """Without the shared cache's address and credentials, which could otherwise reach a log or a record, and so it."""
+    """Hides the shared cache's credentials, which a model could otherwise print to a log that is then uploaded."""
     return {name: value for name, value in os.environ.items() if not name.startswith(_HIDDEN)}

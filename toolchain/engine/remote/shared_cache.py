@@ -72,7 +72,7 @@ class SharedCache:
             os.close(files.create(f"{self._marks}/{variant_key(key, record.observed)}"))
 
     def publish(self, key: str, record: Record, *, is_new: bool) -> None:
-        """In the background. A record from an earlier run goes too, unless it is known to be there."""
+        """Uploads in the background. A record from an earlier run goes too, unless it is known to be there."""
         if self._transfers.takes_writes:
             name = variant_key(key, record.observed)
             if is_new or not (name in self._uploads or os.path.exists(f"{self._marks}/{name}")):

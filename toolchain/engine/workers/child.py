@@ -75,7 +75,7 @@ def _run(request: Request, job: Job, image: Image) -> Reply:
 
 
 def _are_older(modules: list[str], packages: tuple[str, ...], time_ns: int) -> bool:
-    """What the server did not preload is read now, and may be newer than the code that the key speaks of."""
+    """A module that the server did not preload is read now, so it may be newer than the code in the key."""
     paths = (getattr(sys.modules[name], "__file__", None) for name in modules if name.partition(".")[0] in packages)
     return all(os.stat(path).st_ctime_ns <= time_ns for path in paths if path and os.path.exists(path))
 

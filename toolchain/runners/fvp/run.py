@@ -1,6 +1,6 @@
 """Executes the final .pte on Arm's Corstone FVP, through ExecuTorch's semihosting runner.
 
-Silence is not success: a run counts only with the runner's closing line and fresh outputs of the right size.
+A run counts only if it prints the runner's closing line and leaves fresh outputs of the right size.
 """
 
 import re

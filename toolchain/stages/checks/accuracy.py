@@ -79,7 +79,7 @@ def compiler(evidence: Evidence) -> Iterator[str]:
 
 
 def against_reference(evidence: Evidence, least_atol: float = 0, least_rtol: float = 0) -> Iterator[str]:
-    """Integers exactly. Floats cannot be, since a GPU sums in an order of its own."""
+    """Integers must be equal. Floats get a tolerance, since a GPU sums in an order of its own."""
     atol, rtol = _float_tolerances(evidence)
     for pair in evidence.compare("compiler", "reference", "compiled"):
         distance = pair.distance

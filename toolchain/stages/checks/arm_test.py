@@ -47,7 +47,7 @@ def _unlike(found: Distance, limits: Likeness) -> str | None:
 
 
 def _cleaned(reference: np.ndarray, grid: Grid | None) -> np.ndarray:
-    """Without what the grid cannot hold: values below one step, NaN and infinities."""
+    """Replaces what the grid cannot hold: values below one step, NaN and infinities."""
     if grid is None:
         return np.nan_to_num(reference)
     low, high = grid.real_range

@@ -19,7 +19,7 @@ _ORIGIN_PATTERN = re.compile(_ORIGIN.format(r"([\w.]+)"))
 
 
 def all_nodes(module: GraphModule) -> Iterator[tuple[str, Node]]:
-    """With those of the branches and loop bodies, each under a name that is unique in the program."""
+    """Every node, those of branches and loop bodies included, under a name that is unique in the program."""
     for prefix, submodule in module.named_modules():
         if isinstance(submodule, GraphModule):
             for node in submodule.graph.nodes:
@@ -39,7 +39,7 @@ def is_quantization(node: Node) -> bool:
 
 
 def grid_of(node: Any) -> Grid | None:
-    """Of a node that dequantizes a whole tensor with one scale."""
+    """The grid of a node that dequantizes a whole tensor with one scale, or None for any other node."""
     if isinstance(node, Node) and operator_name(node) == "quantized_decomposed.dequantize_per_tensor.default":
         return Grid(*node.args[1:5])
     return None
@@ -85,7 +85,7 @@ def load_graph(path: Path) -> ExportedProgram:
 
 
 def runnable(program: ExportedProgram) -> GraphModule:
-    """Guards would add a submodule call, which Arm's passes refuse."""
+    """It leaves the guards out, since they add a submodule call that Arm's passes refuse."""
     return program.module(check_guards=False)
 
 

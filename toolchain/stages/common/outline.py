@@ -18,7 +18,7 @@ INPUT = "input"
 
 
 def module_path(node: Node) -> str:
-    """Of the innermost module whose `forward` made the node; empty for the model's own."""
+    """The path of the innermost module whose `forward` made the node. It is empty for the model itself."""
     stack = node.meta.get("nn_module_stack") or {}
     return str(next(reversed(stack.values()))[0]) if stack else ""
 
@@ -63,7 +63,7 @@ class SourceLines:
         torch.nn.Module.__init__ = initialise
 
     def stop(self) -> None:
-        """Before tracing, which must meet torch's own classes."""
+        """Call it before tracing, since dynamo must see torch's classes unpatched."""
         torch.nn.Module.__init__ = self._initialise
 
     def of(self, program: ExportedProgram, model: torch.nn.Module) -> dict[str, str]:

@@ -41,7 +41,7 @@ def _is_float(node: Any) -> bool:
 
 
 def quantize_inputs(samples: Iterable[list[Any]], ports: Ports) -> Iterator[list[Any]]:
-    """As the firmware would, and exactly as the operator that was taken out."""
+    """Quantizes the inputs as firmware has to, with the arithmetic of the operator that was taken out."""
     for sample in samples:
         yield [
             quantize_value(value, ports.inputs[at]) if at in ports.inputs else value for at, value in enumerate(sample)

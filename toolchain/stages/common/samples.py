@@ -14,7 +14,7 @@ _LENGTH = struct.Struct("<Q")
 
 
 def copied(arguments: Any) -> Any:
-    """A model may change its inputs in place; and a view would drag its whole storage into a file."""
+    """Copies tensors, since a model may change its inputs in place, and a view is saved with its whole storage."""
     return tree_map(lambda leaf: leaf.detach().clone() if isinstance(leaf, torch.Tensor) else leaf, arguments)
 
 

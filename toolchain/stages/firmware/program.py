@@ -51,7 +51,7 @@ def _kernel_name(operator: schema.Operator) -> str:
 
 
 def _npu(params: Compile) -> Npu:
-    """With the defaults that ExecuTorch filled in."""
+    """The NPU's configuration, with the defaults that ExecuTorch filled in."""
     flags = compile_specs.vela_options(compile_specs.for_compiler(params))
     accelerator = flags["--accelerator-config"]
     product, macs = map(int, accelerator.removeprefix("ethos-u").split("-"))

@@ -14,7 +14,7 @@ _PROVENANCE = ("stack_trace", "nn_module_stack", "source_fn_stack", "torch_fn")
 
 
 def arguments(node: Node) -> dict[str, Any]:
-    """By the names in the operator's schema, with its defaults filled in; `self` is called `input`."""
+    """A node's arguments by their names in its schema, with the defaults filled in. `self` is called `input`."""
     normalized = normalize_function(node.target, node.args, node.kwargs, normalize_to_only_use_kwargs=True)
     return dict(normalized.kwargs)
 

@@ -75,7 +75,7 @@ def _rule(method: str, values: list[Any], spy: QuantizerSpy) -> QuantizeRule:
 
 
 def pass_names(passes: Any) -> tuple[str, ...]:
-    """Only passes that `lower` can make again by name: ExecuTorch's own, with no arguments."""
+    """Refuses a pass unless `lower` can make it again by name, which needs one of ExecuTorch's with no arguments."""
 
     def settings(one: Any) -> dict[str, Any]:
         return {name: value for name, value in vars(one).items() if not hasattr(value, "__dict__")}
@@ -104,7 +104,7 @@ def nearest_target(build: Build) -> str:
 
 
 def guessed_target(test_name: str) -> str:
-    """For a test whose pipeline was never seen; Arm's tests carry their target in their names."""
+    """The target of a test whose pipeline was never seen. Arm's tests carry their target in their names."""
     words = test_name.lower().split("_")
     wide = "-a16w8" if {"a16w8", "16a8w"} & set(words) else ""
     for npu in ("u55", "u85", "u65"):

@@ -21,6 +21,6 @@ from toolchain.pipeline import PIPELINE
 DOIT_CONFIG = {"default_tasks": ["test"]}
 
 
-def task_artifacts():
-    """list the files that a build makes, and what each is made from"""
+def task_stages():
+    """list the stages, the files that each makes, and what those are made from"""
     return {"actions": [lambda: print(*PIPELINE.describe(), sep="\n")], "verbosity": 2}

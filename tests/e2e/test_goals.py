@@ -115,4 +115,4 @@ def test_graph_prints_the_steps_and_their_files_and_builds_nothing(built):
     } <= edges
     assert not (built / "build/net/add/u65").exists()
     assert "no model or target matches" in built.doit("graph", "nothing", status=3).output
-    assert "quantized.pt2" in built.doit("artifacts").output
+    assert "quantized.pt2" in built.doit("stages").output

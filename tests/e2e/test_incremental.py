@@ -137,6 +137,8 @@ def test_a_target_that_changes_its_backend_leaves_nothing_of_the_old_one(built):
     built.doit("lower:net:add:board")
     names = {name.rpartition("/")[2] for name in built.built_files() if "/board/" in name}
     assert names == {"delegate-0.tosa", "model.pte"}
+    built.doit("test:net:add:board")
+    assert names < {name.rpartition("/")[2] for name in built.built_files() if "/board/" in name}
 
 
 def test_new_input_values_withdraw_what_was_made_from_the_old_ones(built):

@@ -20,6 +20,7 @@ from toolchain.plan.layouts import layout_of
 from toolchain.plan.rules import Rules
 from toolchain.plan.selection import Pick
 from toolchain.spec.errors import UsageError
+from toolchain.spec.names import folder_of
 from toolchain.spec.params import ModelFile
 from toolchain.spec.result import Owner
 
@@ -44,7 +45,7 @@ class Planner:
 
     def chain(self, setup: Setup, last: str, folder: str | None = None, owner: str | None = None) -> Chain:
         """Plans no further than the stage `last`, so that lowering never has to look for a runner."""
-        folder = folder or f"{setup.model}/{setup.case.name}/{setup.target.name}"
+        folder = folder or folder_of(setup.model, setup.case.name, setup.target.name)
         return self.extend(Chain(setup, folder, owner or setup.target.name), "export", last)
 
     def extend(self, chain: Chain, first: str, last: str) -> Chain:
@@ -59,7 +60,8 @@ class Planner:
                 break
             if stage.when is None or stage.when(setup):
                 self._add(chain, stage, stage.params(setup) if stage.params else None, (), skipped)
-            else:
+                skipped = ()
+            elif all(one.per != stage.per for one in chain.stages):  # Or an earlier stage has outdated it already.
                 skipped += (stage,)
         return chain
 
@@ -77,7 +79,7 @@ class Planner:
         return Task(f"{name}:{model}", step, needs, folder, layout, tuple(layout.shows), Owner(name, model))
 
     def _list_task(self, model: str) -> Task:
-        return self.model_task("list", model, self.model_file(model), model, layout_of(PIPELINE["list"]))
+        return self.model_task("list", model, self.model_file(model), folder_of(model), layout_of(PIPELINE["list"]))
 
     def _model_file(self, model: str) -> ModelFile:
         path = self._workspace.models[model]
@@ -115,7 +117,7 @@ def _placed(step: Step, needs: tuple[Task, ...], stage: Stage, chain: Chain, lay
         reported_as, trial = chain.trial
         name = ":".join((reported_as, *chain.folder.split("/"), trial, stage.name))
         return Task(name, step, needs, outputs=outputs, owner=Owner(reported_as, model, case, chain.owner))
-    folder, target = (f"{model}/{case}", None) if stage.per == "case" else (chain.folder, chain.owner)
+    folder, target = (folder_of(model, case), None) if stage.per == "case" else (chain.folder, chain.owner)
     if stage.uses_runner and chain.setup.forced_runner:  # It must not replace the files of the target's own runner.
         folder += f"/{chain.setup.forced_runner.name}"
     name = f"{stage.name}:{folder.replace('/', ':')}"

@@ -34,7 +34,7 @@ PIPELINE = Pipeline(
         params=Setup.export_params,
         shows=("exported.pt2",),
         makes=("inputs.samples", "calibration.samples", "labels.npy", "float.npz", "export.json", "sources.json"),
-        tools=tools.TORCH,
+        tools=tools.TORCH + tools.NATSORT,
     ),
     Stage(
         name="rewrite",
@@ -61,7 +61,7 @@ PIPELINE = Pipeline(
         shows=("delegate-N.tosa", "skeleton.pte", "model.pte"),
         makes=("ports.json", "lower.json"),
         only_on={"skeleton.pte": COMPILED, "model.pte": ("tosa",)},
-        tools=tools.TORCH + tools.EXECUTORCH_PASSES + tools.TOSA_SERIALIZER,
+        tools=tools.TORCH + tools.EXECUTORCH_PASSES + tools.TOSA_SERIALIZER + tools.BOARD_KERNELS,
     ),
     Stage(
         name="compile",

@@ -7,6 +7,7 @@ was skipped, that crashed, or that was asked to go only as far as `execute`.
 from msgspec import Struct
 
 from toolchain.spec.arm_test import Xfail
+from toolchain.spec.errors import Mistake
 from toolchain.spec.expect import Blame, Expect, ExpectedFailure
 from toolchain.spec.result import Result
 from toolchain.spec.stage_reports import Executed
@@ -16,8 +17,9 @@ class StageError(Struct, frozen=True):
     stage: str | None
     message: str
     cause: str | None = None
-    raised: tuple[str, ...] | None = None
-    """The exception's class and its bases. It is empty after a signal or a time-out, and None for a machine's fault."""
+    raised: tuple[str, ...] = ()
+    """The exception's class and its bases. It is empty after a signal, a time-out or a fault of the machine."""
+    mistake: Mistake | None = None
 
 
 class Findings(Struct, frozen=True, kw_only=True):
@@ -35,6 +37,8 @@ def decide(found: Findings, expect: Expect | None = None, xfail: Xfail | None = 
     if error := found.error:
         reason = _reason_to_expect(error, expect.fails, xfail)
         message = f"{reason} ({error.message})" if reason else error.message
+        if not reason and expect.fails and expect.fails.stage == error.stage:
+            message += "; this is not the failure that the case declares"
         return Result(
             verdict="expected-failure" if reason else "error", stage=error.stage, message=message, cause=error.cause
         )
@@ -48,10 +52,15 @@ def decide(found: Findings, expect: Expect | None = None, xfail: Xfail | None = 
 
 
 def _reason_to_expect(error: StageError, expected: ExpectedFailure | None, xfail: Xfail | None) -> str | None:
-    if expected and expected.stage == error.stage and error.raised is not None:
-        return expected.reason
-    # To pytest, a signal or a time-out is not a failure that xfail can excuse.
-    return xfail.reason if xfail and error.raised and xfail.allows(error.raised) else None
+    if not error.raised:  # A signal, a time-out or a fault of the machine says nothing about the case.
+        return None
+    if xfail:
+        return xfail.reason if xfail.allows(error.raised) else None
+    if expected is None or expected.stage != error.stage or error.mistake == "data":
+        return None
+    # A typo is excused only by the name of its very class, and not by one such as Exception.
+    allowed = error.raised[:1] if error.mistake == "code" else (None, *error.raised)
+    return expected.reason if expected.raises in allowed and (expected.match or "") in (error.cause or "") else None
 
 
 def _of_execution(executed: Executed, problems: dict[Blame, str], expect: Expect) -> Result:
@@ -60,7 +69,7 @@ def _of_execution(executed: Executed, problems: dict[Blame, str], expect: Expect
     if expected and expected.blame in failures and len(failures) > 1:
         del failures[expected.blame]  # A known fault must not hide a new one behind it.
     for blame, problem in failures.items():
-        if expected and expected.blame == blame:
+        if expected and expected.blame == blame and (expected.match or "") in problem:
             return Result(verdict="expected-failure", blame=blame, message=f"{expected.reason} ({problem})")
         return Result(verdict="fail", blame=blame, message=problem)
     if executed.not_run:

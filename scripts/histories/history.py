@@ -23,14 +23,16 @@ from toolchain.engine.remote.transfers import transfers_to
 from toolchain.engine.workers import sockets
 
 State = tuple[tuple[str, str | None], ...]
-"""The text of each file and, after a `$`, each variable. None is for one that does not exist."""
+"""The text of each file, `$variable` and `@link`. None is for one that does not exist."""
 
 _EVENTS = 8
 _FILE_EVENTS = ("open", "os.rename", "os.remove", "os.mkdir", "os.utime")
 _TARGETS = "near = {{loud = {}, parts = {}}}\nfar = {{loud = false, parts = 2}}"
 _CHOICES: dict[str, list[str | None]] = {
-    "one.txt": ["word a\nfile data/x", "# a remark\nword a\nfile data/x", "word b\nfolder data", "word a\ncrash"],
-    "two.txt": ["variable TOY_COLOUR\nfile data/y", "word a\nfile data/x"],
+    "one.txt": ["native data/x", "# a remark\nnative data/x", "folder data\nlink @latest", "word a\ncrash"],
+    "two.txt": ["variable TOY_COLOUR\nshell data/y", "threads data/x data/y\nmade new", "native data/x"],
+    "new/z": ["", None],
+    "@latest": ["data/x", "data/y"],
     "data/x": ["1", "2", None],
     "data/y": ["3", None],
     "table.txt": ["p", "q"],
@@ -200,8 +202,12 @@ def _write_files(workspace: Path, state: State) -> None:
         path = workspace / name
         if text is None:
             path.unlink(missing_ok=True)
+        elif name[0] == "@":
+            (workspace / "draft").symlink_to(text)
+            (workspace / "draft").replace(path)
         elif name[0] != "$" and not (path.exists() and path.read_text() == text):
             # By rename, as editors save, so that a build never reads half a file.
+            path.parent.mkdir(exist_ok=True)
             (workspace / "draft").write_text(text)
             (workspace / "draft").replace(path)
 

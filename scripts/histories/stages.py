@@ -1,7 +1,11 @@
 """The toy stages. Each gives other bytes for any change to what it reads, so that no stale output can look right."""
 
+import ctypes
 import os
+import subprocess
 import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from toolchain.engine.job import Job
@@ -19,11 +23,21 @@ def read(job: Job) -> None:
     job.write_json("lines.json", len(lines))
 
 
-_READERS = {
+def _read_in_c(path: str) -> str:
+    descriptor = ctypes.CDLL(None).open(path.encode(), os.O_RDONLY)
+    return os.read(descriptor, 99).decode() if descriptor >= 0 else "absent"
+
+
+_READERS: dict[str, Callable[[str], str]] = {
     "word": str,
     "file": lambda path: Path(path).read_text() if os.path.exists(path) else "absent",
     "folder": lambda path: ",".join(sorted(os.listdir(path))),
     "variable": lambda name: os.environ.get(name, "unset"),
+    "native": _read_in_c,
+    "threads": lambda paths: ",".join(ThreadPoolExecutor(2).map(_READERS["file"], paths.split())),
+    "shell": lambda path: subprocess.run(["cat", path], capture_output=True, text=True).stdout,
+    "link": lambda path: _READERS["file"](os.path.realpath(path)),
+    "made": lambda path: os.makedirs(path, exist_ok=True) or _READERS["folder"](path),
 }
 
 

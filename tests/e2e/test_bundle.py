@@ -10,6 +10,7 @@ import pytest
 from support.firmware import Compiled, build_on_executorch, build_with_cmake
 from support.space import Space, call, needs
 
+from toolchain.spec.c_names import identifier
 from toolchain.stages.firmware import c_text
 
 pytestmark = needs("cmake", "g++", "arm-none-eabi-gcc")
@@ -255,9 +256,7 @@ def test_options_that_would_not_be_valid_c_are_refused(space, text):
 
 
 def test_any_name_and_text_is_valid_c():
-    names = [
-        c_text.identifier(model, case) for model in ("+2B", "-", "9", "a__b_", "x" * 99) for case in ("default", "-.1")
-    ]
+    names = [identifier(model, case) for model in ("+2B", "-", "9", "a__b_", "x" * 99) for case in ("default", "-.1")]
     assert all(re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9]){0,60}", name) for name in names)
     assert names[-1] != names[-2]
     assert c_text.string('é1"??/\\\n') == r'"\303\2511\042\077\077\057\134\012"'

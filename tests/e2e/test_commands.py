@@ -132,6 +132,7 @@ def test_a_users_task_may_depend_on_selectors_and_built_files(space):
 def test_doctor_executes_on_each_runner_and_says_how_to_get_the_rest(space):
     lines = [" ".join(line.split()) for line in space.doit("doctor", VK_DRIVER_FILES="/none.json").output.split("\n")]
     assert "Vela and the Ethos-U simulator ok executed on ethos-u-simulator" in lines
+    assert "observing reads ok in the kernel, for every thread and subprocess" in lines
     assert any(line.startswith("VGF on Vulkan missing") and "apt-get install" in line for line in lines)
 
 

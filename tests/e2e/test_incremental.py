@@ -154,3 +154,14 @@ def test_older_files_are_withdrawn_even_if_their_stamps_are_lost(built):
     built.edit("models/net.py", "x + 1.5", "x * 1.5")
     built.doit("export")
     assert [name for name in built.built_files() if "/add/" in name] == ["build/net/add/exported.pt2"]
+
+
+def test_a_new_case_leaves_the_others_files_but_a_changed_or_removed_one_loses_its_own(built):
+    before = built.built_files()
+    built.edit("models/net.py", "CASES = {", 'CASES = {\n    "new": Case(torch.neg, lambda: torch.ones(2)),')
+    built.doit("export:net:new")
+    assert {name for name, data in before.items() if built.built_files().get(name) != data} == {"build/net/cases.json"}
+    built.edit("models/net.py", "torch.randn(8))", "torch.randn(8), delegates=9)")
+    built.edit("models/net.py", '"new":', '"newer":')
+    built.doit("export:net:newer")
+    assert {name.split("/")[2] for name in built.built_files()} == {"cases.json", "conv", "newer"}

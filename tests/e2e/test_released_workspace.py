@@ -49,7 +49,7 @@ def test_its_baseline_sweep_and_bundle(released):
     assert "no regression in 1 result" in released.doit("diff").output
     released.doit("sweep", "bundle")
     now = released.built_files()
-    assert released.files.keys() == now.keys()
+    assert now.keys() - released.files.keys() == {"build/_report/diff.md"} and released.files.keys() < now.keys()
     kept = [name for name in now if "/bundle/" in name or name.endswith(("sweep.json", ".toml", ".pte"))]
     assert len(kept) > 10 and all(now[name] == released.files[name] for name in kept)
 

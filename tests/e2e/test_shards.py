@@ -103,3 +103,33 @@ def test_the_split_is_even_and_never_changes():
 def test_shards_of_format_1_merge(space):
     run = space.doit("merge", str(REPOSITORY / "tests/stored"))
     assert [(one["target"], one["verdict"]) for one in run.report["results"]] == [("tosa-fp", "pass"), ("u55", "pass")]
+
+
+LAZY = """
+def inputs(name):
+    return torch.ones(__import__("_late").SIZE if name == "a" else 2)
+from _early import FUNCTION
+CASES = {name: Case(FUNCTION, lambda name=name: inputs(name), targets="board") for name in "ab"}
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("models/_early.py", "neg", "abs", "different versions of models/_early.py"),
+        ("targets/board.toml", "true", "false", "different versions of the target board"),
+        ("models/_late.py", "2", "3", "models/_late.py has changed since"),
+    ],
+)
+def test_shards_from_before_and_after_an_edit_are_refused(warm_space, file, old, new, message):
+    warm_space.model(LAZY)
+    warm_space.write("models/_early.py", "from torch import neg as FUNCTION")
+    warm_space.write("models/_late.py", "SIZE = 2")
+    warm_space.write("targets/board.toml", 'extends = "tosa-fp"\nrewrites = true')
+    first = next(index for index in (1, 2) if Shard(index, 2).holds("net", "a"))
+    warm_space.doit("export", "--shard", f"{first}/2")
+    warm_space.edit(file, old, new)
+    warm_space.doit("export", "--shard", f"{3 - first}/2")
+    assert message in warm_space.doit("merge", status=3).output
+    warm_space.doit("export", "--shard", f"{first}/2")
+    warm_space.doit("merge")

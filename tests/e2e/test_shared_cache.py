@@ -365,10 +365,12 @@ def test_a_server_that_always_answers_just_in_time_opens_the_circuit_breaker():
     assert breaker.is_open and len(answered) <= 2
 
 
-def test_doctor_says_that_the_server_refuses(server, checkout):
+def test_doctor_says_that_the_server_refuses_and_that_only_python_is_observed(server, checkout):
     server.start("return 403;")
-    lines = [" ".join(line.split()) for line in checkout().doit("doctor", status=1).output.splitlines()]
+    output = checkout().doit("doctor", status=1, LOWERIT_OBSERVE="python").output
+    lines = [" ".join(line.split()) for line in output.splitlines()]
     assert any(line.startswith("shared cache broken") and "403" in line for line in lines)
+    assert any(line.startswith("observing reads missing") for line in lines)
     assert server.requests("PUT") == []
 
 
@@ -413,3 +415,23 @@ def test_a_proxy_is_used_unless_the_server_is_exempt(first, server, checkout):
     assert ends_right(checkout("exempt", **broken | {"no_proxy": "127.0.0.1"}), first).ran == set()
     output = checkout("third", **broken).doit("_list").output
     assert "its proxy: Connection refused" in output and "s3cret" not in output
+
+
+@pytest.mark.parametrize("occasion", ["another build", "time", "a folder"])
+def test_what_the_cache_has_evicted_is_uploaded_again(first, server, warm, checkout, occasion):
+    location = str(server.root / "new") if occasion == "a folder" else f"{server.url}/new"
+    warm.environment["LOWERIT_REMOTE_CACHE"] = location
+    warm.doit("test:u55")
+    shutil.rmtree(server.root / "new/ac")
+    if occasion == "time":
+        warm.write("lowerit.toml", "remote_cache.recheck_after = 0")
+    warm.doit("test:u55", *["wrappers"] * (occasion == "another build"))
+    assert ends_right(checkout(LOWERIT_REMOTE_CACHE=location), first).ran == set()
+
+
+def test_an_upload_that_meets_507_is_tried_again_and_does_not_stop_the_others(server):
+    server.start("location = /cas/full { return 507; }")
+    transfers = transfers_to(server)
+    assert not transfers.send("cas/full", [b"kept"].copy, 4)
+    assert transfers.send("cas/other", [b"kept"].copy, 4)
+    assert server.requests("PUT").count("cas/full") == 3

@@ -16,7 +16,9 @@ from toolchain.spec.target import TargetConfig
 class Backend(Struct, frozen=True, kw_only=True):
     name: BackendName
     sections: tuple[str, ...]
-    """The sections of a target file that only some backends take, and this one does."""
+    """The sections and keys of a target file that only some backends take, and this one does."""
+    has_portable_kernels_only: bool = False
+    """Its programs go to a microcontroller, whose runtime has fewer CPU kernels than the host's."""
     problems: Callable[[TargetConfig], Iterator[tuple[str, str]]]
     """Yields the key and a sentence for each setting that it cannot follow."""
     dialect: Callable[[TargetConfig, bool], Dialect]

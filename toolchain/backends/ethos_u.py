@@ -47,7 +47,8 @@ def _compile_spec(params: Compile) -> Any:
 
 BACKEND = Backend(
     name="ethos-u",
-    sections=("ethos_u", "fvp"),
+    sections=("ethos_u", "fvp", "kernels"),
+    has_portable_kernels_only=True,
     problems=_problems,
     dialect=lambda config, has_int16: Dialect("ethos-u", npu=npu_dialect(config.ethos_u.accelerator)),
     compile=_compile,

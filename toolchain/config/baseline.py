@@ -26,6 +26,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     cycles: int | None = None
     ram_bytes: int | None = None
     flash_bytes: int | None = None
+    non_finite: int = 0
 
     @classmethod
     def of(cls, result: Result) -> "Entry":
@@ -40,6 +41,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             cycles=result.cycles,
             ram_bytes=result.ram_bytes,
             flash_bytes=result.flash_bytes,
+            non_finite=result.non_finite,
         )
 
 

@@ -46,6 +46,7 @@ def find_remote(settings: RemoteSettings, root: Path) -> Remote | None:
         path(variable("LOWERIT_REMOTE_CA_FILE") or settings.ca_file),
         path(variable("LOWERIT_REMOTE_CLIENT_CERTIFICATE")),
         _authorization(variable("LOWERIT_REMOTE_TOKEN", "").strip(), *login),
+        settings.recheck_after,
     )
 
 

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from toolchain.backends.ethos_u import VELA_INI
+from toolchain.backends.table import BACKENDS
 from toolchain.config.build_params import choose_runner, limits
 from toolchain.runners import Runner
 from toolchain.spec.expect import Expect
@@ -41,7 +42,9 @@ class Setup(Struct, frozen=True):
     def check_params(self) -> Check:
         if test := self.case.test:
             return Check(self.expect, Limits(), test.assertions)
-        return Check(self.expect, limits(self.target.config, self.expect))
+        config, backend = self.target.config, BACKENDS[self.build.lower.dialect.backend]
+        kernels = (*config.kernels, *(self.expect.kernels or ())) if backend.has_portable_kernels_only else None
+        return Check(self.expect, limits(config, self.expect), board_kernels=kernels)
 
     def compiler_files(self) -> dict[str, str]:
         path = self.target.config.ethos_u.vela_ini

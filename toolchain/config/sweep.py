@@ -23,7 +23,6 @@ DEFAULT_SYSTEM_CONFIGS = {
     "u65": "Ethos_U65_High_End",
     "u85": "Ethos_U85_SYS_DRAM_Mid",
 }
-# Sram_Only is left out: it keeps the weights in RAM too, which our figure for RAM leaves out.
 _SHARED, _DEDICATED = "Shared_Sram", "Dedicated_Sram_384KB"
 _DEFAULT_MEMORY_MODES = {"u55": (_SHARED,), "u65": (_SHARED, _DEDICATED), "u85": (_SHARED, _DEDICATED)}
 

@@ -87,7 +87,8 @@ def _check_consistent(config: TargetConfig, file: TomlFile) -> None:
     no_effect = f"has no effect on a target whose backend is {backend.name}"
     for section in file.table:
         if section not in backend.sections and any(section in other.sections for other in BACKENDS.values()):
-            raise file.error(section, f"[{section}] {no_effect}")
+            shown = f"[{section}]" if isinstance(file.table[section], dict) else f"`{section}`"
+            raise file.error(section, f"{shown} {no_effect}")
     if "runner" in file.table and len(runners) == 1:
         raise file.error("runner", f"`runner` {no_effect}")
     if "runner" in file.table and config.runner not in runners:

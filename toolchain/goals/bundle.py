@@ -9,6 +9,7 @@ from toolchain.plan.chain import Chain
 from toolchain.plan.rules import tool_versions
 from toolchain.reports.run_record import RunRecord
 from toolchain.spec import bundle
+from toolchain.spec.c_names import CaseName, distinct_identifiers, may_collide
 from toolchain.spec.result import Result
 
 
@@ -16,12 +17,24 @@ class Bundle(Test):
     def plan(self) -> list[Chain]:
         chains, sources = super().plan(), self.context.workspace.templates("bundle")
         templates = [Constant.of(bundle.TEMPLATE_PREFIX + name, data) for name, data in sources.items()]
+        identifiers = self._identifiers()
         for chain in (chain for chain in chains if "check" in chain.tasks):
             setup, tools = chain.setup, tool_versions(task.step.rule for task in chain.tasks.values())
             names = (setup.model, setup.case.name, setup.target.name)
-            params = bundle.Bundle(*names, setup.target.config.bundle, setup.build.compile, tools)
+            options = setup.target.config.bundle
+            name = options.name or identifiers[setup.model, setup.case.name]
+            params = bundle.Bundle(*names, options, setup.build.compile, tools, name)
             self.context.planner.add(chain, "bundle", params, templates)
         return chains
+
+    def _identifiers(self) -> dict[CaseName, str]:
+        """They do not depend on the selector, so models that are not selected are listed too if they could collide."""
+        selected = {pick.model for pick in self.selection.picks}
+        models = [one for one in self.context.workspace.models if any(may_collide(one, other) for other in selected)]
+        listings = self.context.listings.of(models).items()
+        return distinct_identifiers(
+            (model, case.name) for model, listing in listings if listing for case in listing.cases
+        )
 
     def completed(self, result: Result, chain: Chain) -> Result:
         task = chain.tasks.get("bundle")

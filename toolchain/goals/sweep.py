@@ -17,6 +17,7 @@ from toolchain.reports.text import Printer
 from toolchain.reports.trade_offs import fastest
 from toolchain.runners import simulator
 from toolchain.spec.errors import FAILURE, NoMatchError, UsageError, suggestion
+from toolchain.spec.names import folder_of
 from toolchain.spec.result import Result
 from toolchain.spec.target import Target, npu_dialect, product_of
 
@@ -73,17 +74,17 @@ class Sweep(Test):
 
     def _plan_case(self, picks: list[Pick], grid: Grid) -> tuple[SweptCase, list[Chain]]:
         planner, model, listed = self.context.planner, picks[0].model, picks[0].case
-        case, chains = SweptCase(model, listed.name, f"{model}/{listed.name}/_sweep"), []
+        case, chains = SweptCase(model, listed.name, folder_of(model, listed.name, "_sweep")), []
         for accelerator in grid.npus:
             base = _nearest([pick.target for pick in picks], accelerator)
-            lowered_in = f"{case.folder}/{base.name}.{npu_dialect(accelerator)}"
+            lowered_in = f"{case.folder}/" + folder_of(f"{base.name}.{npu_dialect(accelerator)}")
             for one in configurations(grid, accelerator, base):
                 case.configurations[one.name] = one
                 # An FVP's ELF is built for one configuration, so a sweep cannot use it.
                 setup = replace(planner.setup(Pick(model, listed, one.target)), forced_runner=simulator.RUNNER)
                 chain = planner.chain(setup, "lower", lowered_in, base.name)
                 # The folder is below the lowering's, so that its files are withdrawn when those change.
-                chain.folder, chain.owner = f"{lowered_in}/{one.name}", one.name
+                chain.folder, chain.owner = f"{lowered_in}/{folder_of(one.name)}", one.name
                 chains.append(planner.extend(chain, "compile", "check"))
         return case, chains
 

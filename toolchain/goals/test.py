@@ -7,6 +7,7 @@ import msgspec
 from toolchain.config.workspace import BUILD
 from toolchain.engine.cache.action import ActionError
 from toolchain.engine.graph.goal import Outcomes, Rounds, together
+from toolchain.engine.observe.probes import describe_limitation
 from toolchain.goals.build import Build
 from toolchain.goals.context import Context
 from toolchain.plan.annotations import annotate
@@ -59,6 +60,9 @@ class Test(Build):
             result.warnings.append(f"the layers could not be traced: {diagnosis.message}; see {log}")
         elif diagnosis and result.verdict == "fail":
             bad_layer = diagnosis.first_bad_layer
+        exported = self.context.scheduler.outcomes.get(chain.tasks["export"]) if chain.tasks else None
+        if exported and exported.record and exported.record.limitation:
+            result.warnings.append(describe_limitation(exported.record.limitation))
         annotate(result, bad_layer, chain, self.context.scheduler)
         return self.context.results.written(self.completed(result, chain), chain)
 

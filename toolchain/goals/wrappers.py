@@ -7,10 +7,12 @@ from toolchain.engine.graph.task import Layout, Task
 from toolchain.goals.build import Build
 from toolchain.goals.context import Context
 from toolchain.plan.selection import ANY, Selector, select
+from toolchain.spec.names import shortened
 from toolchain.spec.params import WrappedTest, Wrapper
 from toolchain.spec.result import Result
 
 _FOLDER = "_wrappers"
+_LONGEST_STEM = 200  # pytest adds its own name and version to that of the bytecode.
 
 
 class Wrappers(Build):
@@ -29,10 +31,11 @@ class Wrappers(Build):
 
     def _task(self, model: str) -> Task:
         workspace, planner = self.context.workspace, self.context.planner
-        file = "test_{}.py".format(model.replace("+", "+2B").replace(".", "+2E"))  # pytest takes a dot for a package.
+        # pytest takes a dot for a package.
+        file = "test_{}.py".format(shortened(model.replace("+", "+2B").replace(".", "+2E"), _LONGEST_STEM))
         params = Wrapper(model, workspace.models[model], file, tests_of(model, self.context))
         template = planner.constant("template", workspace.template("test_model.py.j2"))
-        layout = Layout(f"wrappers.{model}", frozenset([declared_name(file)]))
+        layout = Layout(f"wrappers.{shortened(model, _LONGEST_STEM)}", frozenset([declared_name(file)]))
         return planner.model_task("wrappers", model, params, _FOLDER, layout, [template])
 
 

@@ -1,14 +1,23 @@
 """The cases of each model. Listing a model is a step, since it runs the model's file."""
 
+import contextlib
+import os
+
 import msgspec
+from msgspec.structs import replace
 
 from toolchain.config.workspace import Workspace
+from toolchain.engine import files
 from toolchain.engine.graph.scheduler import Scheduler
+from toolchain.engine.graph.task import Task
+from toolchain.engine.observe.probes import describe_limitation
+from toolchain.engine.warnings import warn_once
+from toolchain.plan.layouts import ALL_OF_A_CASE
 from toolchain.plan.planner import Planner
 from toolchain.plan.selection import ListedModels
 from toolchain.spec.errors import suggestion
-from toolchain.spec.listing import Listing
-from toolchain.spec.names import matches
+from toolchain.spec.listing import CASES_FILE, ListedCase, Listing
+from toolchain.spec.names import matches, shortened
 
 
 class Listings:
@@ -22,11 +31,29 @@ class Listings:
 
     def of(self, models: list[str]) -> ListedModels:
         tasks = {model: self._planner.list_task(model) for model in models if model not in self._listed}
+        shown = {model: self._shown_listing(task) for model, task in tasks.items()}
         outcomes = self._scheduler.settle(list(tasks.values()))
         for model, task in tasks.items():
-            report = outcomes[task].report
+            report, record = outcomes[task].report, outcomes[task].record
+            if report and report != shown[model]:
+                self._withdraw_changed_cases(task, shown[model], report)
+            if record and record.limitation:
+                warn_once("observation", describe_limitation(record.limitation))
             self._listed[model] = self._checked(model, msgspec.json.decode(report, type=Listing)) if report else None
         return {model: self._listed[model] for model in models}
+
+    def _shown_listing(self, task: Task) -> bytes | None:
+        with contextlib.suppress(OSError):
+            return files.read(f"{self._scheduler.folder.root}/{task.folder}/{CASES_FILE}")
+        return None
+
+    def _withdraw_changed_cases(self, task: Task, before: bytes | None, after: bytes) -> None:
+        """A case that is gone, or expects something else now, must not keep a result that says it passed."""
+        old, new, folder = _cases_by_folder(before), _cases_by_folder(after), self._scheduler.folder
+        with contextlib.suppress(OSError):
+            for entry in os.scandir(f"{folder.root}/{task.folder}"):
+                if entry.is_dir() and (entry.name not in new or old.get(entry.name) != new[entry.name]):
+                    folder.withdraw(f"{task.folder}/{entry.name}", ALL_OF_A_CASE)
 
     def _checked(self, model: str, listing: Listing) -> Listing | None:
         """A misspelt target would otherwise mean that a case, or an expectation, quietly never applies."""
@@ -38,3 +65,11 @@ class Listings:
                 self.misnamed_targets[model] = f"{place}: no target matches {pattern}.{suggestion(pattern, names)}"
                 return None
         return listing
+
+
+def _cases_by_folder(listing: bytes | None) -> dict[str, ListedCase]:
+    try:
+        cases = msgspec.json.decode(listing or b"", type=Listing).cases
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return {}
+    return {shortened(case.name): replace(case, line=None) for case in cases}

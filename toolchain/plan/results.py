@@ -99,7 +99,8 @@ class Results:
     def _stage_error(self, task: Task, error: ActionError, line: int | None = None) -> StageError:
         crash, stage = error.crash, task.owner.stage
         where = (crash and crash.where) or self._workspace.models[task.owner.model] + (f":{line}" if line else "")
-        return StageError(stage, f"{where}: {stage}: {error.message}", error.message, crash.raised if crash else None)
+        found = StageError(stage, f"{where}: {stage}: {error.message}", error.message)
+        return replace(found, raised=crash.raised, mistake=crash.mistake) if crash else found
 
     def _log(self, task: Task) -> str | None:
         log = f"{BUILD}/{task.folder}/{task.layout.log_name}" if task.layout else None

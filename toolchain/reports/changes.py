@@ -53,6 +53,8 @@ def _differences(old: Entry | None, new: Entry | None, limits: Thresholds) -> It
         yield "delegates", str(old.delegates), str(new.delegates), "regression" if is_worse else "change"
     if "not-run" not in (old.verdict, new.verdict):
         yield from _accuracy(old, new, limits)
+    if old.non_finite != new.non_finite:
+        yield "not finite", f"{old.non_finite:,}", f"{new.non_finite:,}", _kind(new.non_finite - old.non_finite, 0)
     for what, was, now, percent in (
         ("cycles", old.cycles, new.cycles, limits.cycles_percent),
         ("RAM", old.ram_bytes, new.ram_bytes, limits.ram_percent),

@@ -10,7 +10,9 @@ from toolchain.config.json_files import load_versioned
 from toolchain.config.workspace import BUILD
 from toolchain.engine.cache.digests import digest_lines
 from toolchain.engine.graph.build_folder import BuildFolder
+from toolchain.engine.observe.probes import Probes
 from toolchain.plan.selection import Selection
+from toolchain.plan.shard_sources import changed_since, describe_source
 from toolchain.plan.shards import Shard
 from toolchain.reports.details import Details
 from toolchain.reports.last_run import LastRun
@@ -37,6 +39,8 @@ class ShardFile(Struct, frozen=True):
     positions: dict[str, int]
     """Where each result would stand in the unsharded run."""
     summary: Summary = msgspec.field(name="ending")
+    sources: dict[str, str] = {}
+    """What its results were built from: files that models read, targets and tools."""
 
 
 def file_name(shard: Shard) -> str:
@@ -44,23 +48,28 @@ def file_name(shard: Shard) -> str:
 
 
 def write_shard(
-    summary: Summary, shard: Shard, wholes: list[Selection], sources: list[str], folder: BuildFolder
+    summary: Summary,
+    shard: Shard,
+    wholes: list[Selection],
+    selectors: list[str],
+    sources: dict[str, str],
+    folder: BuildFolder,
 ) -> str:
-    """`wholes` are what all shards select together, and `sources` what else they must agree on. Returns a line."""
+    """`wholes` are what all shards select together, and `selectors` how it was asked for. Returns a line."""
     names: list[str] = []
     for whole in wholes:
         names += (model for model, listing in whole.listings.items() if listing is None)
         names += (f"{pick.model}:{pick.case.name}:{pick.target.name}" for pick in whole.picks)
     own = {result.name for result in summary.run.results}
     positions = {name: position for position, name in enumerate(dict.fromkeys(names)) if name in own}
-    shard_file = ShardFile(FORMAT, shard, digest_lines([*names, *sources]), positions, summary)
+    shard_file = ShardFile(FORMAT, shard, digest_lines([*names, *selectors]), positions, summary, sources)
     folder.show_text(FOLDER, file_name(shard), {file_name(shard): msgspec.json.encode(shard_file) + b"\n"})
     cases = {(pick.model, pick.case.name) for whole in wholes for pick in whole.picks}
     share = f"{sum(shard.holds(*case) for case in cases)} of the {len(cases)} cases"
     return f"Shard {shard} has {share}. Wrote {BUILD}/{FOLDER}/{file_name(shard)}"
 
 
-def load_shards(places: list[Path]) -> list[ShardFile]:
+def load_shards(places: list[Path], probes: Probes) -> list[ShardFile]:
     """Refuses all but one whole set, since a merged report must never be silent about a missing shard."""
     paths = [path for place in places for path in (sorted(place.rglob("shard-*.json")) if place.is_dir() else [place])]
     if not paths:
@@ -78,7 +87,21 @@ def load_shards(places: list[Path]) -> list[ShardFile]:
     if len(found) < count:
         missing = next(index for index in range(1, count + 1) if index not in found)
         raise UsageError(f"the shard {missing}/{count} is missing; there are {len(found)} of {count}")
+    _refuse_other_sources(shards, probes)
     return [shards[found[index]] for index in sorted(found)]
+
+
+def _refuse_other_sources(shards: dict[Path, ShardFile], probes: Probes) -> None:
+    first_seen: dict[str, Path] = {}
+    for path, shard in shards.items():
+        for question, answer in shard.sources.items():
+            if shards[other := first_seen.setdefault(question, path)].sources[question] != answer:
+                raise UsageError(
+                    f"{other} and {path} were built with different versions of {describe_source(question)}"
+                )
+    for path, shard in shards.items():  # No other shard need have read the file that was edited.
+        if changed := changed_since(shard.sources, probes):
+            raise UsageError(f"{changed} has changed since {path} was built")
 
 
 def merged(shards: list[ShardFile]) -> Summary:

@@ -66,8 +66,6 @@ class SweepReport:
 
     def _notes(self) -> list[str]:
         notes = []
-        if any(row.memory_mode == "Sram_Only" and row.cycles for row in self.rows):
-            notes.append("Sram_Only keeps the weights in RAM too, which these figures count as flash.")
         if any(row.cpu_ops for row in self.rows):
             notes.append("Cycles leave out the operators on the CPU.")
         return notes

@@ -20,6 +20,8 @@ class Bundle(Struct, frozen=True):
     options: BundleOptions
     compile: Compile | None
     tools: dict[str, str]
+    name: str
+    """The C identifier."""
 
 
 class Port(Struct, frozen=True, kw_only=True):

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from toolchain.spec.errors import UserError, suggestion
+from toolchain.spec.errors import DataError, UserError, suggestion
 from toolchain.spec.expect import Expect
 from toolchain.spec.quantization import Quantization
 
@@ -72,10 +72,10 @@ def _validated(expect: Expect | Mapping[str, Any]) -> Expect:
 
 
 def depends_on(*paths: str | os.PathLike[str]) -> None:
-    """Declares files or folders that the model reads where Python cannot see it, in native code or a subprocess."""
+    """Declares files or folders that the model depends on although it is not seen to read them. See docs/cache.md."""
     for path in map(Path, paths):
         # Looking is enough: the stage records every path that the model's code looks at.
         if path.is_dir():
             depends_on(*path.iterdir())
         elif not path.is_file():
-            raise UserError(f"depends_on: there is no file or folder {path}")
+            raise DataError(f"depends_on: there is no file or folder {path}")

@@ -1,13 +1,24 @@
 """Errors whose message is complete, so the user sees it without a traceback."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Literal
 
 FAILURE, ERROR, BAD_USAGE, INTERRUPTED = 1, 2, 3, 130
 """The exit statuses."""
 
+Mistake = Literal["data", "code"]
+"""A crash that is the user's own doing. One in `data` is never excused; one in `code` only if the case names it."""
+
 
 class UserError(Exception):
     """Something that the user wrote is wrong. The message names the file and the cause."""
+
+
+class DataError(UserError):
+    """A case's data or settings do not fit its model."""
+
+    mistake: Mistake = "data"
 
 
 class UsageError(UserError):
@@ -16,6 +27,16 @@ class UsageError(UserError):
 
 class NoMatchError(UsageError):
     """A selector selects nothing."""
+
+
+@contextlib.contextmanager
+def mistakes_in(kind: Mistake) -> Iterator[None]:
+    """Marks whatever the block raises, and leaves its type and message as they are."""
+    try:
+        yield
+    except Exception as error:
+        vars(error).setdefault("mistake", kind)
+        raise
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

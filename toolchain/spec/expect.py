@@ -1,12 +1,12 @@
 """What a case expects of its build. Every field is optional; the defaults are in docs/checks.md."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, structs
 
 from toolchain.spec.sizes import parse_size
 
-Blame = Literal["rewrite", "quantization", "lowering", "compiler", "placement", "budget"]
+Blame = Literal["non-finite", "rewrite", "quantization", "lowering", "compiler", "placement", "budget"]
 StageName = Literal["export", "rewrite", "quantize", "lower", "compile", "pack", "execute", "check"]
 
 Tolerance = Annotated[float, Meta(ge=0)]
@@ -19,10 +19,18 @@ class ExpectedFailure(Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     reason: Reason
     blame: Blame | None = None
     stage: StageName | None = None
+    raises: Any = None
+    """With `stage`: the class of the exception, or that class's name."""
+    match: Reason | None = None
+    """Text that the message must hold."""
 
     def __post_init__(self) -> None:
         if (self.blame is None) == (self.stage is None):
             raise ValueError("an ExpectedFailure needs either blame= or stage=, so that no other fault can hide in it")
+        if isinstance(self.raises, type) and issubclass(self.raises, BaseException):
+            structs.force_setattr(self, "raises", self.raises.__name__)
+        if self.raises is not None and not (isinstance(self.raises, str) and self.stage):
+            raise ValueError("an ExpectedFailure's raises= is an exception's class or its name, and goes with stage=")
 
 
 class Expect(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -33,6 +41,7 @@ class Expect(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     quantize_nodes: bool | None = None
     delegates: Annotated[int, Meta(ge=0)] | None = None
     cpu_ops: tuple[str, ...] | None = None
+    kernels: tuple[str, ...] | None = None
 
     atol: Tolerance | None = None
     rtol: Tolerance | None = None

@@ -1,11 +1,13 @@
 """Names of models and cases become folders, task names and shell words, so they are kept to a safe alphabet."""
 
+import hashlib
 import re
 
 # A plus that could be read as an escape is escaped too, which keeps the mapping reversible.
 _UNSAFE = re.compile(r"[^A-Za-z0-9_.+-]|\+(?=[0-9A-F]{2})|^\.")
 _ESCAPE = re.compile(rb"\+([0-9A-F]{2})")
 _UNSAFE_IN_PATTERN = re.compile(r"[^A-Za-z0-9_.+*-]|^\.")
+_LONGEST_FILE_NAME, _KEPT_OF_A_LONG_NAME = 255, 96
 
 
 def _as_hex(match: re.Match[str]) -> str:
@@ -25,8 +27,19 @@ def escape_pattern(pattern: str) -> str:
     return _UNSAFE_IN_PATTERN.sub(_as_hex, pattern)
 
 
+def shortened(name: str, longest: int = _LONGEST_FILE_NAME) -> str:
+    """An escaped name as a file's or folder's. One that is too long for that keeps its start, and gets a hash."""
+    if len(name) <= longest:
+        return name
+    return f"{name[:_KEPT_OF_A_LONG_NAME]}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+
+
+def folder_of(*names: str) -> str:
+    return "/".join(map(shortened, names))
+
+
 def matches(pattern: str, name: str) -> bool:
-    """`*` is the only wildcard."""
+    """`*` is the only wildcard. A long name may also be written as its folder is."""
     if "*" not in pattern:
-        return pattern == name
+        return pattern == name or pattern == shortened(name)
     return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), name) is not None

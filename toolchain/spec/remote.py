@@ -14,6 +14,8 @@ class Remote(Struct, frozen=True):
     ca_file: str | None = None
     client_certificate: str | None = None
     authorization: str | None = None
+    recheck_after: float = 3600
+    """For how many seconds a record that was seen there is taken to be there still."""
 
     @property
     def is_server(self) -> bool:

@@ -21,6 +21,8 @@ class Check(Struct, frozen=True, omit_defaults=True):
     limits: Limits = Limits()
     assertions: Assertions | None = None
     """What one of ExecuTorch's tests asserts. It replaces our default checks."""
+    board_kernels: tuple[str, ...] | None = None
+    """For a program that goes to a board: the CPU kernels that its firmware has besides ExecuTorch's."""
 
 
 class Comparison(Struct, frozen=True):
@@ -94,6 +96,8 @@ class Result(Struct, kw_only=True):
     ports: Ports | None = None
     first_bad_layer: BadLayer | None = None
     bundle: str | None = None
+    non_finite: int = 0
+    """How many values of the weights and outputs are NaN or infinite."""
     cause: str | None = None
     """For a stage that crashed: its error, without the file, stage and target that `message` adds."""
 

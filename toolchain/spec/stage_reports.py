@@ -20,6 +20,17 @@ class Layer(StageReport, frozen=True):
     inputs: tuple[str, ...] = ()
 
 
+class NonFiniteWeight(StageReport, frozen=True):
+    name: str
+    size: int
+    nans: int
+    infinities: int
+
+    def __str__(self) -> str:
+        kinds = (f"{count} {kind}" for count, kind in ((self.nans, "NaN"), (self.infinities, "infinite")) if count)
+        return f"{self.name} ({' and '.join(kinds)} of {self.size})"
+
+
 class Exported(StageReport, frozen=True):
     operators: tuple[str, ...]
     code: str
@@ -28,6 +39,8 @@ class Exported(StageReport, frozen=True):
     calibrated_on_example: bool
     layers: tuple[Layer, ...]
     output_layers: tuple[str, ...]
+    non_finite_weights: tuple[NonFiniteWeight, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 class AppliedRewrite(StageReport, frozen=True):
@@ -94,6 +107,8 @@ class Lowered(StageReport, frozen=True):
     planned_bytes: int
     edge_code: str
     code: str
+    missing_kernels: tuple[str, ...] = ()
+    """The CPU kernels that it calls and that ExecuTorch does not build for a board, such as `aten::sort.values`."""
 
 
 class NpuStep(StageReport, frozen=True):
@@ -114,6 +129,8 @@ class DelegateCost(StageReport, frozen=True):
 
 class Compiled(StageReport, frozen=True):
     costs: tuple[DelegateCost, ...] = ()
+    constants_in_ram: bool = False
+    """The memory mode has the NPU read its weights and commands from SRAM."""
 
     # Delegates run one after another, so they share one scratch area and one fast scratch area.
     @property

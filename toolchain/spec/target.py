@@ -97,6 +97,7 @@ class TargetConfig(Section, frozen=True):
     backend: Backend | None = None
     rewrites: bool = True
     runner: str | None = None
+    kernels: tuple[str, ...] = ()
     tosa: Tosa = Tosa()
     quantization: Quantization = Quantization()
     ethos_u: EthosU = EthosU()

@@ -24,6 +24,7 @@ _COMPILE_SPECS = _arm("common/arm_compile_spec.py", "common/pipeline_config.py",
 _PTE_FORMAT = Tools(executorch=("exir/_serialize", "exir/schema.py", "exir/scalar_type.py", "exir/tensor.py"))
 
 NUMPY = Tools(("numpy",))
+NATSORT = Tools(("natsort",))
 JINJA = Tools(("jinja2",))
 TORCH = Tools(("torch", "numpy"))
 EXECUTORCH_PASSES = Tools(
@@ -31,6 +32,7 @@ EXECUTORCH_PASSES = Tools(
     ("exir", "backends/arm", "backends/transforms", "extension/pytree", "extension/flat_tensor"),
     patched=True,
 )
+BOARD_KERNELS = Tools(executorch=("kernels/portable/functions.yaml", "kernels/quantized/quantized.yaml"))
 TOSA_SERIALIZER = Tools(("tosa_serializer",))
 TOSA_REFERENCE_MODEL = Tools(("tosa_reference_model",))
 VELA_OPTIONS = _COMPILE_SPECS + _arm("ethosu/compile_spec.py", "arm_vela.py")

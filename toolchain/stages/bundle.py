@@ -19,7 +19,7 @@ def run(job: Job) -> None:
         job.write_json("notes.json", [])
         return
     program = describe(job, bundle.compile, result)
-    name = bundle.options.name or c_text.identifier(bundle.model, bundle.case)
+    name = bundle.name
     sources = {
         template.removeprefix(TEMPLATE_PREFIX): path.read_bytes()
         for template, path in job.inputs.items()

@@ -11,6 +11,7 @@ from toolchain.spec.result import VERDICT_FILE
 from toolchain.stages.checks import accuracy, arm_test
 from toolchain.stages.checks.budget import budget
 from toolchain.stages.checks.evidence import Evidence, MismatchError
+from toolchain.stages.checks.non_finite import count_and_warnings, non_finite
 from toolchain.stages.checks.placement import placement
 from toolchain.verdicts import Findings, decide
 
@@ -18,6 +19,7 @@ Checks = dict[Blame, Callable[[Evidence], Iterator[str]]]
 
 # In the order in which they take the blame.
 CHECKS: Checks = {
+    "non-finite": non_finite,
     "rewrite": accuracy.rewrite,
     "quantization": accuracy.quantization,
     "lowering": accuracy.lowering,
@@ -44,6 +46,7 @@ def run(job: Job) -> None:
         with contextlib.suppress(MismatchError):  # One of the checks has said so.
             list(evidence.compare("overall", "float", version))
     quantized = evidence.quantized
+    non_finite_values, warnings = count_and_warnings(evidence) if assertions is None else (0, [])
     result = replace(
         decide(findings, evidence.expect, assertions.xfail if assertions else None),
         ran_on=evidence.executed.ran_on,
@@ -57,7 +60,8 @@ def run(job: Job) -> None:
         rewrites=[*evidence.rewritten.applied, *(quantized.rewrites if quantized else ())],
         waived=evidence.expect.waive or {},
         top1=evidence.top1,
-        warnings=list(quantized.warnings if quantized else ()),
+        non_finite=non_finite_values,
+        warnings=[*evidence.exported.warnings, *warnings, *(quantized.warnings if quantized else ())],
         cost=evidence.cost,
         budget=evidence.check.limits,
         ports=evidence.ports,

@@ -17,6 +17,7 @@ from toolchain.spec.errors import UserError
 from toolchain.spec.params import Compile
 from toolchain.spec.stage_reports import Compiled, DelegateCost, NpuStep
 from toolchain.stages.common import compile_specs
+from toolchain.stages.common.vela_memory import constants_are_in_sram
 
 
 def run(job: Job) -> None:
@@ -30,7 +31,8 @@ def run(job: Job) -> None:
         folder.mkdir()
         job.write(f"{folder}.vela", _compile(tosa, params, folder))
         costs.append(_cost(folder / "output"))
-    job.write_json("compile.json", Compiled(tuple(costs)))
+    options = compile_specs.vela_options(compile_specs.for_compiler(params))
+    job.write_json("compile.json", Compiled(tuple(costs), bool(costs) and constants_are_in_sram(options)))
 
 
 def _compile(tosa: bytes, params: Compile, folder: Path) -> bytes:

@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 
 from toolchain.engine.job import Job
 from toolchain.internals.trees import tree_leaves
-from toolchain.spec.errors import UserError
+from toolchain.spec.errors import DataError, UserError
 from toolchain.spec.params import ExportCase
 from toolchain.spec.stage_reports import Exported
 from toolchain.stages.common import graphs, outline
@@ -58,6 +58,8 @@ def run(job: Job) -> None:
         calibrated_on_example=subject.calibration is None,
         layers=layers,
         output_layers=outline.output_layers(program, layers),
+        non_finite_weights=graphs.non_finite_weights(program),
+        warnings=tuple(dict.fromkeys(subject.warnings)),
     )
     job.write_json("export.json", facts)
     graphs.mark_origins(program)
@@ -78,10 +80,16 @@ def _first_outputs(subject: LoadedCase) -> list[list[Any]]:
 
 def _save_labels(labels: np.ndarray, held_out: list[list[Any]], job: Job) -> None:
     if not held_out:
-        raise UserError("there are labels, but no held-out data for them to describe")
+        raise DataError("there are labels, but no held-out data for them to describe")
     predictions = top_classes([as_arrays(outputs) for outputs in held_out])
     if len(labels) != len(predictions):
-        raise UserError(f"there are {len(labels)} labels for the {len(predictions)} predictions on the held-out data")
+        raise DataError(f"there are {len(labels)} labels for the {len(predictions)} predictions on the held-out data")
+    classes = np.atleast_2d(as_arrays(held_out[0])[0]).shape[1]
+    if len(wrong := np.flatnonzero((labels < 0) | (labels >= classes))):
+        raise DataError(
+            f"label {wrong[0]} is {labels[wrong[0]]}, but the model's first output scores {classes} classes, "
+            f"from 0 to {classes - 1}; {len(wrong)} of the {len(labels)} labels lie outside"
+        )
     np.save(job.outputs / "labels.npy", labels.astype(np.int64))
 
 

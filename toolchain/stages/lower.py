@@ -19,6 +19,7 @@ from toolchain.runners.common import tosa_graph
 from toolchain.spec.params import Lower
 from toolchain.spec.stage_reports import Fallback, Lowered
 from toolchain.stages.common import compile_specs, graphs
+from toolchain.stages.common.board_kernels import missing_on_a_board
 from toolchain.stages.common.quantized_io import quantize_ports
 
 _DELEGATE_CALL = "executorch_call_delegate"
@@ -54,6 +55,7 @@ def run(job: Job) -> None:
         planned_bytes=sum(plan.non_const_buffer_sizes),
         edge_code=edge_graph.code,
         code=code,
+        missing_kernels=missing_on_a_board(plan),
     )
     job.write_json("lower.json", facts)
 

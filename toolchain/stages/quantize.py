@@ -1,5 +1,6 @@
 """quantize: a float graph to a quantized one, and that graph's outputs."""
 
+import contextlib
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -13,7 +14,7 @@ from torch.fx import GraphModule
 
 from toolchain.engine.job import Job
 from toolchain.internals import lowering, speedups
-from toolchain.spec.errors import UserError, suggestion
+from toolchain.spec.errors import DataError, UserError, suggestion
 from toolchain.spec.params import CONFIG_MAKERS, Quantize, QuantizeRule
 from toolchain.spec.stage_reports import Grid, Quantized
 from toolchain.stages import rewrites
@@ -33,7 +34,8 @@ def run(job: Job) -> None:
     )
     if not any(graphs.is_quantization(node) for _, node in graphs.all_nodes(converted)):
         calibration = _Calibration(job, program)
-        converted = _quantize(converted, calibration, params)
+        with _naming_non_finite_weights(program):
+            converted = _quantize(converted, calibration, params)
         warnings = [*calibration.warnings(), *_collapsed_ranges(converted)]
 
     samples = graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"]))
@@ -83,6 +85,22 @@ class _Calibration:
             yield f"all {self._count} calibration samples are the same"
 
 
+@contextlib.contextmanager
+def _naming_non_finite_weights(program: ExportedProgram) -> Iterator[None]:
+    """The observers fail on such a weight, or on what is computed from it, with a message that names nothing."""
+    try:
+        yield
+    except (RuntimeError, ValueError, AssertionError, OverflowError) as error:
+        weights = graphs.non_finite_weights(program)
+        if with_nan := [one for one in weights if one.nans]:
+            names = ", ".join(map(str, with_nan[:5]))
+            raise DataError(f"the model cannot be quantized, since its weights hold NaN: {names}") from error
+        if weights:
+            names = ", ".join(map(str, weights[:5]))
+            raise UserError(f"{error}; these weights are not finite: {names}") from error
+        raise
+
+
 def _quantize(module: GraphModule, calibration: _Calibration, params: Quantize) -> GraphModule:
     quantizer = lowering.create_quantizer(compile_specs.for_dialect(params.dialect))
     for rule in params.rules:
@@ -101,7 +119,7 @@ def _require_module(rule: QuantizeRule, module: GraphModule) -> None:
     calls = [call for stack in stacks for call in stack.values()]
     known = {path for path, _ in calls} if rule.scope == "module_name" else {kind for _, kind in calls}
     if rule.module and (wanted := rule.module.replace(":", ".")) not in known:
-        raise UserError(
+        raise DataError(
             f"Quantization names {wanted}, but no operator is in such a module.{suggestion(wanted, known - {''})}"
         )
 

@@ -14,6 +14,7 @@ from toolchain.backends.table import BACKENDS
 from toolchain.cli.init import write_workspace
 from toolchain.config.workspace import Workspace
 from toolchain.engine.cache.store import default_location
+from toolchain.engine.observe.probes import describe_limitation
 from toolchain.engine.warnings import warnings_given
 from toolchain.goals.context import Options, open_context
 from toolchain.goals.main import run_goals
@@ -107,6 +108,11 @@ def _trials() -> Iterator[Row]:
         trials = dict(backend.doctor for backend in BACKENDS.values())
         goals = [_OnDefaultRunner(parse(f"test:example:small:{target}"), context) for target in trials]
         run_goals(goals, context)
+        listed = context.scheduler.outcomes[context.planner.list_task("example")].record
+        if listed and listed.limitation:
+            yield "observing reads", "missing", describe_limitation(listed.limitation)
+        elif listed:
+            yield "observing reads", "ok", "in the kernel, for every thread and subprocess"
         for goal, title in zip(goals, trials.values(), strict=True):
             result = next(goal.results())
             yield title, _STATES.get(result.verdict, "broken"), result.message or f"executed on {result.ran_on}"

@@ -6,8 +6,7 @@ from typing import Any
 
 from toolchain.cli.doit.later_command import LaterCommand
 from toolchain.config.workspace import BUILD, REPORT_FOLDER, Workspace
-from toolchain.engine.cache.store import Store, default_location
-from toolchain.engine.graph.build_folder import BuildFolder
+from toolchain.goals.context import Options, open_context
 from toolchain.reports.last_run import remove_last_run, write_last_run
 from toolchain.reports.pages import PAGES, write_reports
 from toolchain.reports.shard_files import FOLDER, load_shards, merged
@@ -23,11 +22,13 @@ class Merge(LaterCommand):
 
     def perform(self, params: Any, words: list[str]) -> int:
         workspace, printer = Workspace("."), Printer(sys.stdout)
-        folder = BuildFolder(str(workspace.root / BUILD), Store(default_location()))
+        scheduler = open_context(workspace, Options(use_shared_cache=False)).scheduler
+        folder = scheduler.folder
         # If the shards are refused, one shard's own report must not pass for that of all.
         remove_last_run(workspace.root)
         folder.withdraw(REPORT_FOLDER, PAGES)
-        whole = merged(load_shards([Path(word) for word in words or [f"{BUILD}/{FOLDER}"]]))
+        places = [Path(word) for word in words or [f"{BUILD}/{FOLDER}"]]
+        whole = merged(load_shards(places, scheduler.builder.probes))
         print_summary(printer, whole.run, whole.verbs, whole.unreached)
         for path in write_reports(whole.run.results, whole.details, workspace, folder):
             printer.line(f"Wrote {path}")

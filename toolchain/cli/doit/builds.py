@@ -46,15 +46,18 @@ class Builds:
         return self.record.status
 
     def _write_shard(self, run: LastRun) -> str:
+        from toolchain.plan.shard_sources import sources_of
         from toolchain.reports.shard_files import Summary, write_shard
 
         record, context = self.record, self._goals[0].context
         assert context.options.shard is not None
         wholes = [goal.unsharded for goal in self._goals]
-        sources = [goal.selector.verb for goal in self._goals]
-        sources += (repr(context.planner.model_file(model)) for whole in wholes for model in whole.listings)
+        selectors = [goal.selector.verb for goal in self._goals]
+        selectors += (repr(context.planner.model_file(model)) for whole in wholes for model in whole.listings)
+        targets = {pick.target.name: pick.target for whole in wholes for pick in whole.picks}
+        sources = sources_of(context.scheduler.outcomes, targets.values(), context.scheduler.builder.probes)
         summary = Summary(run, record.verbs, record.unreached, record.details)
-        return write_shard(summary, context.options.shard, wholes, sources, context.scheduler.folder)
+        return write_shard(summary, context.options.shard, wholes, selectors, sources, context.scheduler.folder)
 
 
 def _ignore_own_output(workspace: Workspace) -> None:

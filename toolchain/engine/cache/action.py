@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from toolchain.engine.cache.digests import digest_bytes
+from toolchain.spec.errors import Mistake
 
 
 class Action(Struct, frozen=True):
@@ -27,6 +28,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
     log: str | None = None
     observed: dict[str, str] = {}
     """What the run found as it went (see observe/probes.py). The record applies only while all of that still holds."""
+    limitation: str | None = None
+    """Why the run's system calls were not observed, if they were not."""
 
     @property
     def blobs(self) -> set[str]:
@@ -38,6 +41,7 @@ class Crash(Struct, frozen=True):
     """The user's file and line."""
     raised: tuple[str, ...]
     """The class of the stage's exception and its bases; empty after a signal or a time-out."""
+    mistake: Mistake | None = None
 
 
 class Span(Struct, frozen=True):

@@ -37,10 +37,11 @@ class Packages:
     `watched` names, for packages that people edit in place, the parts whose source counts even when installed.
     """
 
-    def __init__(self, memo: Memo, watched: Mapping[str, Iterable[str]]) -> None:
+    def __init__(self, memo: Memo, watched: Mapping[str, Iterable[str]], search_path: list[str] | None = None) -> None:
+        self.search_path = search_path or _search_path()
         self._memo = memo
         self.watched = {name: tuple(parts) for name, parts in watched.items()}
-        self._locations = functools.cache(_locations)
+        self._locations = functools.cache(functools.partial(_locations, self.search_path))
         self._trees: dict[str, str] = {}
         self.opened_at_ns = time.time_ns()
 
@@ -49,7 +50,7 @@ class Packages:
         """For each top-level package, the version and content of the wheels that provide it."""
         stats = [
             (entry.path, entry.stat())
-            for folder in filter(os.path.isdir, _search_path())
+            for folder in filter(os.path.isdir, self.search_path)
             for entry in sorted(os.scandir(folder), key=lambda entry: entry.name)
             if entry.name.endswith(".dist-info")
         ]
@@ -82,8 +83,8 @@ def _search_path() -> list[str]:
     return list(dict.fromkeys((*given, *(entry for entry in standard if "-packages/" not in entry))))
 
 
-def _locations(name: str) -> list[str]:
-    specs = (finder.find_spec(name, _search_path() if finder is PathFinder else None) for finder in sys.meta_path)
+def _locations(search_path: list[str], name: str) -> list[str]:
+    specs = (finder.find_spec(name, search_path if finder is PathFinder else None) for finder in sys.meta_path)
     spec = next(filter(None, specs), None)
     if spec is None:
         return []

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import resource
+import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import msgspec
 from distributed import Client, KilledWorker
 
 from toolchain.engine.cache.action import Action, ActionError, Record, Span
-from toolchain.engine.cache.store import Store
+from toolchain.engine.cache.store import DamagedBlobError, Store
 from toolchain.engine.cluster import worker
 from toolchain.engine.cluster.installation import Inspect, Toolchain
 from toolchain.engine.cluster.messages import ActionReply, ActionRequest
@@ -25,6 +26,7 @@ from toolchain.engine.warnings import warn_once
 
 _CLOSE_SECONDS = 5
 _POLL_SECONDS = 2
+_SLOT_POLL_SECONDS = 0.2
 _ATTEMPTS = 4
 
 
@@ -61,6 +63,9 @@ class Cluster:
         # Dask runs a key once for all the clients that want it at the time, which `always` must not accept.
         self._salt = os.urandom(4).hex() if always else ""
         self._is_lost = False
+        self._under_way = 0
+        self._queue = threading.Lock()
+        self._freed = threading.Condition()
 
     @property
     def slots(self) -> int:
@@ -69,13 +74,15 @@ class Cluster:
     def run(self, rule: Rule, action: Action) -> Finished:
         if rule.observed or self._is_lost:
             return self._local.run(rule, action)
-        blobs = {digest: self._store.read(digest) for digest in action.inputs.values()}
-        request = ActionRequest(self._pool.ours.digest, rule, bytes(action.params), action.inputs, blobs, self._timeout)
         try:
-            reply = self._send(request, action.key())
+            with self._slot():
+                blobs = {digest: self._store.read(digest) for digest in action.inputs.values()}
+                toolchain, params = self._pool.ours.digest, bytes(action.params)
+                request = ActionRequest(toolchain, rule, params, action.inputs, blobs, self._timeout)
+                reply = None if self._is_lost else self._send(request, action.key())
         except KilledWorker as error:
             raise ActionError(f"every worker that ran it was lost, last {error.last_worker.name}") from None
-        except ActionError:
+        except (ActionError, DamagedBlobError):
             raise
         except (Exception, asyncio.CancelledError) as error:  # Dask has many ways to say that its scheduler is gone.
             self._is_lost, reply = True, None
@@ -83,6 +90,25 @@ class Cluster:
         if reply is None:
             return self._local.run(rule, action)
         return self._finished(reply)
+
+    @contextlib.contextmanager
+    def _slot(self) -> Iterator[None]:
+        """Keeps two actions under way for each thread that the workers have now, since their inputs take memory.
+
+        The second of each two is also the backlog by which an adaptive cluster knows to grow.
+        """
+        with self._queue:  # Only the first in the queue asks the scheduler.
+            while not self._is_lost and self._under_way >= max(2 * self.slots, 2):
+                with self._freed:
+                    self._freed.wait(_SLOT_POLL_SECONDS)
+            with self._freed:
+                self._under_way += 1
+        try:
+            yield
+        finally:
+            with self._freed:
+                self._under_way -= 1
+                self._freed.notify()
 
     def _send(self, request: ActionRequest, key: str) -> ActionReply | None:
         """None if no worker has the driver that it needs."""

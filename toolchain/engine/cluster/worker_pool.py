@@ -52,9 +52,12 @@ class WorkerPool:
         return {address: member for address, member in self.members().items() if member.refusal is None}
 
     def wait_for_any(self, *, refused_too: bool) -> dict[str, Worker]:
-        """A cluster may be starting, or restarting its only worker."""
-        deadline = time.monotonic() + _WAIT_FOR_WORKERS_SECONDS
+        """A cluster may be starting, or restarting its only worker, or have scaled down to none."""
+        deadline, demand = time.monotonic() + _WAIT_FOR_WORKERS_SECONDS, None
         while not (self.members() if refused_too else self.accepted()) and time.monotonic() < deadline:
+            # An adaptive cluster starts a worker only for a task that is waiting.
+            if demand is None or demand.done():
+                demand = self.client.submit(time.sleep, 2 * _FRESH_SECONDS, pure=False)
             time.sleep(_FRESH_SECONDS / 4)
         return self.accepted()
 

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from toolchain.engine.cluster.client import Cluster
     from toolchain.engine.cluster.installation import Inspect
 
+_THREADS_FOR_A_CLUSTER = 512
+
 
 class Executors:
     """As a context manager, it closes the connection to the cluster that `prepare` may have opened."""
@@ -58,9 +60,10 @@ class Executors:
     def prepare(self, rules: Iterable[Rule]) -> int:
         """Gets ready to run actions of these rules. Returns how many threads should wait for them."""
         cluster = self.cluster() if not all(rule.observed for rule in rules) else None
-        at_once = self._jobs + (cluster.slots if cluster else 0)
         # A thread that waits for another's equal action must not leave a core idle.
-        return 2 * at_once if at_once > 1 else 1
+        here = 2 * self._jobs if self._jobs > 1 else 1
+        # Workers may join at any time, so there are threads to spare, and the cluster lets only enough through.
+        return here + max(2 * cluster.slots, _THREADS_FOR_A_CLUSTER) if cluster else here
 
     def run(self, rule: Rule, action: Action) -> Finished:
         return (self._cluster or self._on_this_machine()).run(rule, action)

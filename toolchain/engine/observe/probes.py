@@ -1,10 +1,11 @@
 """Questions that an action may turn out to depend on, and their answers today.
 
-A question is `file:PATH`, `folder:PATH`, `env:NAME` or `package:NAME`. A relative path starts at the workspace,
-so another checkout gives the same answers. Values of variables are kept only as digests.
+A question is `file:PATH`, `folder:PATH`, `link:PATH`, `env:NAME` or `package:NAME`. A relative path starts at the
+workspace, so another checkout gives the same answers. Values of variables are kept only as digests.
 """
 
 import os
+import re
 import stat
 
 from toolchain.engine.cache.digests import Memo, digest_lines
@@ -12,8 +13,32 @@ from toolchain.engine.cache.packages import ABSENT, Packages
 from toolchain.engine.observe.environment import visible_variables
 
 EVERY_VARIABLE = "*"
-QUESTION = r"(file|folder|env|package):"
-_IN_WORDS = {"file": "{}", "folder": "the listing of {}/", "env": "the variable {}", "package": "the package {}"}
+QUESTION = r"(file|folder|link|env|package):"
+_NOT_DATA = re.compile(r"/(proc|sys|dev(?!/shm/))(/|$)")
+_IN_WORDS = {
+    "file": "{}",
+    "folder": "the listing of {}/",
+    "link": "the link {}",
+    "env": "the variable {}",
+    "package": "the package {}",
+}
+
+
+def is_data(path: str) -> bool:
+    """False for what the kernel makes up as it is read."""
+    return not _NOT_DATA.match(path)
+
+
+def listing_of(folder: str) -> str:
+    entries = (entry for entry in os.scandir(folder) if entry.name != "__pycache__")
+    return digest_lines(sorted(entry.name + "/" * entry.is_dir() for entry in entries))
+
+
+def describe_limitation(limitation: str) -> str:
+    return (
+        f"what models read was observed only in Python, since {limitation}; "
+        "a model that may read files in native code or a subprocess is exported again in every run"
+    )
 
 
 def describe_question(question: str) -> str:
@@ -22,11 +47,11 @@ def describe_question(question: str) -> str:
 
 
 class Probes:
-    def __init__(self, root: str, memo: Memo, packages: Packages) -> None:
+    def __init__(self, root: str, memo: Memo, packages: Packages, known: dict[str, str] | None = None) -> None:
         self.root = root
         self._memo = memo
         self.packages = packages
-        self._answers: dict[str, str] = {}
+        self._answers = dict(known or {})
 
     def hold(self, observed: dict[str, str]) -> bool:
         return all(self.answer(question) == answer for question, answer in observed.items())
@@ -35,7 +60,13 @@ class Probes:
         """Each question is asked once, so one build sees one state of the world."""
         if question not in self._answers:
             kind, _, subject = question.partition(":")
-            ask = {"file": self._file, "folder": self._folder, "env": _variable, "package": self._package}[kind]
+            ask = {
+                "file": self._file,
+                "folder": self._folder,
+                "link": self._link,
+                "env": _variable,
+                "package": self._package,
+            }[kind]
             try:
                 self._answers[question] = ask(subject)
             except (FileNotFoundError, NotADirectoryError):
@@ -52,13 +83,20 @@ class Probes:
         return "folder" if stat.S_ISDIR(status.st_mode) else "special"
 
     def _folder(self, subject: str) -> str:
-        return digest_lines(sorted(set(os.listdir(os.path.join(self.root, subject))) - {"__pycache__"}))
+        return listing_of(os.path.join(self.root, subject))
+
+    def _link(self, subject: str) -> str:
+        return digest_lines([self._from_root(os.readlink(os.path.join(self.root, subject)))])
 
     def _package(self, name: str) -> str:
-        # The source of any other package that is not a wheel is observed file by file as it is imported.
         if name in self.packages.watched:
             return self.packages.identity(name)
-        return self.packages.wheels.get(name, ABSENT)
+        # Outside site-packages, its files are observed as they are imported, so only its place has to be asked.
+        places = [self._from_root(path) for path in self.packages.source_paths(name)]
+        return self.packages.wheels.get(name, ABSENT) + (f" in {digest_lines(places)[:24]}" if places else "")
+
+    def _from_root(self, path: str) -> str:
+        return path.removeprefix(os.path.join(self.root, ""))
 
 
 def _variable(name: str) -> str:

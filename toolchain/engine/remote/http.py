@@ -21,8 +21,17 @@ from toolchain.spec.remote import Remote
 _RECORD_HEADERS = {"Accept": "application/json", "Content-Type": "application/json"}
 _MOST_CONNECTIONS = 64
 _LONGEST_ERROR_PAGE = 1 << 16
-# A server may close an idle connection just as we use it, so a request is sent once more.
-_RETRIES = urllib3.Retry(total=1, redirect=False, respect_retry_after_header=False)
+# bazel-remote answers 507 while uploads under way have reserved its space.
+_TRY_AGAIN = (429, 507)
+# A server may also close an idle connection just as we use it, so a request that breaks is sent again.
+_RETRIES = urllib3.Retry(
+    total=2,
+    redirect=False,
+    status_forcelist=_TRY_AGAIN,
+    raise_on_status=False,
+    backoff_factor=0.05,
+    respect_retry_after_header=False,
+)
 
 
 class Server:
@@ -54,7 +63,7 @@ class Server:
         if (status := response.status) in (502, 503, 504):
             raise UnavailableError(_answered(status))
         if not 200 <= status < 300:
-            raise WriteRefusedError(_answered(status), for_good=status not in (400, 413))
+            raise WriteRefusedError(_answered(status), for_good=status not in (400, 413, *_TRY_AGAIN))
 
     def _request(
         self, method: str, path: str, body: "_Repeatable | None" = None, headers: dict[str, str] | None = None

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import os
-from concurrent.futures import Future, ThreadPoolExecutor
+import random
+import time
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from toolchain.engine import files
 from toolchain.engine.cache.action import Record
@@ -27,8 +29,10 @@ class SharedCache:
         self.remote = remote
         self._transfers = transfers_to(remote)
         self._store = store
-        # An empty file for each record that is known to be there, so that a run with nothing to do asks nothing.
+        # An empty file for each record, dated when it was last seen there, so a run with nothing to do asks nothing.
         self._marks = f"{store.shared_marks}/{digest_lines([remote.location])[:16]}"
+        self._trusted: dict[str, tuple[str, Record]] = {}
+        self._has_evicted = False
         self._sizes: dict[str, int] = {}
         self._damaged: set[str] = set()
         self._pool = ThreadPoolExecutor(_UPLOADS_AT_ONCE)
@@ -69,18 +73,43 @@ class SharedCache:
 
     def note_present(self, key: str, record: Record) -> None:
         with contextlib.suppress(OSError):  # Only speed depends on it.
-            os.close(files.create(f"{self._marks}/{variant_key(key, record.observed)}"))
+            os.close(files.create(mark := f"{self._marks}/{variant_key(key, record.observed)}"))
+            os.utime(mark)
 
     def publish(self, key: str, record: Record, *, is_new: bool) -> None:
-        """Uploads in the background. A record from an earlier run goes too, unless it is known to be there."""
-        if self._transfers.takes_writes:
-            name = variant_key(key, record.observed)
-            if is_new or not (name in self._uploads or os.path.exists(f"{self._marks}/{name}")):
-                self._uploads[name] = self._pool.submit(self._upload, key, record)
+        """Uploads in the background. A record from an earlier run goes too, unless it was seen there lately."""
+        name = variant_key(key, record.observed)
+        if not self._transfers.takes_writes or (name in self._uploads and not is_new):
+            return
+        try:
+            age = None if is_new else time.time() - os.stat(f"{self._marks}/{name}").st_mtime
+        except OSError:
+            age = None
+        if age is not None and 0 <= age < self.remote.recheck_after:
+            self._trusted[name] = (key, record)
+        else:
+            self._uploads[name] = self._pool.submit(self._upload if age is None else self._upload_if_gone, key, record)
 
     def flush(self) -> None:
+        """Waits for the uploads. If the cache turns out to have evicted some of our records, all are looked for."""
+        wait(self._uploads.values())
+        trusted, self._trusted = list(self._trusted.values()), {}
+        # A run with nothing to do never talks to a server, but any other may as well ask about a few records.
+        if trusted and (self._transfers.was_used or not self.remote.is_server):
+            sample = random.sample(trusted, min(len(trusted), _UPLOADS_AT_ONCE))
+            list(self._pool.map(lambda pair: self._upload_if_gone(*pair), sample))
+            if self._has_evicted:
+                list(self._pool.map(lambda pair: self._upload_if_gone(*pair), trusted))
         for upload in list(self._uploads.values()):
             upload.result()
+
+    def _upload_if_gone(self, key: str, record: Record) -> None:
+        paths = (f"ac/{variant_key(key, record.observed)}", *(f"cas/{digest}" for digest in record.blobs))
+        if all(map(self._transfers.has, paths)):
+            self.note_present(key, record)
+        else:
+            self._has_evicted = True
+            self._upload(key, record)
 
     def _manifest(self, key: str, address: str) -> Manifest | None:
         try:

@@ -46,6 +46,13 @@ class Transfers:
 
         return self._attempt(transfer)
 
+    @property
+    def was_used(self) -> bool:
+        return self.quickest < math.inf
+
+    def has(self, path: str) -> bool:
+        return self._attempt(lambda meter: self._transport().size(path)) is not None
+
     def send(self, path: str, chunks: Callable[[], Iterable[bytes]], size: int, *, unless_there: bool = False) -> bool:
         def transfer(meter: Meter) -> bool:
             transport = self._transport()
@@ -57,7 +64,11 @@ class Transfers:
             return self.takes_writes and bool(self._attempt(transfer))
         except WriteRefusedError as refusal:
             self._refuses_writes |= refusal.for_good
-            advice = "LOWERIT_REMOTE_READ_ONLY=1 stops the attempt" if refusal.for_good else "it may limit their size"
+            advice = (
+                "LOWERIT_REMOTE_READ_ONLY=1 stops the attempt"
+                if refusal.for_good
+                else "it may be full, or limit their size"
+            )
             self.warn("server", f"does not take our files ({refusal}); {advice}")
             return False
 

@@ -28,7 +28,7 @@ class Servers:
 
     def __init__(self, packages: Packages, code: OwnCode, cache: str) -> None:
         self.keyed_at_ns = packages.opened_at_ns
-        self._packages = packages
+        self.packages = packages
         self._code = code
         self._cache = cache
         self._connectors: dict[str, Connector] = {}
@@ -37,7 +37,7 @@ class Servers:
     def connector(self, image: Image) -> "Connector":
         with self._lock:
             if image.name not in self._connectors:
-                version = sockets.version(image, self._packages, self._code)
+                version = sockets.version(image, self.packages, self._code)
                 self._connectors[image.name] = Connector(image, version, self._cache)
             return self._connectors[image.name]
 

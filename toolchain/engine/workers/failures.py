@@ -4,10 +4,11 @@ import errno
 import os
 import re
 import signal
+import traceback
 
 from toolchain.engine.cache.own_code import PACKAGE_FOLDER
 from toolchain.engine.cache.packages import is_installed
-from toolchain.spec.errors import UserError
+from toolchain.spec.errors import Mistake, UserError
 
 _LONGEST_CAUSE = 400
 _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
@@ -24,6 +25,22 @@ def root_cause(error: BaseException) -> BaseException:
 
 def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def mistake_behind(error: BaseException | None) -> Mistake | None:
+    """Whether the fault is the user's own and no tool's, so that an expected failure must not hide it."""
+    while error is not None:
+        if marked := getattr(error, "mistake", None):
+            return marked  # type: ignore[no-any-return]
+        frames = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+        # A misspelt attribute of a module is reported from its `__getattr__`, on behalf of the line before.
+        raisers = [code.co_filename for code in frames if code.co_name != "__getattr__"][-1:]
+        if isinstance(error, NameError | AttributeError | ImportError) and any(map(is_users_source, raisers)):
+            return "code"
+        if isinstance(error, OSError) and any(is_users_source(code.co_filename) for code in frames):
+            return "data"
+        error = error.__cause__
+    return None
 
 
 def summarize(error: BaseException) -> str:

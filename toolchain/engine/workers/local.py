@@ -1,6 +1,7 @@
 """Runs an action in a child of a fork server and moves what it made into the store."""
 
 import errno
+import functools
 import os
 import shutil
 import threading
@@ -38,6 +39,12 @@ class LocalExecutor:
                     return Finished(self._collect(reply, scratch, span), reply.cacheable, span)
         raise ActionError(f"the fork server went away {_ATTEMPTS} times; `doit doctor` may say why")
 
+    @functools.cached_property
+    def _observe(self) -> Observe:
+        packages = self._servers.packages
+        known = {f"package:{name}": packages.identity(name) for name in packages.watched}
+        return Observe(self._root, self._store.location, packages.search_path, known)
+
     def _request(self, rule: Rule, action: Action, scratch: str) -> Request:
         for folder in (OUTPUTS, WORK):
             os.mkdir(os.path.join(scratch, folder))
@@ -49,7 +56,7 @@ class LocalExecutor:
             environment=[(os.fsencode(name), os.fsencode(value)) for name, value in visible_variables().items()],
             timeout=self._timeout,
             keyed_at_ns=self._servers.keyed_at_ns,
-            observe=Observe(self._root, self._store.location, rule.image.packages) if rule.observed else None,
+            observe=self._observe if rule.observed else None,
         )
 
     def _collect(self, reply: Reply, scratch: str, span: Span) -> Record:
@@ -59,8 +66,8 @@ class LocalExecutor:
         if reply.error is not None or reply.exit_code is not None:
             text = log.decode(errors="replace")
             message = reply.error or describe_exit(reply.exit_code or 0, reply.seconds, self._timeout)
-            crash = Crash(users_line(text, reply.subject, self._root), reply.raised)
+            crash = Crash(users_line(text, reply.subject, self._root), reply.raised, reply.mistake)
             raise ActionError(message, log=log, crash=None if reply.is_disk_full else crash, span=span)
         folder = os.path.join(scratch, OUTPUTS)
         outputs = {name: self._store.take(os.path.join(folder, name)) for name in sorted(os.listdir(folder))}
-        return Record(outputs, self._store.put(log) if log else None, reply.observed)
+        return Record(outputs, self._store.put(log) if log else None, reply.observed, reply.limitation)

@@ -2,13 +2,18 @@
 
 from msgspec import Struct
 
+from toolchain.spec.errors import Mistake
+
 
 class Observe(Struct):
     """Asks that the action run in the workspace, and that what it reads be recorded."""
 
     root: str
     cache: str
-    keyed_packages: tuple[str, ...]
+    search_path: list[str]
+    """Where the client looks for packages. It will ask the same questions, and must get the same answers."""
+    known: dict[str, str]
+    """Answers that the client has already, and that would cost an observed process a thousand system calls."""
 
 
 class Request(Struct):
@@ -26,8 +31,10 @@ class Request(Struct):
 class Reply(Struct, omit_defaults=True):
     error: str | None = None
     raised: tuple[str, ...] = ()
+    mistake: Mistake | None = None
     subject: tuple[str, int] | None = None
     observed: dict[str, str] = {}
+    limitation: str | None = None
     cacheable: bool = True
     exit_code: int | None = None
     """Set by the server itself when the child ended without replying; negative for a signal."""

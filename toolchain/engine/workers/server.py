@@ -1,6 +1,7 @@
 """The fork server: imports the slow libraries once, then forks a child for each connection.
 
-It never reads a request and never runs a user's code, so every child starts from the same clean state.
+It never reads a request and never runs a user's code, so every child starts from the same clean state. For children
+that do run a user's code, it notes the paths in their system calls.
 It has one thread, because a fork copies only the calling thread and would leave the others' locks held.
 """
 
@@ -16,7 +17,7 @@ import socket
 import sys
 import time
 from types import CodeType
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import msgspec
 
@@ -24,6 +25,7 @@ from toolchain.engine import files
 from toolchain.engine.cache.own_code import OwnCode
 from toolchain.engine.cache.packages import Packages, is_installed
 from toolchain.engine.cache.store import Store
+from toolchain.engine.observe.supervisor import Supervisor
 from toolchain.engine.workers import child, sockets
 from toolchain.engine.workers.protocol import Image, Reply
 
@@ -86,6 +88,12 @@ def _ignore_bytecode_of_editable_files() -> None:
     loader.get_code = get_code  # type: ignore[method-assign, assignment]
 
 
+class _Child(NamedTuple):
+    connection: socket.socket
+    supervisor: Supervisor
+    forked_at: float
+
+
 class Server:
     def __init__(self, address: str, listener: socket.socket, lock: int, image: Image) -> None:
         self._address = address
@@ -94,8 +102,9 @@ class Server:
         self._image = image
         self._listening = True
         self._retiring = False
-        self._children: dict[int, socket.socket] = {}
-        self._forked_at: dict[int, float] = {}
+        self._children: dict[int, _Child] = {}
+        self._supervisors: dict[int, Supervisor] = {}
+        """By each of their descriptors that is polled."""
         self._poll = select.poll()
 
     def serve(self, idle_seconds: float) -> None:
@@ -108,15 +117,20 @@ class Server:
         self._poll.register(self._listener, select.POLLIN)
         last_busy = time.monotonic()
         while self._listening or self._children:
-            for descriptor, _ in self._poll.poll(1000 * min(idle_seconds, 60)):
+            was_signalled = False
+            for descriptor, events in self._poll.poll(1000 * min(idle_seconds, 60)):
                 last_busy = time.monotonic()
                 if descriptor == wake_up.fileno():
                     wake_up.recv(4096)
+                    was_signalled = True
                 elif descriptor == self._listener.fileno():
                     self._fork(wake_up, waker)
+                elif descriptor in self._supervisors:
+                    self._supervise(descriptor, events)
                 else:
                     self._on_hang_up(descriptor)
-            self._reap()
+            if was_signalled:
+                self._reap()
             idle = not self._children and time.monotonic() - last_busy >= idle_seconds
             if self._listening and (self._retiring or idle):
                 self._poll.unregister(self._listener)
@@ -136,6 +150,7 @@ class Server:
 
     def _fork(self, *private: socket.socket) -> None:
         connection, _ = self._listener.accept()
+        ours, theirs = socket.socketpair()
         forked_at, pid = time.monotonic(), os.fork()
         if pid == 0:
             try:
@@ -143,20 +158,49 @@ class Server:
                 signal.set_wakeup_fd(-1)
                 for number in (signal.SIGCHLD, signal.SIGTERM):
                     signal.signal(number, signal.SIG_DFL)
-                for inherited in (self._listener, *private, *self._children.values()):
+                for inherited in (self._listener, ours, *private):
                     inherited.close()
+                for other in self._children.values():
+                    other.connection.close()
+                    other.supervisor.close()
                 os.close(self._lock)
-                child.serve(connection, self._image)
+                child.serve(connection, self._image, theirs)
             finally:
                 os._exit(1)
-        self._children[pid], self._forked_at[pid] = connection, forked_at
+        theirs.close()
+        self._children[pid] = _Child(connection, Supervisor(pid, ours), forked_at)
         self._poll.register(connection, select.POLLHUP)
+        self._watch(ours.fileno(), self._children[pid].supervisor)
+
+    def _watch(self, descriptor: int, supervisor: Supervisor) -> None:
+        self._supervisors[descriptor] = supervisor
+        self._poll.register(descriptor, select.POLLIN)
+
+    def _forget(self, descriptor: int | None) -> None:
+        if descriptor is not None:
+            self._supervisors.pop(descriptor, None)
+            with contextlib.suppress(KeyError):
+                self._poll.unregister(descriptor)
+
+    def _supervise(self, descriptor: int, events: int) -> None:
+        supervisor = self._supervisors[descriptor]
+        if not events & select.POLLIN:
+            self._forget(descriptor)
+        elif descriptor == supervisor.listener:
+            supervisor.on_notification()
+        else:
+            try:
+                supervisor.on_message()
+            except OSError:
+                self._forget(descriptor)
+            if supervisor.listener is not None:
+                self._watch(supervisor.listener, supervisor)
 
     def _on_hang_up(self, descriptor: int) -> None:
         """The client has its answer, gave up or died; either way nobody wants more from this child."""
-        self._poll.unregister(descriptor)
-        for pid, connection in self._children.items():
-            if connection.fileno() == descriptor:
+        self._forget(descriptor)
+        for pid, one in self._children.items():
+            if one.connection.fileno() == descriptor:
                 _kill_group(pid)
                 os.kill(pid, signal.SIGKILL)
 
@@ -165,11 +209,12 @@ class Server:
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
                 _kill_group(pid)
-                seconds = time.monotonic() - self._forked_at.pop(pid)
-                with self._children.pop(pid) as connection, contextlib.suppress(OSError):
-                    with contextlib.suppress(KeyError):
-                        self._poll.unregister(connection)
-                    reply = Reply(exit_code=os.waitstatus_to_exitcode(status), seconds=seconds)
+                connection, supervisor, forked_at = self._children.pop(pid)
+                for descriptor in (connection.fileno(), supervisor.channel.fileno(), supervisor.listener):
+                    self._forget(descriptor)
+                supervisor.close()
+                with connection, contextlib.suppress(OSError):
+                    reply = Reply(exit_code=os.waitstatus_to_exitcode(status), seconds=time.monotonic() - forked_at)
                     connection.send(msgspec.json.encode(reply) + b"\n", socket.MSG_DONTWAIT)
 
 

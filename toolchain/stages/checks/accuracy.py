@@ -47,9 +47,7 @@ def quantization(evidence: Evidence) -> Iterator[str]:
 
 def _top1(evidence: Evidence, version: str) -> Iterator[str]:
     allowed, top1 = evidence.expect.max_top1_drop, evidence.top1
-    if allowed is not None and not top1:
-        yield "max_top1_drop is set, but there are no labels"
-    elif allowed is not None and version in top1 and top1["float"] - top1[version] > allowed + 1e-9:
+    if allowed is not None and version in top1 and top1["float"] - top1[version] > allowed + 1e-9:
         yield f"the {version} model's top-1 is {top1[version]:g}%, over {allowed:g} below float's {top1['float']:g}%"
 
 

@@ -34,6 +34,8 @@ def whole_cost(exported: Exported, lowered: Lowered, compiled: Compiled, flash_b
         "NPU weights": sum(cost.weight_bytes for cost in costs),
         "NPU commands": sum(cost.command_bytes for cost in costs),
     }
+    if compiled.constants_in_ram:  # They still take their room in flash, from which the firmware copies them.
+        ram |= flash
     flash["the rest of the program"] = max(0, flash_bytes - sum(flash.values()))
     seconds = float(f"{sum(costs[delegate].seconds for delegate in calls):.6g}") if costs else None
     return Cost(seconds, {k: v for k, v in ram.items() if v}, {k: v for k, v in flash.items() if v}, layers)

@@ -39,6 +39,12 @@ def placement(evidence: Evidence) -> Iterator[str]:
         if delegated := _unmatched(expect.cpu_ops, [fallback.operator for fallback in lowered.fallbacks]):
             yield f"expected on the CPU, but not there: {', '.join(delegated)}"
 
+    if (own := evidence.check.board_kernels) is not None:
+        for kernel in lowered.missing_kernels:
+            if not any(_names(written, kernel.replace("::", ".")) for written in own):
+                advice = f'compute it outside the model, or register your own and say kernels = ["{kernel}"]'
+                yield f"a board cannot load the program, since ExecuTorch has no portable kernel {kernel}; {advice}"
+
 
 def _names(written: str, operator: str) -> bool:
     """`add`, `add.Tensor`, `aten.add` and `torch.ops.aten.add.Tensor` all name `aten.add.Tensor`."""

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from toolchain.internals.trees import tree_unflatten
-from toolchain.spec.stage_reports import Grid
+from toolchain.spec.stage_reports import Grid, NonFiniteWeight
 
 # Every later stage carries `stack_trace` along, so it is where a node keeps the name that it had at export.
 _ORIGIN = 'File "exported.pt2", line 1, in {}'
@@ -92,3 +92,15 @@ def runnable(program: ExportedProgram) -> GraphModule:
 def as_arguments(program: ExportedProgram, samples: Iterable[list[Any]]) -> Iterator[tuple[Any, ...]]:
     for leaves in samples:
         yield tree_unflatten(leaves, program.call_spec.in_spec)[0]
+
+
+def non_finite_weights(program: ExportedProgram) -> tuple[NonFiniteWeight, ...]:
+    """Weights are parameters, buffers and tensors kept as attributes. A constant that `forward` spells out is none."""
+    found = []
+    for name, value in (*program.state_dict.items(), *program.constants.items()):
+        if torch.is_tensor(value) and value.is_floating_point() and "lifted_tensor" not in name:
+            values = value.detach() if value.itemsize > 1 else value.detach().float()
+            if count := int((~values.isfinite()).sum()):
+                nans = int(values.isnan().sum())
+                found.append(NonFiniteWeight(name, value.numel(), nans, count - nans))
+    return tuple(found)

@@ -1,23 +1,11 @@
 """Any name or text as C that means just that."""
 
 import re
-import zlib
 
 from toolchain.config.templating import Filters
 
-_LONGEST_NAME = 48
 _BYTES_PER_LINE = 16
 _PLAIN = re.compile(rb"[A-Za-z0-9 _.,:+=-]")
-
-
-def identifier(model: str, case: str) -> str:
-    """A prefix for symbols, macros, files and CMake targets. It is never used bare, so it may be a keyword."""
-    whole = model if case == "default" else f"{model}_{case}"
-    # C and C++ reserve the names that start with an underscore or hold two in a row.
-    name = "_".join(re.findall(r"[A-Za-z0-9]+", whole))
-    if not name[:1].isalpha():
-        name = f"model_{name}".rstrip("_")
-    return f"{name[:_LONGEST_NAME].rstrip('_')}_{zlib.crc32(whole.encode()):08x}" if len(name) > _LONGEST_NAME else name
 
 
 def string(text: str) -> str:

@@ -1,7 +1,5 @@
 """All that firmware must know to run a program."""
 
-from executorch.exir import schema
-
 from toolchain.engine.job import Job
 from toolchain.internals.pte import read_pte
 from toolchain.spec.bundle import Npu, Program
@@ -11,6 +9,7 @@ from toolchain.spec.stage_reports import Compiled, Exported, Ports
 from toolchain.stages.checks.accuracy import FLOAT_TOLERANCE
 from toolchain.stages.common import compile_specs
 from toolchain.stages.common.arrays import load_outputs
+from toolchain.stages.common.board_kernels import kernel_name
 from toolchain.stages.common.samples import read_samples
 from toolchain.stages.firmware import ports
 
@@ -31,7 +30,7 @@ def describe(job: Job, params: Compile | None, result: Result) -> Program:
         planned_buffers=list(plan.non_const_buffer_sizes[1:]),  # The first is reserved, and the runtime skips it.
         scratch_bytes=compiled.scratch_bytes,
         fast_scratch_bytes=compiled.fast_scratch_bytes,
-        kernels=sorted(map(_kernel_name, plan.operators)),
+        kernels=sorted(map(kernel_name, plan.operators)),
         backends=sorted({delegate.id for delegate in plan.delegates}),
         npu=_npu(params) if params and compiled.costs else None,
     )
@@ -44,10 +43,6 @@ def unknown_kernels(program: Program) -> list[str]:
 
     known = Runtime.get().operator_registry.operator_names
     return [kernel for kernel in program.kernels if kernel not in known]
-
-
-def _kernel_name(operator: schema.Operator) -> str:
-    return f"{operator.name}.{operator.overload}" if operator.overload else str(operator.name)
 
 
 def _npu(params: Compile) -> Npu:

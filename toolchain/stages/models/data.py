@@ -1,7 +1,7 @@
 """Turns what a model file gives as inputs or data into argument tuples, and refuses those that are unfit."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,36 +9,43 @@ import numpy as np
 import torch
 
 from toolchain.internals.trees import tree_leaves, tree_map
-from toolchain.spec.errors import UserError
+from toolchain.spec.errors import DataError, mistakes_in
 from toolchain.stages.models import data_files
 
 Sample = tuple[Any, ...]
 
 
+@mistakes_in("data")
 def one_sample(given: Any) -> Sample:
     given = given() if callable(given) else given
     sample = tuple(given) if isinstance(given, tuple | list) else (given,)
     return tuple(tree_map(lambda leaf: torch.tensor(leaf) if isinstance(leaf, np.ndarray) else leaf, sample))
 
 
-def many_samples(given: Any, example: Sample, name: str) -> Iterator[Sample]:
+def many_samples(given: Any, example: Sample, name: str, warn: Callable[[str], None] = print) -> Iterator[Sample]:
     """A tuple or a tensor is one sample; a path names files of them; anything else that can be iterated holds many."""
-    given = given() if callable(given) else given
+    with mistakes_in("data"):
+        yield from _checked_samples(given() if callable(given) else given, example, name, warn)
+
+
+def _checked_samples(given: Any, example: Sample, name: str, warn: Callable[[str], None]) -> Iterator[Sample]:
     from_files = isinstance(given, str | os.PathLike)
+    if from_files and (skipped := data_files.skipped_in(Path(given))):
+        warn(skipped)
     count = 0
     for place, sample in _in_files(Path(given), example) if from_files else _in_python(given, name):
         if problem := check_like_example(sample, example) or _check_finite(sample, example):
-            raise UserError(f"the inputs in {place} {problem}")
+            raise DataError(f"the inputs in {place} {problem}")
         count += 1
         yield sample
     if count == 0:
-        raise UserError(f"{given if from_files else name} holds no samples")
+        raise DataError(f"{given if from_files else name} holds no samples")
 
 
 def _in_python(given: Any, name: str) -> Iterator[tuple[str, Sample]]:
     samples: Iterable[Any] = [given] if isinstance(given, tuple | torch.Tensor | np.ndarray) else given
     if not (hasattr(samples, "__iter__") or hasattr(samples, "__getitem__")):
-        raise UserError(f"{name} must be a tuple of inputs, a list of them or a path, not {type(samples).__name__}")
+        raise DataError(f"{name} must be a tuple of inputs, a list of them or a path, not {type(samples).__name__}")
     return ((f"sample {number} of {name}", one_sample(sample)) for number, sample in enumerate(samples))
 
 
@@ -54,6 +61,7 @@ def _filled_in(example: Sample, tensors: Iterator[torch.Tensor]) -> Sample:
     return tuple(tree_map(lambda leaf: next(tensors) if torch.is_tensor(leaf) else leaf, example))
 
 
+@mistakes_in("data")
 def labels_of(given: Any, held_out: Any) -> np.ndarray | None:
     """The class of each held-out sample: given apart, or under `labels` in the samples' own .npz files."""
     given = given() if callable(given) else given
@@ -66,7 +74,7 @@ def labels_of(given: Any, held_out: Any) -> np.ndarray | None:
     else:
         labels = None if given is None else np.asarray(list(given)).ravel()
     if labels is not None and labels.dtype.kind not in "iu":
-        raise UserError(f"labels must be whole numbers, one class for each sample, not {labels.dtype}")
+        raise DataError(f"labels must be whole numbers, one class for each sample, not {labels.dtype}")
     return labels
 
 

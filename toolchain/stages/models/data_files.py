@@ -8,47 +8,66 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import natsort
 import numpy as np
 import torch
 
-from toolchain.spec.errors import UserError
+from toolchain.spec.errors import DataError
 
 LABELS = "labels"
 _SUFFIXES = (".npy", ".npz", ".pt")
+_MOST_NAMED = 5
 
 Tensors = list[torch.Tensor]
 
 
 def data_files(path: Path) -> list[Path]:
     if path.is_dir():
-        files = [file for file in path.iterdir() if file.suffix in _SUFFIXES and file.name[0] != "."]
+        files = [file for file in _entries(path) if _is_data(file)]
         if not files:
-            raise UserError(f"{path} holds no .npy, .npz or .pt file")
-        return sorted(files, key=lambda file: _in_counting_order(file.name))
+            hint = "; its subfolders are not read" if any(map(Path.is_dir, _entries(path))) else ""
+            raise DataError(f"{path} holds no .npy, .npz or .pt file{hint}")
+        return files
     if not path.exists():
-        raise UserError(f"there is no file or folder {path}; paths start at the workspace")
-    if path.suffix not in _SUFFIXES:
-        raise UserError(f"{path} is not a .npy, .npz or .pt file")
+        raise DataError(f"there is no file or folder {path}; paths start at the workspace")
+    if path.suffix.lower() not in _SUFFIXES:
+        raise DataError(f"{path} is not a .npy, .npz or .pt file")
     return [path]
 
 
-def _in_counting_order(name: str) -> list[str]:
-    """2.npy before 10.npy, since labels given apart are matched by position."""
-    digits = "".join(character if character.isdigit() else " " for character in name).split()
-    return [
-        "".join(character for character in name if not character.isdigit()),
-        *(one.zfill(20) for one in digits),
-        name,
-    ]
+def skipped_in(folder: Path) -> str | None:
+    """A warning of what a folder holds that may have been meant as data, and is not read."""
+    entries = _entries(folder) if folder.is_dir() else []
+    skipped = [entry.name + "/" * entry.is_dir() for entry in entries if not _is_data(entry) and not _is_note(entry)]
+    if not skipped:
+        return None
+    names = ", ".join(skipped[:_MOST_NAMED]) + (
+        f" and {len(skipped) - _MOST_NAMED} more" * (len(skipped) > _MOST_NAMED)
+    )
+    return f"{folder} also holds {names}; only its own .npy, .npz and .pt files are read, and no subfolder"
+
+
+def _entries(folder: Path) -> list[Path]:
+    """In the order that people count in, 2 before 10, since labels that are given apart are matched by position."""
+    visible = sorted(entry for entry in folder.iterdir() if entry.name[0] != "." and entry.name != "__pycache__")
+    return natsort.natsorted(visible, key=lambda entry: entry.stem)
+
+
+def _is_data(entry: Path) -> bool:
+    return entry.suffix.lower() in _SUFFIXES and not entry.is_dir()
+
+
+def _is_note(entry: Path) -> bool:
+    return entry.name.lower().startswith(("readme", "license", "licence")) and not entry.is_dir()
 
 
 def read_samples(file: Path, wanted: Tensors) -> Iterator[Tensors]:
     """A file holds one sample, or many along a first axis, which may take the place of a batch of 1."""
     with _explained(file), contextlib.ExitStack() as stack:
-        if file.suffix == ".pt":
+        if file.suffix.lower() == ".pt":
             for tensors in _pt_samples(file):
                 yield from _side_by_side([_TensorRows(tensor) for tensor in tensors], wanted)
-        elif file.suffix == ".npy":
+        elif file.suffix.lower() == ".npy":
             yield from _side_by_side([_ArrayRows(stack.enter_context(file.open("rb")))], wanted)
         else:
             archive = stack.enter_context(zipfile.ZipFile(file))
@@ -59,12 +78,12 @@ def read_samples(file: Path, wanted: Tensors) -> Iterator[Tensors]:
 def read_labels(file: Path, *, only_if_named: bool) -> np.ndarray | None:
     """`only_if_named` is for a file of samples, where an .npz may hold their labels too."""
     with _explained(file):
-        if file.suffix == ".npz":
+        if file.suffix.lower() == ".npz":
             with np.load(file) as arrays:
                 if LABELS in arrays or not only_if_named:
                     return np.asarray(arrays[LABELS if LABELS in arrays else arrays.files[0]])
         elif not only_if_named:
-            return np.asarray(np.load(file) if file.suffix == ".npy" else torch.load(file, weights_only=True))
+            return np.asarray(np.load(file) if file.suffix.lower() == ".npy" else torch.load(file, weights_only=True))
     return None
 
 
@@ -72,12 +91,12 @@ def read_labels(file: Path, *, only_if_named: bool) -> np.ndarray | None:
 def _explained(file: Path) -> Iterator[None]:
     try:
         yield
-    except UserError as error:
-        raise UserError(f"{file}: {error}") from None
+    except DataError as error:
+        raise DataError(f"{file}: {error}") from None
     except pickle.UnpicklingError as error:
-        raise UserError(f"{file}: it holds pickled objects, which could run code; save plain tensors") from error
+        raise DataError(f"{file}: it holds pickled objects, which could run code; save plain tensors") from error
     except (ValueError, EOFError, RuntimeError, TypeError, zipfile.BadZipFile) as error:
-        raise UserError(f"{file}: cannot be read as {file.suffix}: {str(error).partition('.')[0]}") from error
+        raise DataError(f"{file}: cannot be read as {file.suffix}: {str(error).partition('.')[0]}") from error
 
 
 def _pt_samples(file: Path) -> list[Tensors]:
@@ -85,7 +104,7 @@ def _pt_samples(file: Path) -> list[Tensors]:
     items = loaded if isinstance(loaded, list) else [loaded]
     samples = [list(item) if isinstance(item, tuple | list) else [item] for item in items]
     if not all(isinstance(tensor, torch.Tensor) for sample in samples for tensor in sample):
-        raise UserError("it must hold a tensor, a tuple with a tensor for each input, or a list of those")
+        raise DataError("it must hold a tensor, a tuple with a tensor for each input, or a list of those")
     return samples
 
 
@@ -121,16 +140,16 @@ class _ArrayRows:
             return self._whole.take(count)
         data = self._stream.read(count * self._dtype.itemsize)
         if len(data) != count * self._dtype.itemsize:
-            raise UserError("it is cut short")
+            raise DataError("it is cut short")
         return torch.from_numpy(np.frombuffer(data, self._dtype).astype(self._dtype.newbyteorder("=")))
 
 
 def _side_by_side(columns: list[Any], wanted: Tensors) -> Iterator[Tensors]:
     if len(columns) != len(wanted):
-        raise UserError(f"it holds {len(columns)} arrays, but the model takes {len(wanted)} tensors")
+        raise DataError(f"it holds {len(columns)} arrays, but the model takes {len(wanted)} tensors")
     counts = [_count(column.shape, tuple(like.shape)) for column, like in zip(columns, wanted, strict=True)]
     if len(set(counts)) > 1:
-        raise UserError(f"its arrays hold different numbers of samples: {counts}")
+        raise DataError(f"its arrays hold different numbers of samples: {counts}")
     for _ in range(counts[0]):
         yield [column.take(like.numel()).reshape(like.shape) for column, like in zip(columns, wanted, strict=True)]
 
@@ -141,4 +160,4 @@ def _count(found: tuple[int, ...], wanted: tuple[int, ...]) -> int:
             return 1
         if found and found[1:] == one:
             return found[0]
-    raise UserError(f"sample 0 cannot have the shape {list(wanted)}: the file's array is {list(found)}")
+    raise DataError(f"sample 0 cannot have the shape {list(wanted)}: the file's array is {list(found)}")

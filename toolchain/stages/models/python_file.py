@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from toolchain.spec.case import Case
-from toolchain.spec.errors import UserError
+from toolchain.spec.errors import DataError, UserError, mistakes_in
 from toolchain.spec.listing import ListedCase, Listing
 from toolchain.spec.names import escape
 from toolchain.stages.models.data import labels_of, many_samples, one_sample
@@ -47,12 +47,19 @@ class PythonFile:
         # By its name, so that adding, removing or editing a case never changes the values of another.
         seed_everything(zlib.crc32(case.encode()) if chosen.seed is None else chosen.seed)
         inputs = one_sample(chosen.inputs)
-        subject = LoadedCase(_as_module(chosen.model).eval(), inputs)
+        with mistakes_in("code"):
+            subject = LoadedCase(_as_module(chosen.model).eval(), inputs)
         if chosen.calibration is not None:
-            subject.calibration = many_samples(chosen.calibration, inputs, "the calibration data")
+            subject.calibration = many_samples(
+                chosen.calibration, inputs, "the calibration data", subject.warnings.append
+            )
         if chosen.held_out is not None:
-            subject.held_out = many_samples(chosen.held_out, inputs, "the held-out data")
+            subject.held_out = many_samples(chosen.held_out, inputs, "the held-out data", subject.warnings.append)
         subject.labels = labels_of(chosen.labels, chosen.held_out)
+        if subject.labels is None and any(
+            one.max_top1_drop is not None for one in (chosen.expect, *chosen.on.values())
+        ):
+            raise DataError("max_top1_drop is set, but there are no labels; give `labels` for the held-out data")
         return subject
 
 

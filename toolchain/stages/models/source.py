@@ -6,7 +6,7 @@ import os
 import random
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol
@@ -30,6 +30,7 @@ class LoadedCase:
     held_out: Iterable[tuple[Any, ...]] = ()
     exported: torch.export.ExportedProgram | None = None
     labels: np.ndarray | None = None
+    warnings: list[str] = field(default_factory=list)
     training: bool = False
     is_compared: bool = True
     """False for a test that only asks that its program run, as those in 8-bit floats do: torch lacks their kernels."""
@@ -59,7 +60,7 @@ def seed_everything(seed: int) -> None:
 
 
 def _observed(read: Callable[..., Any]) -> Callable[..., Any]:
-    """For a reader in native code, which Python's audit hooks do not see."""
+    """Makes one of torch's native readers look at its file in Python, for machines that observe only Python."""
 
     def look_and_read(filename: str, *args: Any, **kwargs: Any) -> Any:
         os.path.exists(filename)
@@ -73,6 +74,7 @@ def import_file(path: Path) -> ModuleType:
     sys.path += [str(path.parent), str(Path.cwd())]
     sys.argv = [str(path)]
     torch.from_file = _observed(torch.from_file)
+    torch.UntypedStorage.from_file = staticmethod(_observed(torch.UntypedStorage.from_file))
     loader = importlib.machinery.SourceFileLoader(_MODULE_NAME, str(path))
     spec = importlib.util.spec_from_file_location(_MODULE_NAME, path, loader=loader)
     assert spec is not None

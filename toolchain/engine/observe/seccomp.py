@@ -1,0 +1,111 @@
+"""Linux's seccomp notifications: a filter that makes a process, and all that it starts, wait at each use of a path.
+
+The numbers are those of the kernel's headers: asm/unistd_64.h, asm-generic/unistd.h, linux/seccomp.h and linux/audit.h.
+"""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import re
+import struct
+import sys
+from typing import NamedTuple
+
+
+class Call(NamedTuple):
+    """What a system call does, and the positions of its arguments."""
+
+    effect: str
+    folder: int | None
+    path: int
+    flags: int | None = None
+
+
+class Notification(NamedTuple):
+    id: int
+    thread: int
+    call: Call | None
+    """None for a program of another architecture, whose calls we cannot read."""
+    arguments: tuple[int, ...]
+
+
+# For each call: its numbers on x86-64 and on AArch64, and its meaning.
+_CALLS: dict[str, tuple[int | None, int | None, Call]] = {
+    "open": (2, None, Call("open", None, 0, 1)),
+    "openat": (257, 56, Call("open", 0, 1, 2)),
+    "openat2": (437, 437, Call("open_how", 0, 1, 2)),
+    "creat": (85, None, Call("create", None, 0)),
+    "stat": (4, None, Call("look", None, 0)),
+    "lstat": (6, None, Call("look", None, 0)),
+    "newfstatat": (262, 79, Call("look", 0, 1, 3)),
+    "statx": (332, 291, Call("look", 0, 1, 2)),
+    "access": (21, None, Call("look", None, 0)),
+    "faccessat": (269, 48, Call("look", 0, 1)),
+    "faccessat2": (439, 439, Call("look", 0, 1)),
+    "readlink": (89, None, Call("look", None, 0)),
+    "readlinkat": (267, 78, Call("look", 0, 1)),
+    "execve": (59, 221, Call("execute", None, 0)),
+    "execveat": (322, 281, Call("execute", 0, 1)),
+    "chdir": (80, 49, Call("enter", None, 0)),
+    "mkdir": (83, None, Call("make_folder", None, 0)),
+    "mkdirat": (258, 34, Call("make_folder", 0, 1)),
+    "rename": (82, None, Call("rename", None, 0)),
+    "renameat": (264, 38, Call("rename", 0, 1)),
+    "renameat2": (316, 276, Call("rename", 0, 1)),
+}
+# For each machine: its column above, its AUDIT_ARCH, and the number of seccomp(2).
+_MACHINES = {"x86_64": (0, 0xC000003E, 317), "aarch64": (1, 0xC00000B7, 277)}
+_COLUMN, _ARCHITECTURE, _SECCOMP = _MACHINES.get(os.uname().machine, (0, 0, 0))
+_BY_NUMBER = {number: row[2] for row in _CALLS.values() if (number := row[:2][_COLUMN]) is not None}
+_IO_URING_SETUP, _AT_EMPTY_PATH = 425, 0x1000
+
+_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
+_ALLOW, _NOTIFY, _NO_SUCH_CALL = 0x7FFF0000, 0x7FC00000, 0x00050000 | 38
+_PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE = 38, 1, 1 << 3, 1 << 5
+_RECEIVE, _SEND, _SET_FLAGS, _CONTINUE, _WAKE_ON_THIS_CORE = 0xC0502100, 0xC0182101, 0x40082104, 1, 1
+_NOTIFICATION, _RESPONSE = struct.Struct("=QIIiIQ6Q"), struct.Struct("=QqiI")
+
+
+def install_filter() -> int:
+    """Returns the descriptor that notifications are read from. The filter stays for good. Raises OSError."""
+    kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    if sys.platform != "linux" or not _SECCOMP or kernel < (5, 5):
+        raise OSError("this is not Linux 5.5 or later on x86-64 or AArch64")
+    libc, instructions = ctypes.CDLL(None, use_errno=True), _program()
+    code = ctypes.create_string_buffer(b"".join(struct.pack("=HBBI", *one) for one in instructions))
+    program = struct.pack("HP", len(instructions), ctypes.addressof(code))
+    # From 5.19 on, a signal need not interrupt a call that is being looked at.
+    flags = _NEW_LISTENER | (_WAIT_KILLABLE if kernel >= (5, 19) else 0)
+    libc.prctl(*map(ctypes.c_ulong, (_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
+    if (listener := libc.syscall(*map(ctypes.c_long, (_SECCOMP, _SET_MODE_FILTER, flags)), program)) < 0:
+        raise OSError(f"seccomp is refused ({os.strerror(ctypes.get_errno())})")
+    with contextlib.suppress(OSError):  # From 6.6 on; only speed depends on it.
+        fcntl.ioctl(listener, _SET_FLAGS, _WAKE_ON_THIS_CORE)
+    return int(listener)
+
+
+def receive(listener: int) -> Notification:
+    """Raises OSError if the caller has gone meanwhile."""
+    data = bytearray(_NOTIFICATION.size)
+    fcntl.ioctl(listener, _RECEIVE, data)
+    number, thread, _, call, architecture, _, *arguments = _NOTIFICATION.unpack(data)
+    return Notification(number, thread, _BY_NUMBER.get(call) if architecture == _ARCHITECTURE else None, (*arguments,))
+
+
+def resume(listener: int, notification: Notification) -> None:
+    fcntl.ioctl(listener, _SEND, _RESPONSE.pack(notification.id, 0, 0, _CONTINUE))
+
+
+def _program() -> list[tuple[int, int, int, int]]:
+    """Classic BPF. An instruction is its code, how many to skip if true and if false, and its operand."""
+    notify, allow = (_RETURN, 0, 0, _NOTIFY), (_RETURN, 0, 0, _ALLOW)
+    program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, _ARCHITECTURE), notify, (_LOAD, 0, 0, 0)]
+    # io_uring opens files without a system call. Libraries do without it when it is missing.
+    program += [(_IF_EQUAL, 0, 1, _IO_URING_SETUP), (_RETURN, 0, 0, _NO_SUCH_CALL)]
+    for number, call in _BY_NUMBER.items():
+        body = [notify]
+        if call.effect == "look" and call.flags is not None:  # With AT_EMPTY_PATH it asks about a file that is open.
+            body = [(_LOAD, 0, 0, 16 + 8 * call.flags), (_IF_ANY_BIT, 0, 1, _AT_EMPTY_PATH), allow, notify]
+        program += [(_IF_EQUAL, 0, len(body), number), *body]
+    return [*program, allow]

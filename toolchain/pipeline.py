@@ -122,6 +122,7 @@ PIPELINE = Pipeline(
     Stage(
         name="bundle",
         on_request=True,
+        leaves_state=True,
         takes=(
             *("model.pte", "verdict.json", "export.json", "compile.json"),
             *("inputs.samples", "reference.npz", "compiled.npz"),

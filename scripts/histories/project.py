@@ -24,7 +24,7 @@ from toolchain.engine.graph.task import Layout, Task
 from toolchain.engine.job import Job
 from toolchain.engine.observe.probes import Probes
 from toolchain.engine.remote.shared_cache import SharedCache
-from toolchain.engine.workers.protocol import Image
+from toolchain.engine.workers.protocol import Image, OnProgress
 from toolchain.spec.remote import Remote
 
 SOURCES, TARGETS, STAGES = ("one", "two"), ("near", "far"), ("read", "shout", "split", "join")
@@ -84,6 +84,7 @@ class _Plan:
                 _IMAGE,
                 {"toy": os.environ["TOY_TOOL"]} if name == "split" else {},
                 observed=name == "read",
+                reuses_worker=name != "read",
                 report="checksum.json" if name in ("join", "probe") else None,
             )
             for name in (*STAGES, "probe")
@@ -121,9 +122,9 @@ class _Plan:
 
 
 class _InProcess(Executors):
-    def run(self, rule: Rule, action: Action) -> Finished:
+    def run(self, rule: Rule, action: Action, on_progress: OnProgress) -> Finished:
         if rule.observed:
-            return super().run(rule, action)
+            return super().run(rule, action, on_progress)
         store = self._store
         with store.scratch() as folder:
             inputs = {name: store.blob_path(digest) for name, digest in action.inputs.items()}

@@ -41,6 +41,8 @@ class Stage(Struct, frozen=True, kw_only=True, eq=False):
     """What is in its key, besides its own code, parameters and inputs."""
     runs_users_code: bool = False
     uses_runner: bool = False
+    leaves_state: bool = False
+    """It leaves threads or other state behind, so its process must not run another action."""
     light: bool = False
     """It needs no torch, so it runs in a fork server that starts at once."""
 

@@ -1,20 +1,36 @@
 """What a stage sees of the engine: input files, parameters and a folder for outputs."""
 
 import itertools
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
+from toolchain.engine.workers.protocol import OnProgress, Progress
+
 Value = TypeVar("Value")
+_REPORT_SECONDS = 1
 
 
 class Job:
-    def __init__(self, params: bytes, inputs: dict[str, str], outputs: str, timeout: float) -> None:
+    def __init__(
+        self,
+        params: bytes,
+        inputs: dict[str, str],
+        outputs: str,
+        timeout: float,
+        cores: int = 1,
+        on_progress: OnProgress = lambda progress: None,
+    ) -> None:
         self._params = params
         self.inputs = {name: Path(path) for name, path in inputs.items()}
         self.outputs = Path(outputs)
         self.timeout = timeout
+        self.cores = cores
+        """How many processes a long stage may keep busy."""
+        self._on_progress = on_progress
         self.cacheable = True
         """Cleared by a stage whose outputs say only that something is missing on this machine today."""
         self.subject: tuple[str, int] | None = None
@@ -33,6 +49,15 @@ class Job:
         """The inputs that are declared together as, say, `part-N.bin`, from number 0 on."""
         names = (name.replace("-N.", f"-{number}.") for number in itertools.count())
         return [self.inputs[one].read_bytes() for one in itertools.takewhile(self.inputs.__contains__, names)]
+
+    def counting(self, items: Iterable[Value], total: int, unit: str) -> Iterator[Value]:
+        """Yields the items, and tells the user how far it has got once that takes long."""
+        started = reported = time.monotonic()
+        for done, item in enumerate(items, 1):
+            yield item
+            if (now := time.monotonic()) - reported >= _REPORT_SECONDS and done < total:
+                self._on_progress(Progress(done, total, unit, (now - started) / done * (total - done)))
+                reported = now
 
     def write(self, name: str, data: bytes) -> None:
         (self.outputs / name).write_bytes(data)

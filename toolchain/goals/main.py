@@ -25,7 +25,7 @@ def plan_goal(text: str, context: Context) -> Build:
 
 def build(selectors: Sequence[str], context: Context, record: RunRecord) -> tuple[list[Build], int]:
     """Returns the goals and the exit status."""
-    with Progress(record.stream).following(context.scheduler):
+    with Progress(record.stream) as progress, context.scheduler.telling(progress):
         goals = [plan_goal(text, context) for text in selectors]
         _refuse_stray_options(goals, context)
         run_goals(goals, context)

@@ -66,6 +66,7 @@ class Rules:
             tools=tools,
             outputs=None if stage.names_are_open else frozenset(stage.files()),
             observed=stage.runs_users_code,
+            reuses_worker=not (stage.runs_users_code or stage.leaves_state or (runner and runner.leaves_state)),
             report=stage.report[0] if stage.report else None,
         )
 

@@ -1,34 +1,61 @@
 """Progress while actions run: a bar on a terminal, plain lines elsewhere, and nothing while all is cached."""
 
-import contextlib
+import itertools
+import math
 import threading
+import time
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any, TextIO
 
-from toolchain.engine.graph.scheduler import Scheduler
+from toolchain.engine.graph.scheduler import Listener
 from toolchain.engine.graph.step import Outcome
 from toolchain.engine.graph.task import Task
-from toolchain.reports.text import Printer, is_terminal
+from toolchain.engine.workers import protocol
+from toolchain.reports.text import Printer, is_terminal, printable
+
+_SECONDS_BETWEEN_LINES = 10
 
 
-class Progress:
+class Progress(Listener):
+    """As a context manager, it takes its bar down at the end."""
+
     def __init__(self, stream: TextIO) -> None:
         self._total = 0
         self._stream = stream
         self._counts: Counter[str] = Counter()
         self._running: dict[Task, None] = {}
+        self._long: dict[Task, str] = {}
+        """How far each of the long actions has got."""
+        self._printed_at: dict[Task, float] = {}
         self._bar: Any = None
         self._lock = threading.Lock()
 
-    @contextlib.contextmanager
-    def following(self, scheduler: Scheduler) -> Iterator[None]:
-        scheduler.listener = self
-        try:
-            yield
-        finally:
-            scheduler.listener = None
-            self._stop()
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            if self._bar is not None:
+                self._bar.stop()
+                self._bar = None
+
+    def say(self, text: str) -> None:
+        with self._lock:
+            if self._bar is None:
+                Printer(self._stream).line(printable(text))
+            else:
+                self._bar.console.print(printable(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def progressed(self, task: Task, progress: protocol.Progress) -> None:
+        minutes, seconds = divmod(round(progress.seconds_left), 60)
+        left = f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+        text, now = f"{task.name}: {progress.done} of {progress.total} {progress.unit}, {left} left", time.monotonic()
+        with self._lock:
+            self._long[task] = text
+            if self._bar is None and now - self._printed_at.get(task, -math.inf) >= _SECONDS_BETWEEN_LINES:
+                self._printed_at[task] = now
+                Printer(self._stream).line(text)
+            self._redraw()
 
     def planned(self, total: int) -> None:
         self._total = total
@@ -44,17 +71,12 @@ class Progress:
         with self._lock:
             self._counts[outcome.status] += 1
             self._running.pop(task, None)
+            self._long.pop(task, None)
             if self._bar is None and outcome.status in ("ran", "failed"):
                 position = f"[{self._counts.total()}/{self._total}] " if self._total else ""
                 seconds = f" ({outcome.span.seconds:.2f} s)" if outcome.status == "ran" else ""
                 Printer(self._stream).line(f"{position}{outcome.status} {task.name}{seconds}")
             self._redraw()
-
-    def _stop(self) -> None:
-        with self._lock:
-            if self._bar is not None:
-                self._bar.stop()
-                self._bar = None
 
     def _redraw(self) -> None:
         if self._bar is not None:
@@ -65,7 +87,7 @@ class Progress:
                 total=self._total or None,
                 completed=counts.total(),
                 tally=f"{tally}, {counts['failed']} failed" if counts["failed"] else tally,
-                description=next((task.name for task in self._running), ""),
+                description=next(itertools.chain(self._long.values(), (task.name for task in self._running)), ""),
             )
 
 

@@ -26,6 +26,8 @@ class Runner(Struct, frozen=True):
     backend: Backend
     tools: Tools = Tools()
     driver: Driver | None = None
+    leaves_state: bool = False
+    """It leaves threads or other state behind, so its process must not run another action."""
     needs_accelerator: bool = False
     """It is told which NPU to be, since it does not read that from the program."""
     files: Callable[[TargetConfig], dict[str, str]] | None = None

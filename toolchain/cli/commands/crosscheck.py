@@ -39,7 +39,7 @@ class _OnBothRunners(Build):
 def crosscheck(selectors: list[str]) -> int:
     context = open_context(Workspace("."))
     remove_last_run(context.workspace.root)
-    with Progress(sys.stdout).following(context.scheduler):
+    with Progress(sys.stdout) as progress, context.scheduler.telling(progress):
         goals = [_OnBothRunners(parse(selector), context) for selector in selectors]
         run_goals(goals, context)
     rows = [(result.model, "error", result.message) for goal in goals for result in goal.model_errors()]

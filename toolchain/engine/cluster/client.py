@@ -23,6 +23,7 @@ from toolchain.engine.files import is_plain_name
 from toolchain.engine.graph.builder import Executor
 from toolchain.engine.graph.step import Finished, Rule
 from toolchain.engine.warnings import warn_once
+from toolchain.engine.workers.protocol import OnProgress
 
 _CLOSE_SECONDS = 5
 _POLL_SECONDS = 2
@@ -71,9 +72,9 @@ class Cluster:
     def slots(self) -> int:
         return sum(one.threads for one in self._pool.accepted().values())
 
-    def run(self, rule: Rule, action: Action) -> Finished:
+    def run(self, rule: Rule, action: Action, on_progress: OnProgress) -> Finished:
         if rule.observed or self._is_lost:
-            return self._local.run(rule, action)
+            return self._local.run(rule, action, on_progress)
         try:
             with self._slot():
                 blobs = {digest: self._store.read(digest) for digest in action.inputs.values()}
@@ -88,7 +89,7 @@ class Cluster:
             self._is_lost, reply = True, None
             warn_once("cluster", f"the cluster is lost ({type(error).__name__}: {error}). The build goes on here")
         if reply is None:
-            return self._local.run(rule, action)
+            return self._local.run(rule, action, on_progress)
         return self._finished(reply)
 
     @contextlib.contextmanager

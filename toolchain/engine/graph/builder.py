@@ -1,6 +1,7 @@
 """Decides for one step whether to reuse or to run. It knows nothing of order, threads or the build folder."""
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -13,6 +14,7 @@ from toolchain.engine.cache.store import DamagedBlobError, Store
 from toolchain.engine.graph.step import Finished, Outcome, Rule, Step, declared_name
 from toolchain.engine.observe.probes import Probes
 from toolchain.engine.workers.failures import describe_os_error
+from toolchain.engine.workers.protocol import OnProgress, Progress
 
 if TYPE_CHECKING:
     from toolchain.engine.remote.shared_cache import SharedCache
@@ -25,7 +27,7 @@ Wanted = Callable[[Record], Iterable[str]]
 
 
 class Executor(Protocol):
-    def run(self, rule: Rule, action: Action) -> Finished: ...
+    def run(self, rule: Rule, action: Action, on_progress: OnProgress) -> Finished: ...
 
 
 class Builder:
@@ -39,6 +41,7 @@ class Builder:
         self.shared = shared
         self.outcomes: dict[Step, Outcome] = {}
         self.on_start: Callable[[Step], None] = lambda step: None
+        self.on_progress: Callable[[Step, Progress], None] = lambda step, progress: None
         self.on_rebuilt: Callable[[Step], None] = lambda step: None
         self._executor = executor
         self._always = always
@@ -153,7 +156,7 @@ class Builder:
         for constant in step.constants:
             self.store.put(constant.data)
         try:
-            finished = self._executor.run(step.rule, action)
+            finished = self._executor.run(step.rule, action, functools.partial(self.on_progress, step))
         except ActionError:
             self._verify_inputs(action)
             if self._always:  # The cached success has just been shown not to repeat.

@@ -12,6 +12,7 @@ from toolchain.engine.cache.packages import Packages
 from toolchain.engine.cache.store import Store
 from toolchain.engine.graph.builder import Executor
 from toolchain.engine.graph.step import Finished, Rule
+from toolchain.engine.workers.protocol import OnProgress
 from toolchain.spec.errors import UsageError
 
 if TYPE_CHECKING:
@@ -65,8 +66,8 @@ class Executors:
         # Workers may join at any time, so there are threads to spare, and the cluster lets only enough through.
         return here + max(2 * cluster.slots, _THREADS_FOR_A_CLUSTER) if cluster else here
 
-    def run(self, rule: Rule, action: Action) -> Finished:
-        return (self._cluster or self._on_this_machine()).run(rule, action)
+    def run(self, rule: Rule, action: Action, on_progress: OnProgress) -> Finished:
+        return (self._cluster or self._on_this_machine()).run(rule, action, on_progress)
 
     def cluster(self) -> "Cluster | None":
         """Connects, if LOWERIT_CLUSTER names one."""

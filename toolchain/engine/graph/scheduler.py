@@ -2,8 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from toolchain.engine.cache.action import ActionError
 from toolchain.engine.cache.store import DamagedBlobError
@@ -14,16 +14,25 @@ from toolchain.engine.graph.goal import Outcomes, Rounds, Value
 from toolchain.engine.graph.step import Outcome, Step
 from toolchain.engine.graph.task import Task, with_needs
 from toolchain.engine.workers.failures import describe_os_error
+from toolchain.engine.workers.protocol import Progress
 
 StopsBuild = Callable[[Task, Outcome], bool]
 
 
-class Listener(Protocol):
-    def planned(self, total: int) -> None: ...
+class Listener:
+    """Is told what happens, on whichever thread it happens."""
 
-    def started(self, task: Task) -> None: ...
+    def planned(self, total: int) -> None:
+        pass
 
-    def settled(self, task: Task, outcome: Outcome) -> None: ...
+    def started(self, task: Task) -> None:
+        pass
+
+    def progressed(self, task: Task, progress: Progress) -> None:
+        pass
+
+    def settled(self, task: Task, outcome: Outcome) -> None:
+        pass
 
 
 class Scheduler:
@@ -32,10 +41,18 @@ class Scheduler:
         self.folder = folder
         self.executors = executors
         self.outcomes: dict[Task, Outcome] = {}
-        self.listener: Listener | None = None
+        self._listeners: list[Listener] = []
         self._tasks_of: dict[Step, list[Task]] = {}
         self._first_task: dict[Step, Task] = {}
-        builder.on_start, builder.on_rebuilt = self._on_start, self._on_rebuilt
+        builder.on_start, builder.on_progress, builder.on_rebuilt = self._on_start, self._on_progress, self._on_rebuilt
+
+    @contextlib.contextmanager
+    def telling(self, listener: Listener) -> Iterator[None]:
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
 
     def run(self, goal: Rounds[Value], stop_at: StopsBuild | None = None) -> Value:
         """With `stop_at`, a round starts no more tasks after an error, or after an outcome for which that is true."""
@@ -46,8 +63,8 @@ class Scheduler:
                     tasks = with_needs(goal.send(outcomes), self.outcomes)
                 except StopIteration as end:
                     return end.value
-                if self.listener:
-                    self.listener.planned(len(self.outcomes) + sum(task not in self.outcomes for task in tasks))
+                for listener in self._listeners:
+                    listener.planned(len(self.outcomes) + sum(task not in self.outcomes for task in tasks))
                 outcomes = self.settle(tasks, stop_at)
 
     def settle(self, tasks: Sequence[Task], stop_at: StopsBuild | None = None) -> Outcomes:
@@ -140,12 +157,16 @@ class Scheduler:
         earlier, self.outcomes[task] = self.outcomes.get(task), outcome
         if earlier is None:
             self._tasks_of.setdefault(task.step, []).append(task)
-        if self.listener and outcome != earlier:
-            self.listener.settled(task, outcome)
+        for listener in self._listeners if outcome != earlier else ():
+            listener.settled(task, outcome)
 
     def _on_start(self, step: Step) -> None:
-        if self.listener:
-            self.listener.started(self._first_task[step])
+        for listener in self._listeners:
+            listener.started(self._first_task[step])
+
+    def _on_progress(self, step: Step, progress: Progress) -> None:
+        for listener in self._listeners:
+            listener.progressed(self._first_task[step], progress)
 
     def _on_rebuilt(self, step: Step) -> None:
         """A step whose outputs were lost has run again, and need not have given what it gave before."""

@@ -1,9 +1,16 @@
-"""The life of one forked child: take on the client's environment, run one stage, reply, exit."""
+"""The life of a forked child: take on the client's environment, run one stage, and reply.
+
+A fresh child then exits. A warm worker waits for the next connection, which spares the page faults that follow a fork.
+It exits after any failure, so a fault costs only the action that met it.
+"""
 
 import contextlib
 import faulthandler
+import functools
 import importlib
+import itertools
 import os
+import resource
 import socket
 import sys
 import tempfile
@@ -19,17 +26,47 @@ from toolchain.engine.job import Job
 from toolchain.engine.observe.observer import Observation, Observer
 from toolchain.engine.observe.probes import Probes
 from toolchain.engine.workers.failures import is_disk_full, mistake_behind, root_cause, summarize
-from toolchain.engine.workers.protocol import LOG, OUTPUTS, WORK, Image, Observe, Reply, Request
+from toolchain.engine.workers.protocol import IDLE, LOG, OUTPUTS, WORK, Image, Observe, Progress, Reply, Request
 from toolchain.spec.errors import UserError
 
+_MOST_ACTIONS = 1000
+_MOST_GROWTH_BYTES = 400 << 20
 
-def serve(connection: socket.socket, image: Image, channel: socket.socket) -> NoReturn:
+
+def serve_once(connection: socket.socket, image: Image, channel: socket.socket) -> NoReturn:
     """`connection` leads to the client, and `channel` to the server."""
-    request = msgspec.json.decode(connection.makefile("rb").readline(), type=Request)
-    job = Job(request.params, request.inputs, os.path.join(request.scratch, OUTPUTS), request.timeout)
+    _send(connection, _perform(connection, image, channel, len(sys.modules)))
+    os._exit(0)
+
+
+def serve_many(connection: socket.socket, image: Image, channel: socket.socket) -> NoReturn:
+    preloaded, size = len(sys.modules), _resident_bytes()
+    for count in itertools.count(1):
+        reply = _perform(connection, image, channel, preloaded)
+        is_worn = count >= _MOST_ACTIONS or _resident_bytes() - size > _MOST_GROWTH_BYTES
+        stays = reply.error is None and reply.cacheable and not is_worn
+        if stays:
+            channel.sendall(IDLE)  # It comes first, or the server would end us when the client hangs up.
+        _send(connection, reply)
+        connection.close()
+        if not stays:
+            break
+        _leave_environment()
+        if not (descriptors := socket.recv_fds(channel, 1, 1)[1]):
+            break
+        connection = socket.socket(fileno=descriptors[0])
+        connection.set_inheritable(False)
+    os._exit(0)
+
+
+def _perform(connection: socket.socket, image: Image, channel: socket.socket, preloaded: int) -> Reply:
+    with connection.makefile("rb") as lines:
+        request = msgspec.json.decode(lines.readline(), type=Request)
+    outputs, on_progress = os.path.join(request.scratch, OUTPUTS), functools.partial(_send, connection)
+    job = Job(request.params, request.inputs, outputs, request.timeout, request.cores, on_progress)
     try:
         _enter_environment(request)
-        reply = _run(request, job, image, channel)
+        reply = _run(request, job, image, channel, preloaded)
     except BaseException as error:  # SystemExit too: a model may call exit(), and Vela does.
         with contextlib.suppress(OSError):
             traceback.print_exc()
@@ -37,25 +74,41 @@ def serve(connection: socket.socket, image: Image, channel: socket.socket) -> No
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
-    connection.sendall(msgspec.json.encode(reply) + b"\n")
-    os._exit(0)
+    return reply
+
+
+def _send(connection: socket.socket, message: Progress | Reply) -> None:
+    connection.sendall(msgspec.json.encode(message) + b"\n")
+
+
+def _resident_bytes() -> int:
+    """The most that it has ever had. A worker that was large once is retired, since Python seldom gives memory back."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _leave_environment() -> None:
+    faulthandler.cancel_dump_traceback_later()
+    os.chdir("/")
 
 
 def _enter_environment(request: Request) -> None:
     log = os.open(os.path.join(request.scratch, LOG), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
     os.dup2(log, 1)
     os.dup2(log, 2)
+    os.close(log)
     os.environb.clear()
     os.environb.update(request.environment)
     tempfile.tempdir = None
     os.chdir(request.observe.root if request.observe else os.path.join(request.scratch, WORK))
     # Both write the Python stack to the log, which is how a crash or a hang gets its file and line.
-    faulthandler.enable(log)
-    faulthandler.dump_traceback_later(request.timeout, file=log, exit=True)
+    faulthandler.enable(2)
+    faulthandler.dump_traceback_later(request.timeout, file=2, exit=True)
 
 
-def _run(request: Request, job: Job, image: Image, channel: socket.socket) -> Reply:
-    preloaded, own_pid = len(sys.modules), os.getpid()
+def _run(request: Request, job: Job, image: Image, channel: socket.socket, preloaded: int) -> Reply:
+    own_pid = os.getpid()
+    if image.warm_up:
+        sys.modules[image.warm_up].reset()
     module, _, name = request.function.partition(":")
     stage = getattr(importlib.import_module(module), name)
     observation = Observation({}, True, None)

@@ -16,11 +16,12 @@ from toolchain.engine.cache.packages import Packages
 from toolchain.engine.observe.environment import visible_variables
 from toolchain.engine.workers import sockets
 from toolchain.engine.workers.failures import describe_timeout
-from toolchain.engine.workers.protocol import Image, Reply, Request
+from toolchain.engine.workers.protocol import FRESH, WARM, Image, OnProgress, Progress, Reply, Request
 
 _START_UP_SECONDS = 300
 # One thread each: actions run side by side, results do not vary with the machine, and a fork cannot deadlock.
 _SERVER_VARIABLES = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_decode_message = msgspec.json.Decoder(Progress | Reply).decode
 
 
 class Servers:
@@ -58,19 +59,23 @@ class Connector:
             if self._name not in sockets.running(self._name):
                 self._spawn()
 
-    def exchange(self, request: Request) -> Reply | None:
+    def exchange(self, request: Request, *, warm: bool, on_progress: OnProgress) -> Reply | None:
         """None when the server went away first, as it does when it retires or is killed."""
         with self._connect() as connection:
             # The child keeps the real limit; this one catches a child that is stopped, or a server that is stuck.
             connection.settimeout(request.timeout + _START_UP_SECONDS)
             try:
-                connection.sendall(msgspec.json.encode(request) + b"\n")
-                line = connection.makefile("rb").readline()
+                connection.sendall((WARM if warm else FRESH) + msgspec.json.encode(request) + b"\n")
+                with connection.makefile("rb") as lines:
+                    while (line := lines.readline()).endswith(b"\n"):
+                        if isinstance(message := _decode_message(line), Reply):
+                            return message
+                        on_progress(message)
             except TimeoutError:
                 raise ActionError(describe_timeout(request.timeout)) from None
             except ConnectionError:
-                return None
-        return msgspec.json.decode(line, type=Reply) if line.endswith(b"\n") else None
+                pass
+        return None
 
     def _connect(self) -> socket.socket:
         deadline = time.monotonic() + _START_UP_SECONDS

@@ -14,7 +14,7 @@ from toolchain.engine.graph.step import Finished, Rule
 from toolchain.engine.observe.environment import visible_variables
 from toolchain.engine.workers.connector import Servers
 from toolchain.engine.workers.failures import describe_exit, describe_os_error, users_line
-from toolchain.engine.workers.protocol import LOG, OUTPUTS, WORK, Observe, Reply, Request
+from toolchain.engine.workers.protocol import LOG, OUTPUTS, WORK, Observe, OnProgress, Reply, Request
 
 _ATTEMPTS = 3
 
@@ -25,15 +25,17 @@ class LocalExecutor:
         self._root = root
         self._servers = servers
         self._timeout = timeout
+        self._jobs = jobs
         self._slots = threading.Semaphore(jobs)
 
-    def run(self, rule: Rule, action: Action) -> Finished:
+    def run(self, rule: Rule, action: Action, on_progress: OnProgress = lambda progress: None) -> Finished:
         for _ in range(_ATTEMPTS):
             with self._store.scratch() as scratch:
                 request = self._request(rule, action, scratch)
                 with self._slots:
                     started = time.monotonic()
-                    reply = self._servers.connector(rule.image).exchange(request)
+                    connector = self._servers.connector(rule.image)
+                    reply = connector.exchange(request, warm=rule.reuses_worker, on_progress=on_progress)
                     span = Span.since(started)
                 if reply is not None:
                     return Finished(self._collect(reply, scratch, span), reply.cacheable, span)
@@ -55,6 +57,7 @@ class LocalExecutor:
             scratch=scratch,
             environment=[(os.fsencode(name), os.fsencode(value)) for name, value in visible_variables().items()],
             timeout=self._timeout,
+            cores=self._jobs,
             keyed_at_ns=self._servers.keyed_at_ns,
             observe=self._observe if rule.observed else None,
         )

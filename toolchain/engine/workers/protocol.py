@@ -1,4 +1,10 @@
-"""What passes between a build and a fork server: one request per connection, and one reply, each a line of JSON."""
+"""What passes between a build and a fork server.
+
+A connection serves one action. The client sends one byte, FRESH or WARM, and then a request. It gets any number of
+reports of progress, and then the result. Each of those is a line of JSON.
+"""
+
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -26,9 +32,20 @@ class Request(Struct):
     observe: Observe | None
     keyed_at_ns: int
     """When the client began to compute its keys."""
+    cores: int = 1
 
 
-class Reply(Struct, omit_defaults=True):
+class Progress(Struct, frozen=True, tag=True):
+    done: int
+    total: int
+    unit: str
+    seconds_left: float
+
+
+OnProgress = Callable[[Progress], None]
+
+
+class Reply(Struct, omit_defaults=True, tag=True):
     error: str | None = None
     raised: tuple[str, ...] = ()
     mistake: Mistake | None = None
@@ -52,9 +69,13 @@ class Image(Struct, frozen=True):
     packages: tuple[str, ...] = ()
     watched: dict[str, tuple[str, ...]] = {}
     warm_up: str | None = None
-    """One of `modules`, whose `warm_up()` it then calls."""
+    """One of `modules`, whose `warm_up()` it then calls. A worker calls its `reset()` before each action."""
 
 
+FRESH, WARM = b"f", b"w"
+"""Whether the action needs a process of its own, or may go to a worker that has run others."""
+IDLE = b"i"
+"""What a warm worker sends the server when it can take another connection."""
 OUTPUTS = "outputs"
 WORK = "work"
 LOG = "log"

@@ -11,4 +11,10 @@ def _identify(accelerator: str | None, memo: Memo) -> str:
     return identity(memo)
 
 
-RUNNER = Runner("vulkan", "vgf", EXECUTORCH_RUNTIME + Tools(("emulation_layer",)), Driver("vulkan-driver", _identify))
+RUNNER = Runner(
+    "vulkan",
+    "vgf",
+    EXECUTORCH_RUNTIME + Tools(("emulation_layer",)),
+    Driver("vulkan-driver", _identify),
+    leaves_state=True,
+)

@@ -34,6 +34,11 @@ def warm_up() -> None:
         _run(execute.run, ON_THE_REFERENCE_MODEL, folder)
 
 
+def reset() -> None:
+    """Training-aware quantization may run dropout, whose values must not depend on the actions before it."""
+    torch.default_generator.manual_seed(0)
+
+
 def _run(stage: Callable[[Job], None], params: object, folder: Path) -> None:
     inputs = {path.name: str(path) for path in folder.iterdir()}
     stage(Job(msgspec.json.encode(params), inputs, str(folder), _SECONDS))

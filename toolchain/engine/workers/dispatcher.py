@@ -1,0 +1,214 @@
+"""The fork server's loop: it gives each connection to a new child or an idle worker, and watches over them."""
+
+import contextlib
+import functools
+import os
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NoReturn
+
+import msgspec
+
+from toolchain.engine import files
+from toolchain.engine.observe.supervisor import Supervisor
+from toolchain.engine.workers import child
+from toolchain.engine.workers.protocol import IDLE, WARM, Image, Reply
+
+_WORKER_IDLE_SECONDS = 300
+
+
+@dataclass
+class _Child:
+    pid: int
+    channel: socket.socket
+    connection: socket.socket | None
+    """It is None while a warm worker is idle."""
+    supervisor: Supervisor | None
+    """It is None for a warm worker, which runs no user's code."""
+    since: float
+    """When it was given its connection, or became idle."""
+
+
+class Dispatcher:
+    def __init__(self, address: str, listener: socket.socket, lock: int, image: Image) -> None:
+        self._address = address
+        self._listener = listener
+        self._lock = lock
+        self._image = image
+        self._listening = True
+        self._retiring = False
+        self._children: dict[int, _Child] = {}
+        self._idle: list[_Child] = []
+        self._sockets: set[socket.socket] = {listener}
+        """Those that no child may inherit, besides the other children's."""
+        self._handlers: dict[int, Callable[[int], None]] = {}
+        self._poll = select.poll()
+
+    def serve(self, idle_seconds: float) -> None:
+        wake_up, waker = socket.socketpair()
+        self._sockets |= {wake_up, waker}
+        waker.setblocking(False)
+        signal.set_wakeup_fd(waker.fileno())
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_retiring", True))
+        self._watch(wake_up.fileno(), lambda _: self._on_signal(wake_up))
+        self._watch(self._listener.fileno(), self._on_client)
+        last_busy = time.monotonic()
+        while self._listening or self._children:
+            # A handler may close a descriptor, whose number another may then take.
+            ready = [
+                (one, self._handlers[one], events) for one, events in self._poll.poll(1000 * min(idle_seconds, 60))
+            ]
+            for descriptor, handler, events in ready:
+                if self._handlers.get(descriptor) is handler:
+                    handler(events)
+                last_busy = time.monotonic()
+            is_idle = len(self._idle) == len(self._children) and time.monotonic() - last_busy >= idle_seconds
+            if self._listening and (self._retiring or is_idle):
+                self._forget(self._listener.fileno())
+                self.stop_listening()
+            while self._idle and (not self._listening or time.monotonic() - self._idle[0].since > _WORKER_IDLE_SECONDS):
+                _kill(self._idle.pop(0).pid)
+
+    def stop_listening(self) -> None:
+        if self._listening:
+            self._listening = False
+            files.remove(self._address + ".sock")
+            files.remove(self._address + ".lock")
+            self._listener.close()
+            os.close(self._lock)
+
+    def abandon(self) -> NoReturn:
+        self.stop_listening()
+        os._exit(0)
+
+    def _watch(self, descriptor: int, handler: Callable[[int], None], events: int = select.POLLIN) -> None:
+        self._handlers[descriptor] = handler
+        self._poll.register(descriptor, events)
+
+    def _forget(self, descriptor: int | None) -> None:
+        if descriptor is not None and self._handlers.pop(descriptor, None) is not None:
+            self._poll.unregister(descriptor)
+
+    def _on_client(self, events: int) -> None:
+        connection, _ = self._listener.accept()
+        self._sockets.add(connection)
+        self._watch(connection.fileno(), lambda _: self._dispatch(connection))
+
+    def _dispatch(self, connection: socket.socket) -> None:
+        self._forget(connection.fileno())
+        self._sockets.remove(connection)
+        try:
+            kind = connection.recv(1)
+        except OSError:
+            kind = b""
+        if not kind or not self._listening:  # The client tries again with the server that replaces us.
+            connection.close()
+            return
+        one = (self._hand_over(connection) if kind == WARM else None) or self._fork(connection, kind == WARM)
+        self._watch(connection.fileno(), lambda _: self._on_hang_up(one), select.POLLHUP)
+
+    def _hand_over(self, connection: socket.socket) -> _Child | None:
+        """The worker that was busy last gets it, so that those which are not needed grow old and are retired."""
+        while self._idle:
+            worker = self._idle.pop()
+            with contextlib.suppress(OSError):  # It was killed while it was idle.
+                socket.send_fds(worker.channel, [WARM], [connection.fileno()])
+                worker.connection, worker.since = connection, time.monotonic()
+                return worker
+        return None
+
+    def _fork(self, connection: socket.socket, warm: bool) -> _Child:
+        ours, theirs = socket.socketpair()
+        since, pid = time.monotonic(), os.fork()
+        if pid == 0:
+            try:
+                os.setsid()
+                signal.set_wakeup_fd(-1)
+                for number in (signal.SIGCHLD, signal.SIGTERM):
+                    signal.signal(number, signal.SIG_DFL)
+                for inherited in (ours, *self._sockets):
+                    inherited.close()
+                for other in self._children.values():
+                    _close(other)
+                os.close(self._lock)
+                (child.serve_many if warm else child.serve_once)(connection, self._image, theirs)
+            finally:
+                os._exit(1)
+        theirs.close()
+        one = self._children[pid] = _Child(pid, ours, connection, None if warm else Supervisor(pid, ours), since)
+        self._watch(ours.fileno(), lambda _: self._on_message(one))
+        return one
+
+    def _on_message(self, one: _Child) -> None:
+        try:
+            if one.supervisor:
+                one.supervisor.on_message()
+            elif one.channel.recv(1, socket.MSG_DONTWAIT) == IDLE:
+                self._set_idle(one)
+            else:
+                raise ConnectionError
+        except BlockingIOError:
+            return
+        except OSError:
+            self._forget(one.channel.fileno())
+        if one.supervisor and (listener := one.supervisor.listener) is not None and listener not in self._handlers:
+            self._watch(listener, functools.partial(self._on_system_call, one.supervisor))
+
+    def _set_idle(self, worker: _Child) -> None:
+        if worker.connection:
+            self._forget(worker.connection.fileno())
+            worker.connection.close()
+            worker.connection, worker.since = None, time.monotonic()
+            self._idle.append(worker)
+
+    def _on_system_call(self, supervisor: Supervisor, events: int) -> None:
+        if events & select.POLLIN:
+            supervisor.on_notification()
+        else:
+            self._forget(supervisor.listener)
+
+    def _on_hang_up(self, one: _Child) -> None:
+        """The client has its answer, gave up or died. Only a worker that has said that it is idle lives on."""
+        if one.supervisor is None:
+            self._on_message(one)
+        if one.connection:
+            self._forget(one.connection.fileno())
+            _kill(one.pid)
+
+    def _on_signal(self, wake_up: socket.socket) -> None:
+        wake_up.recv(4096)
+        for pid in list(self._children):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(pid, signal.SIGKILL)
+                self._on_exit(self._children.pop(pid), os.waitstatus_to_exitcode(status))
+
+    def _on_exit(self, one: _Child, exit_code: int) -> None:
+        self._idle = [worker for worker in self._idle if worker is not one]
+        self._forget(one.channel.fileno())
+        self._forget(one.supervisor.listener if one.supervisor else None)
+        if one.connection:
+            self._forget(one.connection.fileno())
+            reply = Reply(exit_code=exit_code, seconds=time.monotonic() - one.since)
+            with contextlib.suppress(OSError):
+                one.connection.send(msgspec.json.encode(reply) + b"\n", socket.MSG_DONTWAIT)
+        _close(one)
+
+
+def _close(one: _Child) -> None:
+    for end in (one.channel, one.connection, one.supervisor):
+        if end:
+            end.close()
+
+
+def _kill(pid: int) -> None:
+    """Ends a child and all that it has started. One that was only just forked has no group of its own yet."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+    os.kill(pid, signal.SIGKILL)

@@ -17,7 +17,7 @@ import torch
 from executorch.backends.arm.test.tester.arm_tester import ToEdgeTransformAndLower, ToExecutorch
 from torchao.quantization.pt2e import HistogramObserver
 
-from toolchain.internals import speedups
+from toolchain.internals.speedups.passes import faster_passes
 
 _digests: list[str] = []
 
@@ -34,8 +34,8 @@ def pytest_configure(config: pytest.Config) -> None:
         _digests.append(hashlib.sha256(stage.artifact.buffer).hexdigest())
 
     if config.getoption("speedups"):
-        ToEdgeTransformAndLower.run = speedups.faster_passes()(ToEdgeTransformAndLower.run)
-        HistogramObserver.calculate_qparams = speedups.faster_passes()(HistogramObserver.calculate_qparams)
+        ToEdgeTransformAndLower.run = faster_passes()(ToEdgeTransformAndLower.run)
+        HistogramObserver.calculate_qparams = faster_passes()(HistogramObserver.calculate_qparams)
     else:
         ToExecutorch.run = run_and_note
     # This only imports operators; without the cache the suite takes a third longer.

@@ -64,14 +64,15 @@ def test_every_private_name_that_we_use_is_still_there():
     from toolchain import internals
 
     modules = [
-        importlib.import_module(f"toolchain.internals.{one.name}") for one in pkgutil.iter_modules(internals.__path__)
+        importlib.import_module(one.name) for one in pkgutil.walk_packages(internals.__path__, "toolchain.internals.")
     ]
     assert len(modules) > 4
     with internals.warm_up.without_fake_devices(), internals.lowering.serialized_nodes(str) as notes:
         assert notes == {}
     assert internals.speedups.enabled(), "torch has changed: check each patch, then update the version"
+    assert internals.speedups.passes.is_executorch_as_released(), "check each patch, then update the checksums"
     with (
-        internals.speedups.faster_passes(),
+        internals.speedups.passes.faster_passes(),
         internals.lowering.keeping_tosa(),
         internals.lowering.rejections() as reasons,
     ):

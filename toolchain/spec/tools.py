@@ -9,7 +9,7 @@ class Tools(Struct, frozen=True):
     executorch: tuple[str, ...] = ()
     """Folders and files of ExecuTorch. Its developers edit it in place, so a key has the source of just these."""
     patched: bool = False
-    """The stage runs under internals/speedups.py, so LOWERIT_SPEEDUPS is in its key."""
+    """The stage runs under internals/speedups/, so LOWERIT_SPEEDUPS is in its key."""
 
     def __add__(self, other: "Tools") -> "Tools":
         packages, parts = self.packages + other.packages, self.executorch + other.executorch
@@ -26,11 +26,9 @@ _PTE_FORMAT = Tools(executorch=("exir/_serialize", "exir/schema.py", "exir/scala
 NUMPY = Tools(("numpy",))
 NATSORT = Tools(("natsort",))
 JINJA = Tools(("jinja2",))
-TORCH = Tools(("torch", "numpy"))
+TORCH = Tools(("torch", "numpy"), patched=True)
 EXECUTORCH_PASSES = Tools(
-    ("torchao",),
-    ("exir", "backends/arm", "backends/transforms", "extension/pytree", "extension/flat_tensor"),
-    patched=True,
+    ("torchao",), ("exir", "backends/arm", "backends/transforms", "extension/pytree", "extension/flat_tensor")
 )
 BOARD_KERNELS = Tools(executorch=("kernels/portable/functions.yaml", "kernels/quantized/quantized.yaml"))
 TOSA_SERIALIZER = Tools(("tosa_serializer",))

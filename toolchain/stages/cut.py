@@ -6,6 +6,7 @@ import torch
 from torch.fx.graph import CodeGen
 
 from toolchain.engine.job import Job
+from toolchain.internals.speedups import tracing
 from toolchain.internals.trees import tree_leaves
 from toolchain.spec.diagnosis import Cut
 from toolchain.stages.common import graphs
@@ -31,4 +32,4 @@ def run(job: Job) -> None:
     leaves = tuple(tree_leaves(copied(inputs)))
     write_samples(job.outputs / "inputs.samples", [leaves])
     flat = torch.fx.GraphModule(module, module.graph)
-    graphs.save_graph(torch.export.export(flat, leaves, strict=True), job.outputs / "cut.pt2")
+    graphs.save_graph(tracing.export(flat, leaves), job.outputs / "cut.pt2")

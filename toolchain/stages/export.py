@@ -9,6 +9,7 @@ import torch
 from torch.export import ExportedProgram
 
 from toolchain.engine.job import Job
+from toolchain.internals.speedups import tracing
 from toolchain.internals.trees import tree_leaves
 from toolchain.spec.errors import DataError, UserError
 from toolchain.spec.params import ExportCase
@@ -36,7 +37,7 @@ def run(job: Job) -> None:
 
     # The model runs before it is traced: its own error is clearer than the tracer's account of it.
     outputs = _first_outputs(subject)
-    program = subject.exported or torch.export.export(subject.module, copied(subject.inputs), strict=True)
+    program = subject.exported or tracing.export(subject.module, copied(subject.inputs))
 
     write_samples(job.outputs / "inputs.samples", itertools.chain([subject.inputs], subject.held_out))
     if subject.calibration is not None:

@@ -13,8 +13,9 @@ from torch.fx import GraphModule
 
 from toolchain.backends.table import BACKENDS
 from toolchain.engine.job import Job
-from toolchain.internals import lowering, speedups
+from toolchain.internals import lowering
 from toolchain.internals.pte import payloads, read_pte
+from toolchain.internals.speedups.passes import faster_passes
 from toolchain.runners.common import tosa_graph
 from toolchain.spec.params import Lower
 from toolchain.spec.stage_reports import Fallback, Lowered
@@ -25,7 +26,7 @@ from toolchain.stages.common.quantized_io import quantize_ports
 _DELEGATE_CALL = "executorch_call_delegate"
 
 
-@speedups.faster_passes()
+@faster_passes()
 def run(job: Job) -> None:
     params = job.params(Lower)
     partitioner = lowering.create_partitioner(compile_specs.for_dialect(params.dialect))

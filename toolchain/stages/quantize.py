@@ -13,7 +13,9 @@ from torch.export.graph_signature import OutputKind
 from torch.fx import GraphModule
 
 from toolchain.engine.job import Job
-from toolchain.internals import lowering, speedups
+from toolchain.internals import lowering
+from toolchain.internals.speedups import tracing
+from toolchain.internals.speedups.passes import faster_passes
 from toolchain.spec.errors import DataError, UserError, suggestion
 from toolchain.spec.params import CONFIG_MAKERS, Quantize, QuantizeRule
 from toolchain.spec.stage_reports import Grid, Quantized
@@ -43,7 +45,7 @@ def run(job: Job) -> None:
     # After the outputs were taken, so that `lowering` holds these rewrites to account too.
     applied = rewrites.apply(rewrites.AFTER_QUANTIZATION if params.rewrites else (), converted)
     example = next(graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"])))
-    quantized = torch.export.export(speedups.ready_to_export(converted), example, strict=True)
+    quantized = tracing.export(tracing.ready_to_export(converted), example)
     names = (graphs.operator_name(node) or "" for _, node in graphs.all_nodes(quantized.graph_module))
     facts = Quantized(
         quantize_nodes=sum(name.startswith("quantized_decomposed.quantize") for name in names),
@@ -107,7 +109,7 @@ def _quantize(module: GraphModule, calibration: _Calibration, params: Quantize) 
         if rule.must_match:
             _require_module(rule, module)
         _apply(rule, quantizer)
-    with speedups.faster_passes():
+    with faster_passes():
         converted = lowering.quantize(quantizer, module, calibration, params.qat, params.fold)
         DuplicateDynamicQuantChainPass()(converted)
     return converted

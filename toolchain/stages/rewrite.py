@@ -2,9 +2,8 @@
 
 import shutil
 
-import torch
-
 from toolchain.engine.job import Job
+from toolchain.internals.speedups import tracing
 from toolchain.spec.stage_reports import Rewritten
 from toolchain.stages import rewrites
 from toolchain.stages.common import graphs
@@ -21,7 +20,7 @@ def run(job: Job) -> None:
         shutil.copyfile(job.inputs["graph.pt2"], job.outputs / "rewritten.pt2")
         return
     example = next(graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"])))
-    rewritten = torch.export.export(module, example, strict=True)
+    rewritten = tracing.export(module, example)
     graphs.save_graph(rewritten, job.outputs / "rewritten.pt2")
     samples = graphs.as_arguments(rewritten, read_samples(job.inputs["inputs.samples"]))
     save_outputs(job.outputs / "rewritten.npz", evaluate(graphs.runnable(rewritten), samples))

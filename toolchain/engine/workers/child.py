@@ -7,6 +7,7 @@ It exits after any failure, so a fault costs only the action that met it.
 import contextlib
 import faulthandler
 import functools
+import gc
 import importlib
 import itertools
 import os
@@ -52,6 +53,7 @@ def serve_many(connection: socket.socket, image: Image, channel: socket.socket) 
         if not stays:
             break
         _leave_environment()
+        gc.collect()  # Each graph is a subclass of nn.Module, and tracing slows down with every one that lives on.
         if not (descriptors := socket.recv_fds(channel, 1, 1)[1]):
             break
         connection = socket.socket(fileno=descriptors[0])

@@ -47,7 +47,7 @@ def main(address: str, image: Image, cache: str) -> None:
             modules[image.warm_up].warm_up()
         # Frozen objects are never scanned, so children neither spend time on their pages nor copy them.
         gc.freeze()
-        gc.set_threshold(100_000, 20, 100)
+        gc.set_threshold(1_000_000, 20, 100)
         gc.enable()
         memo = Store(cache).memo
         if not address.endswith(sockets.version(image, Packages(memo, image.watched), OwnCode(memo))):

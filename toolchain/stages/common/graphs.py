@@ -10,6 +10,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
+from toolchain.internals.speedups import applying, loading
 from toolchain.internals.trees import tree_unflatten
 from toolchain.spec.stage_reports import Grid, NonFiniteWeight
 
@@ -81,7 +82,8 @@ def _renumbered(key: str, numbers: dict[str, str]) -> str:
 
 
 def load_graph(path: Path) -> ExportedProgram:
-    return torch.export.load(io.BytesIO(path.read_bytes()))
+    with applying(loading.patches):
+        return torch.export.load(io.BytesIO(path.read_bytes()))
 
 
 def runnable(program: ExportedProgram) -> GraphModule:

@@ -11,6 +11,7 @@ import msgspec
 import torch
 
 from toolchain.engine.job import Job
+from toolchain.internals.speedups import tracing
 from toolchain.internals.warm_up import without_fake_devices
 from toolchain.spec.params import ON_THE_REFERENCE_MODEL, Dialect, Lower, Quantize, QuantizeRule, Scheme
 from toolchain.stages import execute, lower, quantize
@@ -26,7 +27,7 @@ def warm_up() -> None:
         folder, dialect = Path(name), Dialect("tosa", "TOSA-1.0+INT")
         example = (torch.linspace(-1, 1, 32).reshape(1, 2, 4, 4),)
         model = torch.nn.Sequential(torch.nn.Conv2d(2, 2, 1), torch.nn.AvgPool2d(2)).eval()
-        graphs.save_graph(torch.export.export(model, example, strict=True), folder / "graph.pt2")
+        graphs.save_graph(tracing.export(model, example), folder / "graph.pt2")
         write_samples(folder / "inputs.samples", [example])
         _run(quantize.run, Quantize(dialect, (QuantizeRule("global", Scheme("int8")),)), folder)
         (folder / "quantized.pt2").replace(folder / "graph.pt2")

@@ -1,0 +1,24 @@
+"""Loading a graph evaluates the schema's type hints again for every value in the file."""
+
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+from torch._export.serde import schema
+
+from toolchain.internals.speedups import Patch
+
+_get_type_hints = typing.get_type_hints
+_hints: dict[type, dict[str, Any]] = {}
+
+
+def patches() -> Iterator[Patch]:
+    yield typing, "get_type_hints", _remembered_hints
+
+
+def _remembered_hints(owner: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+    if kwargs.get("globalns") is not vars(schema):
+        return _get_type_hints(owner, *args, **kwargs)
+    if owner not in _hints:
+        _hints[owner] = _get_type_hints(owner, *args, **kwargs)
+    return _hints[owner]

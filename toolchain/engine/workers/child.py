@@ -52,8 +52,7 @@ def serve_many(connection: socket.socket, image: Image, channel: socket.socket) 
         connection.close()
         if not stays:
             break
-        _leave_environment()
-        gc.collect()  # Each graph is a subclass of nn.Module, and tracing slows down with every one that lives on.
+        _clean_up(image)
         if not (descriptors := socket.recv_fds(channel, 1, 1)[1]):
             break
         connection = socket.socket(fileno=descriptors[0])
@@ -88,9 +87,13 @@ def _resident_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def _leave_environment() -> None:
+def _clean_up(image: Image) -> None:
     faulthandler.cancel_dump_traceback_later()
     os.chdir("/")
+    if image.warm_up:
+        sys.modules[image.warm_up].reset()
+    gc.collect()
+    gc.freeze()  # The next collection then scans only what the next action made.
 
 
 def _enter_environment(request: Request) -> None:
@@ -109,8 +112,6 @@ def _enter_environment(request: Request) -> None:
 
 def _run(request: Request, job: Job, image: Image, channel: socket.socket, preloaded: int) -> Reply:
     own_pid = os.getpid()
-    if image.warm_up:
-        sys.modules[image.warm_up].reset()
     module, _, name = request.function.partition(":")
     stage = getattr(importlib.import_module(module), name)
     observation = Observation({}, True, None)

@@ -69,7 +69,7 @@ class Image(Struct, frozen=True):
     packages: tuple[str, ...] = ()
     watched: dict[str, tuple[str, ...]] = {}
     warm_up: str | None = None
-    """One of `modules`, whose `warm_up()` it then calls. A worker calls its `reset()` before each action."""
+    """One of `modules`, whose `warm_up()` it then calls. A worker calls its `reset()` between actions."""
 
 
 FRESH, WARM = b"f", b"w"

@@ -12,7 +12,7 @@ import torch
 
 from toolchain.engine.job import Job
 from toolchain.internals.speedups import tracing
-from toolchain.internals.warm_up import without_fake_devices
+from toolchain.internals.warm_up import release_graphs, without_fake_devices
 from toolchain.spec.params import ON_THE_REFERENCE_MODEL, Dialect, Lower, Quantize, QuantizeRule, Scheme
 from toolchain.stages import execute, lower, quantize
 from toolchain.stages.common import graphs
@@ -33,10 +33,12 @@ def warm_up() -> None:
         (folder / "quantized.pt2").replace(folder / "graph.pt2")
         _run(lower.run, Lower(dialect), folder)
         _run(execute.run, ON_THE_REFERENCE_MODEL, folder)
+    reset()
 
 
 def reset() -> None:
-    """Training-aware quantization may run dropout, whose values must not depend on the actions before it."""
+    release_graphs()
+    # Training-aware quantization may run dropout, whose values must not depend on the actions before it.
     torch.default_generator.manual_seed(0)
 
 

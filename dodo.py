@@ -1,6 +1,5 @@
 """Each model in models/ goes to each target through these stages. Every file is a cached task, shown in build/.
 
-    list      cases.json                              <- the model file
     export    exported.pt2                            <- the model file
     rewrite   rewritten.pt2                           <- exported.pt2 ...
     quantize  quantized.pt2                           <- exported.pt2 rewritten.pt2 ...

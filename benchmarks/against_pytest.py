@@ -2,6 +2,7 @@
 
     .venv/bin/python -m benchmarks.against_pytest FILE_OR_FOLDER ...
 
+The peer of the two networks is aot_arm_compiler.
 The defaults name tests in ExecuTorch's test_div.py. Run it on an idle machine.
 """
 
@@ -13,13 +14,11 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks.timing import Bench, temporary_bench
+from benchmarks.networks import network_scenarios
+from benchmarks.timing import Bench, Row, temporary_bench
 from scripts.operator_suite.fetching import make_empty_workspace
 from toolchain.reports.text import Printer
 from toolchain.spec.sizes import format_size
-
-Row = tuple[str, float, float]
-"""A scenario, the peer's seconds and ours."""
 
 _REPEATS = 5
 _TOSA_TESTS = "test:*:*:tosa-*"
@@ -52,10 +51,11 @@ def main() -> None:
             shutil.copyfile(file, bench.space / "models" / file.name)
         rows = [*_all_tosa_tests(bench), *_one_test(bench, options.test, options.edit)]
         rows.append(_mac_count(bench, options.u55_test))
+        rows += network_scenarios(bench)
         scaling = list(_scaling(bench, options.cases))
     printer = Printer(sys.stdout)
     printer.table(
-        ("scenario", "pytest", "lowerit", "times faster"),
+        ("scenario", "peer", "lowerit", "times faster"),
         [(name, f"{peer:.1f} s", f"{ours:.2f} s", f"{peer / ours:.1f}") for name, peer, ours in rows],
     )
     printer.table(
@@ -68,19 +68,11 @@ def _median(measure: Callable[[int], float]) -> float:
     return statistics.median(map(measure, range(_REPEATS)))
 
 
-def _timed(bench: Bench, selector: str, must_run: set[str], must_not_run: set[str] | None = None) -> float:
-    """A figure counts only if the scenario is what it says: those stages ran, and those, or any others, did not."""
-    seconds, ran = bench.run("doit", selector).seconds, bench.stages_run()
-    if not must_run <= ran or (ran - must_run if must_not_run is None else ran & must_not_run):
-        sys.exit(f"{selector} ran {sorted(ran)}, which is not the scenario")
-    return seconds
-
-
 def _all_tosa_tests(bench: Bench) -> Iterator[Row]:
     cold = bench.run("doit", _TOSA_TESTS, "-n", "2", memory=True)
     results = bench.last_run()["results"]
     print(f"lowerit: {cold.output.strip().splitlines()[-1]} Peak memory {format_size(cold.peak_bytes)}.", flush=True)
-    unchanged = _median(lambda _: _timed(bench, _TOSA_TESTS, set()))
+    unchanged = _median(lambda _: bench.timed(_TOSA_TESTS, set()))
     bench.run("doit", "shutdown")
     peer = bench.run("pytest", "-n", "2", *(f"models/{one['model']}.py::{one['test']}" for one in results), memory=True)
     print(
@@ -104,11 +96,11 @@ def _one_test(bench: Bench, test: str, text: str) -> Iterator[Row]:
     def after_edit(repeat: int) -> float:
         edited = re.sub(r"\d+", lambda number: str(int(number.group()) + repeat + 1), text, count=1)
         path.write_text(original.replace(text, edited))
-        return _timed(bench, selector, {"list", "export", "lower", "execute", "check"}, set())
+        return bench.timed(selector, {"list", "export", "lower", "execute", "check"}, set())
 
     after_edit(_REPEATS)  # Starts the server.
     yield "one test after an edit to its case, server warm", peer, _median(after_edit)
-    yield "one test, nothing changed", peer, _median(lambda _: _timed(bench, selector, set()))
+    yield "one test, nothing changed", peer, _median(lambda _: bench.timed(selector, set()))
 
 
 def _mac_count(bench: Bench, test: str) -> Row:
@@ -118,7 +110,7 @@ def _mac_count(bench: Bench, test: str) -> Row:
 
     def after_change(macs: int) -> float:
         (bench.space / "targets/board.toml").write_text(f'extends = "u55"\nethos_u.accelerator = "ethos-u55-{macs}"')
-        return _timed(bench, "test:board_model:board", {"compile", "pack", "execute", "check"})
+        return bench.timed("test:board_model:board", {"compile", "pack", "execute", "check"})
 
     ours = statistics.median(map(after_change, (32, 64, 256)))
     return "one U55 case after a change of MAC count", _pytest_once(bench, test), ours
@@ -130,7 +122,7 @@ def _scaling(bench: Bench, count: int) -> Iterator[Row]:
         (bench.space / f"models/{name}.py").write_text(_MANY_CASES.format(count=cases))
         bench.run("doit", f"test:{name}:u55")
     for title, selector in (("all cases, nothing changed", "test:{}:u55"), ("one of them", "test:{}:c7:u55")):
-        few, many = ([_timed(bench, selector.format(name), set()) for _ in range(_REPEATS)] for name in models)
+        few, many = ([bench.timed(selector.format(name), set()) for _ in range(_REPEATS)] for name in models)
         yield title, statistics.median(few), statistics.median(many)
 
 

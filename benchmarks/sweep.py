@@ -14,7 +14,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.timing import REPOSITORY, Bench, temporary_bench
+from benchmarks.networks import compile_alone
+from benchmarks.timing import REPOSITORY, temporary_bench
 from toolchain.cli.init import write_workspace
 from toolchain.reports.text import Printer
 
@@ -52,18 +53,11 @@ def main() -> None:
         bench.run("doit", "shutdown")
         started = time.perf_counter()
         with ThreadPoolExecutor(options.peer_jobs) as pool:
-            list(pool.map(lambda row: _compile_alone(bench, row["accelerator"], row["memory_mode"]), rows))
+            options_of = [(row["accelerator"], "--memory_mode", row["memory_mode"]) for row in rows]
+            list(pool.map(lambda words: compile_alone(bench, "models/net.py", *words), options_of))
         peer = time.perf_counter() - started
     figures = (f"{len(rows)}", f"{ran['lower']}", f"{peer:.0f} s", f"{ours:.1f} s", f"{peer / ours:.1f}")
     Printer(sys.stdout).table(("configurations", "lowered", "aot_arm_compiler", "lowerit", "times faster"), [figures])
-
-
-def _compile_alone(bench: Bench, accelerator: str, memory_mode: str) -> None:
-    program = bench.space / f"{accelerator}.{memory_mode}.pte"
-    words = ("-m", "models/net.py", "--delegate", "--quantize", "-t", accelerator, "--memory_mode", memory_mode)
-    done = bench.run("executorch.backends.arm.scripts.aot_arm_compiler", *words, "-o", str(program))
-    if not program.exists():
-        sys.exit(done.output)
 
 
 if __name__ == "__main__":

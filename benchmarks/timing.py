@@ -19,6 +19,9 @@ REPOSITORY = Path(__file__).parents[1]
 _SAMPLE_SECONDS = 1
 _MARKER = "BENCHMARK_FOLDER"
 
+Row = tuple[str, float, float]
+"""A scenario, the peer's seconds and ours."""
+
 
 @dataclass
 class Measured:
@@ -53,6 +56,13 @@ class Bench:
         if process.returncode not in (0, 1, 2):
             sys.exit(log.read_text())
         return Measured(seconds, peak, log.read_text())
+
+    def timed(self, selector: str, must_run: set[str], must_not_run: set[str] | None = None) -> float:
+        """A figure counts only if the scenario is what it says: those stages ran, and those or any others did not."""
+        seconds, ran = self.run("doit", selector).seconds, self.stages_run()
+        if not must_run <= ran or (ran - must_run if must_not_run is None else ran & must_not_run):
+            sys.exit(f"{selector} ran {sorted(ran)}, which is not the scenario")
+        return seconds
 
     def last_run(self) -> dict[str, Any]:
         return dict(json.loads((self.space / "build/last-run.json").read_text()))

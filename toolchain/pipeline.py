@@ -23,8 +23,9 @@ PIPELINE = Pipeline(
         per="model",
         on_request=True,
         runs_users_code=True,
-        shows=("cases.json",),
-        report=("cases.json", Listing),
+        makes=("listing.json",),
+        report=("listing.json", Listing),
+        goal_writes="cases.json",
         tools=tools.TORCH,
     ),
     Stage(

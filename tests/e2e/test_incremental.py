@@ -28,9 +28,10 @@ def test_a_second_run_executes_nothing_and_imports_no_torch(built):
     assert not imported & {"torch", "executorch", "numpy", "rich", "urllib3"}
 
 
-def test_a_comment_reruns_nothing_after_export(built):
+def test_a_comment_reruns_nothing(built):
     built.edit("models/net.py", "CASES", "# A remark that moves every line.\nCASES")
-    assert built.doit("test:u55").ran == {"list", "export"}
+    assert built.doit("test:u55").ran == set()
+    assert [case["line"] for case in json.loads((built / "build/net/cases.json").read_text())["cases"]] == [6, 7]
 
 
 def test_an_edit_to_one_case_rebuilds_that_case_alone(built):
@@ -53,7 +54,7 @@ def test_a_new_mac_count_reruns_nothing_before_compile(built):
 
 def test_a_tolerance_or_a_budget_reaches_check_alone(built):
     built.edit("models/net.py", "torch.randn(8))", "torch.randn(8), steps=2)")
-    assert built.doit("test:u55").ran == {"list", "export", "check"}
+    assert built.doit("test:u55").ran == {"list", "check"}
     built.write("targets/board.toml", 'extends = "u55"\n[budget]\nram = "1 MiB"')
     assert built.doit("test:board").ran == {"check"}
 

@@ -149,8 +149,8 @@ def forge_listing(server):
         text = (server.root / "cas" / manifest["digest"]["hash"]).read_text()
         manifest["digest"] = put(text.replace(genuine, listing["hash"]).encode())
 
-    listing = put(blob_of(server, "cases.json").read_bytes().replace(b'"conv"', b'"../../../out"'))
-    edit_record(server, "cases.json", change)
+    listing = put(blob_of(server, "listing.json").read_bytes().replace(b'"conv"', b'"../../../out"'))
+    edit_record(server, "listing.json", change)
 
 
 DAMAGE = {
@@ -179,7 +179,7 @@ DAMAGE = {
         "pack",
         "past max_file_size",
     ),
-    "escaping case": (forge_listing, "list", "malformed cases.json"),
+    "escaping case": (forge_listing, "list", "malformed listing.json"),
 }
 
 

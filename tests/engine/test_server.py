@@ -36,6 +36,28 @@ def hang(job):
         file.write(str(sleeper.pid))
     time.sleep(1000)
 
+def whoami(job):
+    job.write_json("out", os.getpid())
+
+def fail(job):
+    raise ValueError("no")
+
+def crash(job):
+    os.abort()
+
+def grow(job):
+    calls.append(b"x" * (500 << 20))
+    whoami(job)
+
+def squares(job):
+    def square(number):
+        time.sleep(0.05)
+        if number == job.params(int):
+            raise ValueError(f"no {number}")
+        return number * number, os.getpid()
+
+    job.write_json("out", list(job.map(square, range(60), 60, "numbers")))
+
 def import_late(job):
     time.sleep(0.05)
     open(__file__.replace("__init__", "late"), "w").close()
@@ -50,16 +72,19 @@ class Toy:
         self.source.write_text(TOY)
         self.store = Store(str(folder / "cache"))
 
-    def run(self, function, params=None, timeout=60):
+    def run(self, function, params=None, timeout=60, warm=False, on_progress=lambda progress: None):
         image = Image("toy", ("toy",), ("toy",))
         memo = self.store.memo
         servers = Servers(Packages(memo, {}), OwnCode(memo), self.store.location)
-        workers = LocalExecutor(self.store, "/", servers, jobs=1, timeout=timeout)
+        workers = LocalExecutor(self.store, "/", servers, jobs=2, timeout=timeout)
         action = Action(f"toy:{function}", msgspec.Raw(msgspec.json.encode(params)), {}, {})
-        return workers.run(Rule("toy", action.function, image, {}), action)
+        return workers.run(Rule("toy", action.function, image, {}, reuses_worker=warm), action, on_progress)
+
+    def answer(self, function, *params, **options):
+        return msgspec.json.decode(self.store.read(self.run(function, *params, **options).record.outputs["out"]))
 
     def describe(self):
-        return msgspec.json.decode(self.store.read(self.run("describe").record.outputs["out"]))
+        return self.answer("describe")
 
 
 @pytest.fixture
@@ -152,3 +177,43 @@ def test_clients_that_start_together_share_one_server(toy):
         thread.join()
     assert len(servers) == 4
     assert len(set(servers)) == 1
+
+
+def test_a_warm_worker_takes_the_next_action_but_never_one_that_needs_a_fresh_process(toy, monkeypatch):
+    worker = toy.answer("whoami", warm=True)
+    monkeypatch.setenv("COLOUR", "red")
+    assert toy.answer("describe", warm=True)[2:] == [1, "red"]
+    assert toy.describe()[2] == 1
+    monkeypatch.delenv("COLOUR")
+    assert toy.answer("describe", warm=True)[2:] == [2, None]
+    assert toy.answer("whoami", warm=True) == worker != toy.answer("whoami")
+
+
+@pytest.mark.parametrize(("function", "message"), [("fail", "no"), ("crash", "SIGABRT"), ("hang", "timed out")])
+def test_a_fault_in_a_warm_worker_costs_that_action_alone(toy, tmp_path, function, message):
+    worker = toy.answer("whoami", warm=True)
+    with pytest.raises(ActionError, match=message):
+        toy.run(function, str(tmp_path / "pid"), timeout=1, warm=True)
+    assert ends(worker)
+    assert toy.answer("whoami", warm=True) != worker
+
+
+def test_a_worker_that_was_killed_while_idle_costs_nothing(toy):
+    os.kill(worker := toy.answer("whoami", warm=True), signal.SIGKILL)
+    assert ends(worker)
+    assert toy.answer("whoami", warm=True) != worker
+
+
+def test_a_worker_is_retired_by_memory_and_by_count(toy):
+    assert ends(toy.answer("grow", warm=True))
+    assert len({toy.answer("whoami", warm=True) for _ in range(1001)}) == 2
+
+
+def test_a_long_loop_spreads_over_the_cores_in_order_and_reports_its_progress(toy):
+    reports = []
+    squares, processes = zip(*toy.answer("squares", -1, warm=True, on_progress=reports.append), strict=True)
+    assert squares == tuple(number * number for number in range(60))
+    assert len(set(processes)) == 3
+    assert reports and all(0 < one.done < one.total == 60 and one.seconds_left > 0 for one in reports)
+    with pytest.raises(ActionError, match="no 30"):
+        toy.run("squares", 30, warm=True)

@@ -18,7 +18,19 @@ from toolchain.goals.verbs import VERBS
 from toolchain.pipeline import PIPELINE
 from toolchain.spec.tools import Tools
 
-LAYERS = ["cli", "goals", "reports", "plan", "pipeline", "stages", "verdicts", "config", "backends", "runners"]
+LAYERS = [
+    "cli",
+    "goals",
+    "reports",
+    "plan",
+    "pipeline",
+    "stages",
+    "checks",
+    "verdicts",
+    "config",
+    "backends",
+    "runners",
+]
 LAYERS += ["internals", "ethosu", "engine", "spec"]
 FOREIGN = ("torch", "executorch", "torchao")
 

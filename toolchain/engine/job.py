@@ -2,13 +2,15 @@
 
 import itertools
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
+from toolchain.engine.workers.parallel import Cores
 from toolchain.engine.workers.protocol import OnProgress, Progress
+from toolchain.spec.source_code import View
 
 Value = TypeVar("Value")
 _REPORT_SECONDS = 1
@@ -21,18 +23,19 @@ class Job:
         inputs: dict[str, str],
         outputs: str,
         timeout: float,
-        cores: int = 1,
+        cores: Cores | None = None,
         on_progress: OnProgress = lambda progress: None,
     ) -> None:
         self._params = params
         self.inputs = {name: Path(path) for name, path in inputs.items()}
         self.outputs = Path(outputs)
         self.timeout = timeout
-        self.cores = cores
-        """How many processes a long stage may keep busy."""
+        self._cores = cores or Cores()
         self._on_progress = on_progress
         self.cacheable = True
         """Cleared by a stage whose outputs say only that something is missing on this machine today."""
+        self.view_of_code: View | None = None
+        """Set by a stage that runs a user's Python files, and whose outputs hold ranks in place of their lines."""
         self.subject: tuple[str, int] | None = None
         """The file and line to name if the stage fails outside the user's code."""
 
@@ -58,6 +61,10 @@ class Job:
             if (now := time.monotonic()) - reported >= _REPORT_SECONDS and done < total:
                 self._on_progress(Progress(done, total, unit, (now - started) / done * (total - done)))
                 reported = now
+
+    def map(self, function: Callable[[Any], Value], items: Iterable[Any], total: int, unit: str) -> Iterator[Value]:
+        """As `map` with `counting`, on all cores if that takes long. A call must not depend on those before it."""
+        return self.counting(self._cores.map(function, items, total), total, unit)
 
     def write(self, name: str, data: bytes) -> None:
         (self.outputs / name).write_bytes(data)

@@ -1,4 +1,4 @@
-"""The goal of `export`, `quantize`, `lower` and `execute`, and the base of all others: build as far as one stage."""
+"""The goal of `export` and `execute`, and the base of all others: build as far as one stage."""
 
 from collections.abc import Iterator, Sequence
 
@@ -25,6 +25,8 @@ class Build:
     """If set, it is the only folder below build/ that `doit clean` empties for this verb."""
     has_many_tasks = False
     """`doit list` shows its tasks only for a selector that narrows it."""
+    announces_failures = True
+    """A check that has failed is said at once, while the case's slow stages still run."""
 
     def __init__(self, selector: Selector, context: Context) -> None:
         """Lists the selected models where that is stale, and runs nothing else."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from toolchain.engine.graph.goal import together
 from toolchain.goals.build import Build
 from toolchain.goals.context import Context
+from toolchain.goals.early_failures import EarlyFailures
 from toolchain.goals.verbs import EVERY_VERB, VERBS, parse
 from toolchain.plan.results import is_failed_check
 from toolchain.reports.progress import Progress
@@ -28,7 +29,9 @@ def build(selectors: Sequence[str], context: Context, record: RunRecord) -> tupl
     with Progress(record.stream) as progress, context.scheduler.telling(progress):
         goals = [plan_goal(text, context) for text in selectors]
         _refuse_stray_options(goals, context)
-        run_goals(goals, context)
+        chains = (chain for goal in goals if goal.announces_failures for chain in goal.chains)
+        with context.scheduler.telling(EarlyFailures(chains, context.scheduler, progress.say)):
+            run_goals(goals, context)
     status = max((goal.conclude(record) for goal in goals), default=0)
     for kind in dict.fromkeys(type(goal) for goal in goals):
         kind.after_all(goals, record)

@@ -27,6 +27,7 @@ _STAGES_OF_ONE_CONFIGURATION = (None, "compile")
 
 class Sweep(Test):
     has_many_tasks = True
+    announces_failures = False
 
     def plan(self) -> list[Chain]:
         self._file, self._pick = map(self.context.options.of_verbs.get, ("sweep", "pick"))

@@ -28,8 +28,8 @@ class Verb(Struct, frozen=True):
 
 VERBS = {
     "export": Verb("build:Build", "export", "export each case's graph to exported.pt2"),
-    "quantize": Verb("build:Build", "quantize", "quantize it for each target"),
-    "lower": Verb("build:Build", "pack", "lower and compile it: .tosa, .vgf and model.pte"),
+    "quantize": Verb("figures:Quantize", "quantize", "quantize it for each target, and print the accuracy"),
+    "lower": Verb("figures:Lower", "pack", "lower and compile it to .tosa, .vgf and model.pte, and print the cost"),
     "execute": Verb("build:Build", "execute", "run the compiled program: run.log and outputs.npz"),
     "test": Verb("test:Test", "check", "check everything, and say which step is to blame"),
     "diagnose": Verb("diagnose:Diagnose", "check", "test, and measure each layer's error"),

@@ -30,4 +30,8 @@ def outline_of(chain: Chain, scheduler: Scheduler) -> tuple[tuple[Layer, ...], d
     """The layers of the exported graph, and their source lines."""
     report, sources = (scheduler.read(chain.tasks["export"], name) for name in ("export.json", "sources.json"))
     layers = msgspec.json.decode(report, type=Exported).layers if report else ()
-    return layers, msgspec.json.decode(sources or b"{}", type=dict[str, str])
+    lines = {}
+    for node, source in msgspec.json.decode(sources or b"{}", type=dict[str, str]).items():
+        path, _, rank = source.rpartition(":")
+        lines[node] = f"{path}:{scheduler.builder.probes.code(path, 'model').line_at(int(rank))}"
+    return layers, lines

@@ -38,7 +38,7 @@ def layout_of(stage: Stage, skipped: tuple[Stage, ...] = ()) -> Layout:
         return Layout(stage.name, unread=own_files, subfolder=stage.subfolder)
     outdates = shown_by([*PIPELINE.made_from(stage), *(one for one in skipped if one.per == stage.per)])
     if stage.goal_writes:
-        outdates |= {RESULT, *_goals_file(stage)}
+        outdates |= _goals_file(stage) | ({RESULT} if stage.per == "target" else set())
     # Targets that do not run a case's optional stage lie below its folder too, and must keep their files.
     if stage.per == "case" and stage.when:
         outdates = frozenset()

@@ -12,7 +12,7 @@ from toolchain.engine.graph.scheduler import Scheduler
 from toolchain.engine.graph.task import Task
 from toolchain.engine.observe.probes import describe_limitation
 from toolchain.engine.warnings import warn_once
-from toolchain.plan.layouts import ALL_OF_A_CASE
+from toolchain.plan.layouts import ALL_OF_A_CASE, label_of
 from toolchain.plan.planner import Planner
 from toolchain.plan.selection import ListedModels
 from toolchain.spec.errors import suggestion
@@ -35,12 +35,20 @@ class Listings:
         outcomes = self._scheduler.settle(list(tasks.values()))
         for model, task in tasks.items():
             report, record = outcomes[task].report, outcomes[task].record
-            if report and report != shown[model]:
-                self._withdraw_changed_cases(task, shown[model], report)
+            listing = self._show(task, report, shown[model]) if report else None
             if record and record.limitation:
                 warn_once("observation", describe_limitation(record.limitation))
-            self._listed[model] = self._checked(model, msgspec.json.decode(report, type=Listing)) if report else None
+            self._listed[model] = self._checked(model, listing) if listing else None
         return {model: self._listed[model] for model in models}
+
+    def _show(self, task: Task, report: bytes, shown: bytes | None) -> Listing:
+        code = self._scheduler.builder.probes.code(self._workspace.models[task.owner.model], "code")
+        listing = msgspec.json.decode(report, type=Listing).with_lines(code.line_at)
+        if (text := msgspec.json.encode(listing, order="deterministic")) != shown:
+            self._withdraw_changed_cases(task, shown, text)
+        with contextlib.suppress(OSError):  # The first task that shows a file meets the same fault, and reports it.
+            self._scheduler.folder.show_text(task.folder, label_of(CASES_FILE), {CASES_FILE: text})
+        return listing
 
     def _shown_listing(self, task: Task) -> bytes | None:
         with contextlib.suppress(OSError):

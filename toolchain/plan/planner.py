@@ -23,6 +23,7 @@ from toolchain.spec.errors import UsageError
 from toolchain.spec.names import folder_of
 from toolchain.spec.params import ModelFile
 from toolchain.spec.result import Owner
+from toolchain.spec.source_code import View
 
 Value = TypeVar("Value")
 _encode = msgspec.json.Encoder(order="deterministic").encode
@@ -41,7 +42,7 @@ class Planner:
     def setup(self, pick: Pick) -> Setup:
         model, case, target = pick.model, pick.case, pick.target
         build = (case.test and case.test.build) or build_params(target.config, case.choices)
-        return Setup(model, self.model_file(model), case, target, case.expectations_on(target), build)
+        return Setup(model, self.model_file(model, "model"), case, target, case.expectations_on(target), build)
 
     def chain(self, setup: Setup, last: str, folder: str | None = None, owner: str | None = None) -> Chain:
         """Plans no further than the stage `last`, so that lowering never has to look for a runner."""
@@ -81,9 +82,9 @@ class Planner:
     def _list_task(self, model: str) -> Task:
         return self.model_task("list", model, self.model_file(model), folder_of(model), layout_of(PIPELINE["list"]))
 
-    def _model_file(self, model: str) -> ModelFile:
+    def _model_file(self, model: str, view: View = "code") -> ModelFile:
         path = self._workspace.models[model]
-        return ModelFile(path, self._probes.answer(f"file:{path}"), test_seed() if model.startswith("test_") else 0)
+        return ModelFile(path, self._probes.answer(f"{view}:{path}"), test_seed() if model.startswith("test_") else 0)
 
     def _add(
         self, chain: Chain, stage: Stage, params: object, constants: tuple[Constant, ...], skipped: tuple[Stage, ...]

@@ -59,6 +59,7 @@ class Rules:
             tools["speedups"] = "off"
         if runner and runner.driver:
             tools[runner.driver.name] = runner.driver.identify(accelerator, self._memo)
+        leaves_state = stage.leaves_state or (runner and runner.leaves_state)
         return Rule(
             name=stage.name,
             function=f"{_module(stage)}:run",
@@ -66,7 +67,7 @@ class Rules:
             tools=tools,
             outputs=None if stage.names_are_open else frozenset(stage.files()),
             observed=stage.runs_users_code,
-            reuses_worker=not (stage.runs_users_code or stage.leaves_state or (runner and runner.leaves_state)),
+            reuses_worker=_speedups() == "on" and not (stage.runs_users_code or leaves_state),
             report=stage.report[0] if stage.report else None,
         )
 

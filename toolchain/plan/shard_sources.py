@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from toolchain.engine.cache.digests import digest_bytes
 from toolchain.engine.cache.packages import ABSENT
 from toolchain.engine.graph.goal import Outcomes
-from toolchain.engine.observe.probes import EVERY_VARIABLE, Probes, describe_question
+from toolchain.engine.observe.probes import EVERY_VARIABLE, OF_A_FILE, Probes, describe_question
 from toolchain.plan.rules import tool_versions
 from toolchain.spec.target import Target
 
@@ -36,7 +36,7 @@ def sources_of(outcomes: Outcomes, targets: Iterable[Target], probes: Probes) ->
 def changed_since(sources: dict[str, str], probes: Probes) -> str | None:
     """A file that a shard has read and that is different here. The job that merges need not have the models' data."""
     for question, answer in sources.items():
-        if question.startswith("file:") and probes.answer(question) not in (answer, ABSENT):
+        if question.startswith(OF_A_FILE) and probes.answer(question) not in (answer, ABSENT):
             return describe_source(question)
     return None
 

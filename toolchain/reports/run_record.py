@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -29,6 +29,8 @@ class RunRecord:
         self.details = Details()
         self.sections: list[Callable[[Printer], None]] = []
         """What goals print in their own way, ahead of the summary."""
+        self.figures: list[tuple[Sequence[str], Sequence[Sequence[str]]]] = []
+        """The heading and rows of each table that goes above the summary."""
         self.results_of_sections: list[Result] = []
         """These go to last-run.json, but not into the summary."""
         self.closing_lines: list[str] = []
@@ -64,6 +66,9 @@ class RunRecord:
 
     def print_and_write(self, run: LastRun) -> None:
         printer = Printer(self.stream)
+        for heading, rows in self.figures:
+            printer.table(heading, rows)
+            printer.line()
         for section in self.sections:
             section(printer)
         if self.sections and not run.results and not self.unreached:

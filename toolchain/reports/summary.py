@@ -9,7 +9,7 @@ from toolchain.spec.result import Result, Verdict, place
 from toolchain.spec.sizes import format_size
 
 COST_HEADING = ("est. cycles", "est. time", "RAM", "flash", "on the CPU")
-_MOST_ROWS_OF_SINGLE_CASES = 24
+MOST_ROWS_OF_SINGLE_CASES = 24
 _MOST_FALLBACKS = 8
 _ALWAYS = ("ran", "cached")
 _VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
@@ -19,7 +19,7 @@ _TALLY |= {"skipped": "skipped", "not-run": "not run"}
 
 def print_summary(printer: Printer, run: LastRun, verbs: dict[str, str], unreached: int) -> None:
     """`verbs` gives, by the name of each result, the verb that produced it."""
-    if len(run.results) > _MOST_ROWS_OF_SINGLE_CASES:
+    if len(run.results) > MOST_ROWS_OF_SINGLE_CASES:
         _table_of_counts(printer, run.results)
     elif run.results:
         _table_of_cases(printer, run.results)

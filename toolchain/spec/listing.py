@@ -1,8 +1,10 @@
 """The output of `list`: all that planning knows of a model file."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from toolchain.spec.arm_test import ArmTest
 from toolchain.spec.expect import Expect
@@ -47,3 +49,8 @@ class Listing(Struct, frozen=True, kw_only=True):
     format: int = 1
     slow: bool = False
     cases: tuple[ListedCase, ...]
+
+    def with_lines(self, convert: Callable[[int], int]) -> "Listing":
+        """The cached listing has the ranks of lines (see source_code.py), and the one that is shown their numbers."""
+        cases = (replace(case, line=convert(case.line)) if case.line else case for case in self.cases)
+        return replace(self, cases=tuple(cases))

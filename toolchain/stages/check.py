@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
+from toolchain.checks import accuracy, arm_test
+from toolchain.checks.budget import budget
+from toolchain.checks.evidence import Evidence, MismatchError
+from toolchain.checks.non_finite import count_and_warnings, non_finite
+from toolchain.checks.placement import placement
 from toolchain.engine.job import Job
 from toolchain.spec.expect import Blame
 from toolchain.spec.result import VERDICT_FILE
-from toolchain.stages.checks import accuracy, arm_test
-from toolchain.stages.checks.budget import budget
-from toolchain.stages.checks.evidence import Evidence, MismatchError
-from toolchain.stages.checks.non_finite import count_and_warnings, non_finite
-from toolchain.stages.checks.placement import placement
 from toolchain.verdicts import Findings, decide
 
 Checks = dict[Blame, Callable[[Evidence], Iterator[str]]]

@@ -1,10 +1,10 @@
 """compare: the outputs of a model that was cut off, to whether they are wrong already."""
 
+from toolchain.checks.accuracy import FLOAT_TOLERANCE, LOWERING_DB
+from toolchain.checks.arrays import load_outputs
+from toolchain.checks.distance import Distance
 from toolchain.engine.job import Job
 from toolchain.spec.diagnosis import Compare, CutComparison
-from toolchain.stages.checks.accuracy import FLOAT_TOLERANCE, LOWERING_DB
-from toolchain.stages.checks.distance import Distance
-from toolchain.stages.common.arrays import load_outputs
 
 _MARGIN_DB = 3
 

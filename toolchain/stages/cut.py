@@ -5,12 +5,12 @@ from itertools import islice
 import torch
 from torch.fx.graph import CodeGen
 
+from toolchain.checks.arrays import save_outputs
 from toolchain.engine.job import Job
 from toolchain.internals.speedups import tracing
 from toolchain.internals.trees import tree_leaves
 from toolchain.spec.diagnosis import Cut
 from toolchain.stages.common import graphs
-from toolchain.stages.common.arrays import save_outputs
 from toolchain.stages.common.samples import copied, read_samples, write_samples
 from toolchain.stages.diagnosis.layer_values import layer_ends, values_at
 

@@ -4,14 +4,14 @@ import math
 import sys
 from itertools import islice
 
+from toolchain.checks.accuracy import QUANTIZATION_DB
+from toolchain.checks.arrays import load_outputs
+from toolchain.checks.distance import Distance
 from toolchain.engine.job import Job
 from toolchain.spec.diagnosis import Diagnose, LayerErrors, SearchSpace
 from toolchain.spec.result import VERDICT_FILE, Result
 from toolchain.spec.stage_reports import Exported
-from toolchain.stages.checks.accuracy import QUANTIZATION_DB
-from toolchain.stages.checks.distance import Distance
 from toolchain.stages.common import graphs
-from toolchain.stages.common.arrays import load_outputs
 from toolchain.stages.common.samples import read_samples
 from toolchain.stages.diagnosis import quantization
 from toolchain.stages.diagnosis.cut_points import cut_points

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from toolchain.checks.arrays import as_array, as_arrays, save_outputs
 from toolchain.engine.job import Job
 from toolchain.runners import run_module
 from toolchain.runners.common.request import CannotRunError, ProgramFaultError, Run, RunRequest
 from toolchain.runners.tosa_reference.run import run as run_on_reference
 from toolchain.spec.params import ON_THE_REFERENCE_MODEL, Execute
 from toolchain.spec.stage_reports import Compiled, Executed, NotRun, Ports
-from toolchain.stages.common.arrays import as_array, as_arrays, save_outputs
 from toolchain.stages.common.quantized_io import dequantize_outputs, quantize_inputs
-from toolchain.stages.common.samples import read_samples
+from toolchain.stages.common.samples import count_samples, read_samples
+
+_UNITS = {"reference": "samples on the TOSA reference model", "compiled": "samples of the compiled program"}
 
 
 def run(job: Job) -> None:
@@ -24,7 +26,7 @@ def run(job: Job) -> None:
 
     def attempt(runner: Callable[[RunRequest], Run], program: str, role: str, lines: list[str]) -> Run | None:
         try:
-            result = runner(_request(job, params, program, lines))
+            result = runner(_request(job, params, program, lines, _UNITS[role]))
         except ProgramFaultError as fault:
             facts[f"{role}_fault"] = str(fault)
             log.append(f"fault: {fault}")
@@ -61,7 +63,8 @@ def _ports(job: Job) -> Ports:
     return job.read_optional_json("ports.json", Ports) or Ports()
 
 
-def _request(job: Job, params: Execute, program: str, log: list[str]) -> RunRequest:
+def _request(job: Job, params: Execute, program: str, log: list[str], unit: str) -> RunRequest:
+    total = count_samples(job.inputs["inputs.samples"])
     compiled = job.read_optional_json("compile.json", Compiled) or Compiled()
     return RunRequest(
         program=job.inputs[program].read_bytes(),
@@ -71,6 +74,8 @@ def _request(job: Job, params: Execute, program: str, log: list[str]) -> RunRequ
         accelerator=params.accelerator,
         files=job.inputs,
         fast_scratch_bytes=tuple(cost.fast_scratch_bytes for cost in compiled.costs),
+        map=lambda function, samples: job.map(function, samples, total, unit),
+        counting=lambda samples: job.counting(samples, total, unit),
     )
 
 

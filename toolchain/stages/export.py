@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 
+from toolchain.checks.arrays import as_arrays, save_outputs, top_classes
 from toolchain.engine.job import Job
 from toolchain.internals.speedups import tracing
 from toolchain.internals.trees import tree_leaves
@@ -15,8 +16,7 @@ from toolchain.spec.errors import DataError, UserError
 from toolchain.spec.params import ExportCase
 from toolchain.spec.stage_reports import Exported
 from toolchain.stages.common import graphs, outline
-from toolchain.stages.common.arrays import as_arrays, save_outputs, top_classes
-from toolchain.stages.common.samples import copied, evaluate, read_samples, write_samples
+from toolchain.stages.common.samples import copied, evaluate, read_with_progress, write_samples
 from toolchain.stages.models.kinds import open_model
 from toolchain.stages.models.source import LoadedCase
 
@@ -26,6 +26,7 @@ _NARROW_FLOATS_WIDEST_FIRST = (torch.float16, torch.bfloat16)
 def run(job: Job) -> None:
     params = job.params(ExportCase)
     path = Path(params.path).absolute()
+    job.view_of_code = "model"
     source_lines = outline.SourceLines()
     model = open_model(path, params.seed)
     if line := model.line(params.case):
@@ -42,7 +43,7 @@ def run(job: Job) -> None:
     write_samples(job.outputs / "inputs.samples", itertools.chain([subject.inputs], subject.held_out))
     if subject.calibration is not None:
         write_samples(job.outputs / "calibration.samples", subject.calibration)
-    held_out = itertools.islice(read_samples(job.outputs / "inputs.samples"), 1, None)
+    held_out = itertools.islice(read_with_progress(job, job.outputs / "inputs.samples"), 1, None)
     outputs += evaluate(subject.module, graphs.as_arguments(program, held_out))
     if outputs:
         save_outputs(job.outputs / "float.npz", outputs)

@@ -12,6 +12,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.fx import GraphModule
 
+from toolchain.checks.arrays import save_outputs
 from toolchain.engine.job import Job
 from toolchain.internals import lowering
 from toolchain.internals.speedups import tracing
@@ -21,8 +22,7 @@ from toolchain.spec.params import CONFIG_MAKERS, Quantize, QuantizeRule
 from toolchain.spec.stage_reports import Grid, Quantized
 from toolchain.stages import rewrites
 from toolchain.stages.common import compile_specs, graphs
-from toolchain.stages.common.arrays import save_outputs
-from toolchain.stages.common.samples import copied, evaluate, read_samples
+from toolchain.stages.common.samples import copied, evaluate, read_samples, read_with_progress
 
 _NARROWEST_INT8_SCALE = 2**-16
 
@@ -40,7 +40,7 @@ def run(job: Job) -> None:
             converted = _quantize(converted, calibration, params)
         warnings = [*calibration.warnings(), *_collapsed_ranges(converted)]
 
-    samples = graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"]))
+    samples = graphs.as_arguments(program, read_with_progress(job, job.inputs["inputs.samples"]))
     save_outputs(job.outputs / "quantized.npz", evaluate(converted, samples))
     # After the outputs were taken, so that `lowering` holds these rewrites to account too.
     applied = rewrites.apply(rewrites.AFTER_QUANTIZATION if params.rewrites else (), converted)
@@ -64,7 +64,8 @@ class _Calibration:
 
     def __init__(self, job: Job, program: ExportedProgram) -> None:
         given = job.inputs.get("calibration.samples")
-        self._samples = read_samples(given) if given else islice(read_samples(job.inputs["inputs.samples"]), 1)
+        example = islice(read_samples(job.inputs["inputs.samples"]), 1)
+        self._samples = read_with_progress(job, given, "calibration samples") if given else example
         self._program = program
         self._first: list[torch.Tensor] = []
         self._count = 0

@@ -2,13 +2,13 @@
 
 import shutil
 
+from toolchain.checks.arrays import save_outputs
 from toolchain.engine.job import Job
 from toolchain.internals.speedups import tracing
 from toolchain.spec.stage_reports import Rewritten
 from toolchain.stages import rewrites
 from toolchain.stages.common import graphs
-from toolchain.stages.common.arrays import save_outputs
-from toolchain.stages.common.samples import evaluate, read_samples
+from toolchain.stages.common.samples import evaluate, read_samples, read_with_progress
 
 
 def run(job: Job) -> None:
@@ -22,5 +22,5 @@ def run(job: Job) -> None:
     example = next(graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"])))
     rewritten = tracing.export(module, example)
     graphs.save_graph(rewritten, job.outputs / "rewritten.pt2")
-    samples = graphs.as_arguments(rewritten, read_samples(job.inputs["inputs.samples"]))
+    samples = graphs.as_arguments(rewritten, read_with_progress(job, job.inputs["inputs.samples"]))
     save_outputs(job.outputs / "rewritten.npz", evaluate(graphs.runnable(rewritten), samples))

@@ -10,6 +10,7 @@ import watchfiles
 from toolchain.config.workspace import BUILD, Workspace
 from toolchain.engine.cache.own_code import PACKAGE_FOLDER
 from toolchain.engine.cache.packages import is_installed
+from toolchain.engine.observe.probes import OF_A_FILE
 from toolchain.goals.context import open_context
 from toolchain.spec.errors import BAD_USAGE, UsageError
 
@@ -65,7 +66,7 @@ def _paths(root: Path) -> set[str]:
         }
         for stamp in scheduler.folder.stamps(""):
             questions = stamp.current.observed if stamp.current else ()
-            paths |= {str(root / question[5:]) for question in questions if question.startswith("file:")}
+            paths |= {str(root / one.partition(":")[2]) for one in questions if one.startswith(OF_A_FILE)}
     except UsageError:
         pass  # The build reports it, and the file at fault is watched already.
     return {path for path in paths if os.path.exists(path) and Path(path) not in (root, root / BUILD)}

@@ -13,6 +13,7 @@ from toolchain.engine.observe.accesses import Access, Accesses, state_of
 from toolchain.engine.observe.probes import Probes
 from toolchain.engine.observe.python_hooks import PythonHooks
 from toolchain.engine.observe.supervisor import Supervised
+from toolchain.spec.source_code import View
 
 _QUESTIONS = {"read": "file", "lookup": "file", "listing": "folder", "link": "link"}
 # Every program loads these, and they differ between machines. They count only where the user's Python names them.
@@ -58,15 +59,19 @@ class Observer:
         self._hooks.stop()
         return self._supervised.accesses() if self._supervised else self._seen_in_python
 
-    def observation(self, accesses: Accesses) -> Observation:
+    def observation(self, accesses: Accesses, view: View | None) -> Observation:
+        """With a `view`, the record depends only on that much of the Python files that were run."""
         os.environ.clear()
         os.environ.update(self._variables)  # The model may have changed them.
         self._questions.seek(0)
         questions = {json.loads(line) for line in self._questions.read().splitlines()}
         questions |= {f"package:{name}" for name in _packages_of(accesses.installed) - {*self._keyed_packages}}
         inputs = [access for access in accesses.inputs() if self._is_input(access)]
+        only_run = {one.path for one in inputs if one.kind == "read" and one.count <= self._hooks.code_reads[one.path]}
         for access in inputs:
-            questions.update(f"{_QUESTIONS[access.kind]}:{one}" for one in self._spellings(access.path, accesses))
+            kind = _QUESTIONS[access.kind]
+            kind = view if view and kind == "file" and access.path in only_run else kind
+            questions.update(f"{kind}:{one}" for one in self._spellings(access.path, accesses))
         answers = {question: self._probes.answer(question) for question in sorted(questions)}
         # It comes after the answers, so that they are of the state that the model saw.
         is_steady = all(state_of(access.kind, access.path) == access.state for access in inputs)

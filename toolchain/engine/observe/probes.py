@@ -1,22 +1,34 @@
 """Questions that an action may turn out to depend on, and their answers today.
 
-A question is `file:PATH`, `folder:PATH`, `link:PATH`, `env:NAME` or `package:NAME`. A relative path starts at the
-workspace, so another checkout gives the same answers. Values of variables are kept only as digests.
+A question is `file:PATH`, `folder:PATH`, `link:PATH`, `env:NAME` or `package:NAME`. For a Python file that was only
+run, it is `code:PATH` or `model:PATH` (see spec/source_code.py). A relative path starts at the workspace, so another
+checkout gives the same answers. Values of variables are kept only as digests.
 """
 
+import functools
 import os
 import re
 import stat
+import sys
 
+import msgspec
+
+from toolchain.engine import files
 from toolchain.engine.cache.digests import Memo, digest_lines
 from toolchain.engine.cache.packages import ABSENT, Packages
 from toolchain.engine.observe.environment import visible_variables
+from toolchain.spec import source_code
+from toolchain.spec.source_code import SourceCode, View
 
 EVERY_VARIABLE = "*"
-QUESTION = r"(file|folder|link|env|package):"
+QUESTION = r"(file|code|model|folder|link|env|package):"
+OF_A_FILE = ("file:", "code:", "model:")
+_PARSER = os.path.join(os.path.dirname(source_code.__file__), "source_parsing.py")
 _NOT_DATA = re.compile(r"/(proc|sys|dev(?!/shm/))(/|$)")
 _IN_WORDS = {
     "file": "{}",
+    "code": "{}",
+    "model": "{}",
     "folder": "the listing of {}/",
     "link": "the link {}",
     "env": "the variable {}",
@@ -52,6 +64,7 @@ class Probes:
         self._memo = memo
         self.packages = packages
         self._answers = dict(known or {})
+        self.code = functools.cache(self._code)
 
     def hold(self, observed: dict[str, str]) -> bool:
         return all(self.answer(question) == answer for question, answer in observed.items())
@@ -62,6 +75,8 @@ class Probes:
             kind, _, subject = question.partition(":")
             ask = {
                 "file": self._file,
+                "code": lambda path: self.code(path, "code").digest,
+                "model": lambda path: self.code(path, "model").digest,
                 "folder": self._folder,
                 "link": self._link,
                 "env": _variable,
@@ -81,6 +96,19 @@ class Probes:
         if stat.S_ISREG(status.st_mode):
             return self._memo.file(path, status)
         return "folder" if stat.S_ISDIR(status.st_mode) else "special"
+
+    def _code(self, subject: str, view: View) -> SourceCode:
+        path = os.path.join(self.root, subject)
+        if not (path.endswith(".py") and os.path.isfile(path) and os.access(path, os.R_OK)):
+            return SourceCode(self.answer(f"file:{subject}"))
+
+        def parse() -> bytes:
+            from toolchain.spec.source_parsing import read_code
+
+            return msgspec.json.encode(read_code(files.read(path) or b"", view))
+
+        stats = [(one, os.stat(one)) for one in (path, _PARSER)]
+        return msgspec.json.decode(self._memo.recall(f"{view} {sys.version} {path}", stats, parse), type=SourceCode)
 
     def _folder(self, subject: str) -> str:
         return listing_of(os.path.join(self.root, subject))

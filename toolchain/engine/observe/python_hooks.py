@@ -33,6 +33,8 @@ class PythonHooks:
         self.users_packages: set[str] = set()
         self.import_listings: Counter[str] = Counter()
         """How often the import system listed each folder. It depends on only those names that it looks for."""
+        self.code_reads: Counter[str] = Counter()
+        """How often each Python file was opened only to run it, or to quote it in a stack trace."""
         self.unseen_reader: str | None = None
         self._tools = {PACKAGE, *keyed_packages}
         self._ask = ask
@@ -111,6 +113,17 @@ class PythonHooks:
         if self._accesses:
             _with_absolute(functools.partial(self._accesses.opened, flags=flags), path)
         _with_absolute(self._claim, path)
+        _with_absolute(self._count_code_read, path)
+
+    def _count_code_read(self, spelt: str) -> None:
+        if spelt.endswith(".py") and not is_installed(spelt):
+            for frame in _frames():
+                module = str(frame.f_globals.get("__name__")).partition(".")[0]
+                if module in ("linecache", PACKAGE) or (module == "importlib" and frame.f_code.co_name == "get_code"):
+                    self.code_reads[normalized(spelt)] += 1
+                elif module in sys.stdlib_module_names:
+                    continue
+                break
 
     def _on_listing(self, path: Any) -> None:
         path = "." if path is None else path

@@ -27,6 +27,7 @@ from toolchain.engine.job import Job
 from toolchain.engine.observe.observer import Observation, Observer
 from toolchain.engine.observe.probes import Probes
 from toolchain.engine.workers.failures import is_disk_full, mistake_behind, root_cause, summarize
+from toolchain.engine.workers.parallel import Cores
 from toolchain.engine.workers.protocol import IDLE, LOG, OUTPUTS, WORK, Image, Observe, Progress, Reply, Request
 from toolchain.spec.errors import UserError
 
@@ -64,7 +65,8 @@ def _perform(connection: socket.socket, image: Image, channel: socket.socket, pr
     with connection.makefile("rb") as lines:
         request = msgspec.json.decode(lines.readline(), type=Request)
     outputs, on_progress = os.path.join(request.scratch, OUTPUTS), functools.partial(_send, connection)
-    job = Job(request.params, request.inputs, outputs, request.timeout, request.cores, on_progress)
+    cores = Cores(request.cores, os.path.dirname(request.scratch))
+    job = Job(request.params, request.inputs, outputs, request.timeout, cores, on_progress)
     try:
         _enter_environment(request)
         reply = _run(request, job, image, channel, preloaded)
@@ -124,7 +126,7 @@ def _run(request: Request, job: Job, image: Image, channel: socket.socket, prelo
             if os.getpid() != own_pid:  # The model has forked, and this copy has come back from it.
                 os._exit(0)
             accesses = observer.stop()
-        observation = observer.observation(accesses)
+        observation = observer.observation(accesses, job.view_of_code)
     else:
         stage(job)
     as_keyed = _are_older(list(sys.modules)[preloaded:], (PACKAGE, *image.packages), request.keyed_at_ns)

@@ -23,6 +23,7 @@ from toolchain.engine.cache.packages import Packages, is_installed
 from toolchain.engine.cache.store import Store
 from toolchain.engine.workers import sockets
 from toolchain.engine.workers.dispatcher import Dispatcher
+from toolchain.engine.workers.huge_pages import collapsing_meanwhile
 from toolchain.engine.workers.protocol import Image
 
 _DEFAULT_IDLE_SECONDS = 900
@@ -44,7 +45,8 @@ def main(address: str, image: Image, cache: str) -> None:
         gc.disable()
         modules = {name: importlib.import_module(name) for name in image.modules}
         if image.warm_up:
-            modules[image.warm_up].warm_up()
+            with collapsing_meanwhile():
+                modules[image.warm_up].warm_up()
         # Frozen objects are never scanned, so children neither spend time on their pages nor copy them.
         gc.freeze()
         gc.set_threshold(1_000_000, 20, 100)

@@ -21,11 +21,16 @@ RunDelegate = Callable[[int, bytes, list[torch.Tensor], Callable[[str], None]], 
 def interpret(request: RunRequest, run_delegate: RunDelegate, ran_on: str) -> Run:
     pte = read_pte(request.program)
     run = Run(ran_on if payloads(pte) else "cpu")
-    for number, sample in enumerate(request.samples):
+
+    def execute(numbered: tuple[int, list[Any]]) -> list[Any]:
+        number, sample = numbered
         method = _Method(pte, run_delegate, request.log if number == 0 else lambda line: None)
-        run.outputs.append(method.execute(sample))
-        if number == 0:
+        outputs = method.execute(sample)
+        if number == 0:  # The first always runs in this process.
             run.delegate_outputs = method.delegate_outputs
+        return outputs
+
+    run.outputs = list(request.map(execute, enumerate(request.samples)))
     return run
 
 

@@ -1,6 +1,6 @@
 """What every runner takes and gives."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,10 @@ class RunRequest:
     files: Mapping[str, Path] = field(default_factory=dict)
     """The inputs of `execute` by name, the runner's own files among them."""
     fast_scratch_bytes: tuple[int, ...] = ()
+    map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]] = map
+    """Calls a function for each of the samples, perhaps in forked processes, and shows the progress."""
+    counting: Callable[[Iterable[Any]], Iterable[Any]] = iter
+    """Shows the progress of a runner that cannot fork."""
 
 
 @dataclass

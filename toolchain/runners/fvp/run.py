@@ -38,7 +38,7 @@ def run(request: RunRequest) -> Run:
     pte = read_pte(request.program)
     plan = pte.program.execution_plan[0]
     result = Run("fvp")
-    for number, sample in enumerate(request.samples):
+    for number, sample in enumerate(request.counting(request.samples)):
         folder = Path(f"sample-{number}").absolute()
         folder.mkdir()
         (folder / "program.pte").write_bytes(request.program)

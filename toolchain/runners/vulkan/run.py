@@ -34,7 +34,7 @@ def run(request: RunRequest) -> Run:
     result = Run("vulkan" if payloads(pte) else "cpu")
     stateful = bool(pte.mutable_data) or any(operator.name == "aten::copy_" for operator in plan.operators)
     method = None
-    for sample in request.samples:
+    for sample in request.counting(request.samples):
         inputs = [as_laid_out(value, plan.values[index].val) for value, index in zip(sample, plan.inputs, strict=True)]
         try:
             if method is None or stateful:

@@ -1,6 +1,8 @@
 """An exported graph as its author knows it: layers, the modules that they belong to, and source lines."""
 
+import functools
 import inspect
+import os
 import re
 import weakref
 from pathlib import Path
@@ -11,6 +13,8 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from toolchain.engine.workers.failures import is_users_source
+from toolchain.spec.source_code import SourceCode
+from toolchain.spec.source_parsing import read_code
 from toolchain.spec.stage_reports import Layer
 from toolchain.stages.common import graphs
 
@@ -67,7 +71,7 @@ class SourceLines:
         torch.nn.Module.__init__ = self._initialise
 
     def of(self, program: ExportedProgram, model: torch.nn.Module) -> dict[str, str]:
-        """Kept apart from the graph, so that moving a line rebuilds nothing."""
+        """Each is a file and the rank of a line. They are kept apart, so that a moved line changes no graph."""
         made_at = {path: self._made_at.get(id(module)) for path, module in model.named_modules(remove_duplicate=False)}
         lines = {}
         for name, node in graphs.all_nodes(program.graph_module):
@@ -82,4 +86,10 @@ class SourceLines:
 
 
 def _shown(file: str, line: int | str) -> str:
-    return f"{file.removeprefix(f'{Path.cwd()}/')}:{line}"
+    return f"{file.removeprefix(f'{Path.cwd()}/')}:{_code_of(file).rank_of(int(line))}"
+
+
+@functools.cache
+def _code_of(file: str) -> SourceCode:
+    is_source = file.endswith(".py") and os.path.isfile(file)
+    return read_code(Path(file).read_bytes(), "model") if is_source else SourceCode("")

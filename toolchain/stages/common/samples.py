@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from toolchain.engine.job import Job
 from toolchain.internals.trees import tree_leaves, tree_map
 
 _LENGTH = struct.Struct("<Q")
@@ -30,6 +31,19 @@ def read_samples(path: Path) -> Iterator[list[Any]]:
     with path.open("rb") as file:
         while header := file.read(_LENGTH.size):
             yield torch.load(io.BytesIO(file.read(_LENGTH.unpack(header)[0])), weights_only=True)
+
+
+def count_samples(path: Path) -> int:
+    count = 0
+    with path.open("rb") as file:
+        while header := file.read(_LENGTH.size):
+            count += 1
+            file.seek(_LENGTH.unpack(header)[0], io.SEEK_CUR)
+    return count
+
+
+def read_with_progress(job: Job, path: Path, unit: str = "samples") -> Iterator[list[Any]]:
+    return job.counting(read_samples(path), count_samples(path), unit)
 
 
 def evaluate(module: torch.nn.Module, samples: Iterable[tuple[Any, ...]]) -> Iterator[list[Any]]:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch.fx import GraphModule, Interpreter, Node
 
+from toolchain.checks.arrays import as_array
 from toolchain.stages.common import graphs
-from toolchain.stages.common.arrays import as_array
 from toolchain.stages.common.samples import copied
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from torch.fx import GraphModule, Node
 
+from toolchain.checks.collapse import collapsed_part
+from toolchain.checks.distance import Distance
 from toolchain.spec.diagnosis import BadLayer
 from toolchain.spec.stage_reports import Exported, Layer
-from toolchain.stages.checks.collapse import collapsed_part
-from toolchain.stages.checks.distance import Distance
 from toolchain.stages.common import graphs
 from toolchain.stages.common.outline import INPUT
 from toolchain.stages.diagnosis.layer_values import layer_ends, values_at

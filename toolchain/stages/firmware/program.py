@@ -1,14 +1,14 @@
 """All that firmware must know to run a program."""
 
+from toolchain.checks.accuracy import FLOAT_TOLERANCE
+from toolchain.checks.arrays import load_outputs
 from toolchain.engine.job import Job
 from toolchain.internals.pte import read_pte
 from toolchain.spec.bundle import Npu, Program
 from toolchain.spec.params import Compile
 from toolchain.spec.result import Result
 from toolchain.spec.stage_reports import Compiled, Exported, Ports
-from toolchain.stages.checks.accuracy import FLOAT_TOLERANCE
 from toolchain.stages.common import compile_specs
-from toolchain.stages.common.arrays import load_outputs
 from toolchain.stages.common.board_kernels import kernel_name
 from toolchain.stages.common.samples import read_samples
 from toolchain.stages.firmware import ports

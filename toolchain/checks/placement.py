@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from toolchain.checks.evidence import Evidence
 from toolchain.spec.stage_reports import Fallback
-from toolchain.stages.checks.evidence import Evidence
 
 
 def placement(evidence: Evidence) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""All that the earlier stages found, gathered for the checks."""
+"""All that the earlier stages found, gathered for the checks. Goals also use it before all stages have run."""
 
 import functools
 from collections.abc import Iterator
@@ -7,13 +7,13 @@ from typing import Literal
 
 import numpy as np
 
+from toolchain.checks.arrays import Outputs, load_outputs, top_classes
+from toolchain.checks.cost import total_cycles, whole_cost
+from toolchain.checks.distance import Distance
 from toolchain.engine.job import Job
 from toolchain.spec.expect import Blame
-from toolchain.spec.result import Check, Comparison
+from toolchain.spec.result import Check, Comparison, Cost
 from toolchain.spec.stage_reports import Compiled, Executed, Exported, Grid, Lowered, Ports, Quantized, Rewritten
-from toolchain.stages.checks.cost import whole_cost
-from toolchain.stages.checks.distance import Distance
-from toolchain.stages.common.arrays import Outputs, load_outputs, top_classes
 
 _VERSIONS = ("float", "rewritten", "quantized", "reference", "compiled")
 
@@ -33,29 +33,38 @@ class MismatchError(Exception):
 
 class Evidence:
     def __init__(self, job: Job) -> None:
+        self._job = job
         self.check = job.params(Check)
         self.expect = self.check.expect
         self.exported = job.read_json("export.json", Exported)
         self.rewritten = job.read_optional_json("rewrite.json", Rewritten) or Rewritten(())
         self.quantized = job.read_optional_json("quantize.json", Quantized)
-        self.lowered = job.read_json("lower.json", Lowered)
         self.compiled = job.read_optional_json("compile.json", Compiled) or Compiled()
-        self.executed = job.read_json("execute.json", Executed)
-        self.flash_bytes = job.inputs["model.pte"].stat().st_size
+        self.executed = job.read_optional_json("execute.json", Executed) or Executed()
         self.outputs: dict[str, Outputs] = {
             version: load_outputs(job.inputs[f"{version}.npz"])
             for version in _VERSIONS
             if f"{version}.npz" in job.inputs
         }
         self.ports = job.read_optional_json("ports.json", Ports)
-        self.cost = whole_cost(self.exported, self.lowered, self.compiled, self.flash_bytes)
         self._labels = np.load(job.inputs["labels.npy"]) if "labels.npy" in job.inputs else None
         self.comparisons: list[Comparison] = []
 
+    @functools.cached_property
+    def lowered(self) -> Lowered:
+        return self._job.read_json("lower.json", Lowered)
+
+    @property
+    def flash_bytes(self) -> int:
+        return self._job.inputs["model.pte"].stat().st_size
+
+    @functools.cached_property
+    def cost(self) -> Cost:
+        return whole_cost(self.exported, self.lowered, self.compiled, self.flash_bytes)
+
     @property
     def cycles(self) -> int | None:
-        costs = self.compiled.costs
-        return sum(costs[delegate].cycles for delegate in self.lowered.delegate_calls) if costs else None
+        return total_cycles(self.lowered, self.compiled)
 
     @property
     def ram_bytes(self) -> int:

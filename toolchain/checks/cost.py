@@ -6,6 +6,10 @@ from toolchain.spec.result import Cost, LayerCost
 from toolchain.spec.stage_reports import Compiled, Exported, Lowered
 
 
+def total_cycles(lowered: Lowered, compiled: Compiled) -> int | None:
+    return sum(compiled.costs[delegate].cycles for delegate in lowered.delegate_calls) if compiled.costs else None
+
+
 def whole_cost(exported: Exported, lowered: Lowered, compiled: Compiled, flash_bytes: int) -> Cost:
     costs = compiled.costs
     calls = lowered.delegate_calls if costs else ()

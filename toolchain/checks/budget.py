@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+from toolchain.checks.evidence import Evidence
 from toolchain.spec.result import LayerCost
-from toolchain.stages.checks.evidence import Evidence
 
 _CONTRIBUTORS = 3
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from toolchain.stages.checks.collapse import collapsed_part
-from toolchain.stages.checks.distance import Distance
-from toolchain.stages.checks.evidence import Evidence
+from toolchain.checks.collapse import collapsed_part
+from toolchain.checks.distance import Distance
+from toolchain.checks.evidence import Evidence
 
 QUANTIZATION_DB = 20.0
 LOWERING_DB = 30.0

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from toolchain.checks import accuracy
+from toolchain.checks.distance import Distance
+from toolchain.checks.evidence import Evidence
 from toolchain.spec.arm_test import Assertions, Likeness
 from toolchain.spec.stage_reports import Grid
-from toolchain.stages.checks import accuracy
-from toolchain.stages.checks.distance import Distance
-from toolchain.stages.checks.evidence import Evidence
 
 # The harness forgives this much relative error when the direction is nearly right.
 _FORGIVEN_ERROR, _NEARLY_PARALLEL = 0.02, 0.98

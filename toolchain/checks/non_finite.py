@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from toolchain.stages.checks.evidence import Evidence
+from toolchain.checks.evidence import Evidence
 
 _MOST_NAMED = 5
 _WAIVER = 'if that is meant, say waive={"non-finite": "why"}'

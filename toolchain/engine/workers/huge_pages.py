@@ -1,0 +1,31 @@
+"""A fork copies the page tables of some 500 MB, and its exit frees them. Huge pages make both several times faster."""
+
+import contextlib
+import ctypes
+import sys
+import threading
+from collections.abc import Iterator
+
+_MADV_COLLAPSE = 25
+_SMALLEST_BYTES = 4 << 20
+
+
+@contextlib.contextmanager
+def collapsing_meanwhile() -> Iterator[None]:
+    """It takes a second, on another core. Linux before 6.1 refuses, which does no harm."""
+    thread = threading.Thread(target=_collapse if sys.platform == "linux" else None)
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
+
+
+def _collapse() -> None:
+    madvise = ctypes.CDLL(None).madvise
+    with open("/proc/self/maps", "rb") as maps:
+        regions = [line.split() for line in maps]
+    for addresses, permissions, _, _, _, *name in regions:
+        start, end = (int(one, 16) for one in addresses.split(b"-"))
+        if permissions == b"rw-p" and name in ([], [b"[heap]"]) and end - start >= _SMALLEST_BYTES:
+            madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)

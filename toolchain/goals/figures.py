@@ -1,0 +1,83 @@
+"""`doit quantize` and `doit lower`: build that far, and print the figures known by then. They judge nothing."""
+
+import contextlib
+from collections.abc import Sequence
+
+import msgspec
+
+from toolchain.checks.cost import total_cycles, whole_cost
+from toolchain.config.workspace import BUILD
+from toolchain.engine.cache.store import DamagedBlobError
+from toolchain.goals.build import Build
+from toolchain.plan.chain import Chain
+from toolchain.reports.run_record import RunRecord
+from toolchain.reports.summary import COST_HEADING, MOST_ROWS_OF_SINGLE_CASES, cost_cells
+from toolchain.spec.stage_reports import Compiled, Exported, Lowered
+
+
+class _WithFigures(Build):
+    heading: tuple[str, ...]
+    stage: str
+
+    def cells(self, chain: Chain) -> tuple[str, ...] | None:
+        raise NotImplementedError
+
+    @classmethod
+    def after_all(cls, goals: Sequence[Build], record: RunRecord) -> None:
+        found = {chain.name: (goal, chain) for goal in goals if isinstance(goal, cls) for chain in goal.built_chains()}
+        rows = []
+        for goal, chain in found.values() if len(found) <= MOST_ROWS_OF_SINGLE_CASES else ():
+            with contextlib.suppress(DamagedBlobError, OSError):  # The next stage that needs the file mends it.
+                if cells := goal.cells(chain):
+                    rows.append((chain.setup.model, chain.setup.case.name, chain.setup.target.name, *cells))
+        if rows:
+            record.figures.append((("model", "case", "target", *cls.heading), rows))
+
+    def built_chains(self) -> list[Chain]:
+        outcomes = self.context.scheduler.outcomes
+        return [
+            chain
+            for chain in self.chains
+            if self.stage in chain.tasks
+            and all(one in outcomes and outcomes[one].record for one in chain.tasks.values())
+        ]
+
+
+class Quantize(_WithFigures):
+    heading, stage = ("vs float", "held-out vs float", "top-1 (float)"), "quantize"
+
+    def cells(self, chain: Chain) -> tuple[str, ...] | None:
+        from toolchain.checks.evidence import MismatchError
+        from toolchain.plan.early_evidence import evidence_so_far
+
+        evidence = evidence_so_far(chain, self.context.scheduler)
+        try:
+            pairs = list(evidence.compare("quantization", "float", "quantized"))
+        except MismatchError:
+            return None
+        decibels = ([one.distance.snr_db for one in pairs if one.held_out == held_out] for held_out in (False, True))
+        top1 = evidence.top1
+        return (
+            *(f"{min(values):.1f} dB" if values else "" for values in decibels),
+            f"{top1['quantized']:g}% ({top1['float']:g}%)" if top1 else "",
+        )
+
+
+class Lower(_WithFigures):
+    heading, stage = ("delegates", *COST_HEADING), "lower"
+
+    def cells(self, chain: Chain) -> tuple[str, ...] | None:
+        def read(stage: str, name: str) -> bytes | None:
+            return self.context.scheduler.read(chain.tasks[stage], name) if stage in chain.tasks else b"{}"
+
+        texts = [read(stage, f"{stage}.json") for stage in ("export", "lower", "compile")]
+        if None in texts:
+            return None
+        exported, lowered, compiled = (
+            msgspec.json.decode(text or b"", type=kind)
+            for text, kind in zip(texts, (Exported, Lowered, Compiled), strict=True)
+        )
+        flash = (self.context.workspace.root / BUILD / chain.folder / "model.pte").stat().st_size
+        cost, cpu_ops = whole_cost(exported, lowered, compiled, flash), {one.operator for one in lowered.fallbacks}
+        figures = (total_cycles(lowered, compiled), cost.seconds, sum(cost.ram.values()), flash, sorted(cpu_ops))
+        return str(lowered.delegates), *cost_cells(*figures)

@@ -1,0 +1,101 @@
+"""Works out the `SourceCode` of a Python file. A run with nothing to do remembers it, and never imports this."""
+
+import ast
+import hashlib
+from collections.abc import Iterator
+
+from toolchain.spec.expect import Expect
+from toolchain.spec.source_code import SourceCode, View
+
+_SETTINGS = {*Expect.__struct_fields__, "on", "quantization"}
+_SETTING_CLASSES = {"Expect", "ExpectedFailure", "Quantization"}
+# A file that uses one of these names may depend on what is left out, and so counts byte for byte.
+_READS_TEXT = {"getsource", "getsourcelines", "getcomments", "linecache", "f_lineno", "co_firstlineno", "lineno"}
+_READS_SETTINGS = {"expect", "choices", "on", "globals", "vars", "__dict__"}
+_PLAIN = (ast.Constant, ast.Name, ast.Attribute, ast.Tuple, ast.List, ast.Dict, ast.UnaryOp, ast.BinOp, ast.keyword)
+
+
+def read_code(source: bytes, view: View) -> SourceCode:
+    whole = SourceCode(hashlib.sha256(source).hexdigest())
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # Running it will say so.
+        return whole
+    if _names(tree) & _READS_TEXT:
+        return whole
+    if view == "model" and not _names(tree) & _READS_SETTINGS:
+        _drop_settings(tree)
+    nodes = list(ast.walk(tree))
+    ranked = SourceCode("", tuple(sorted({line for node in nodes for line in _lines_of(node)})))
+    text = repr([(_fields(node), [*map(ranked.rank_of, _lines_of(node))]) for node in nodes])
+    return SourceCode(hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest(), ranked.lines)
+
+
+def _lines_of(node: ast.AST) -> Iterator[int]:
+    if line := getattr(node, "lineno", None):
+        yield line
+    if isinstance(node, ast.Attribute) and node.end_lineno:  # A chained call is reported at its method's name.
+        yield node.end_lineno
+
+
+def _fields(node: ast.AST) -> list[object]:
+    """A child stands as `...`, since it follows in the walk. Empty fields differ between versions of Python."""
+
+    def flat(value: object) -> object:
+        return [*map(flat, value)] if isinstance(value, list) else ... if isinstance(value, ast.AST) else value
+
+    return [type(node).__name__, *((name, flat(one)) for name, one in ast.iter_fields(node) if one not in (None, []))]
+
+
+def _names(tree: ast.AST) -> set[str]:
+    """Every identifier but those of keyword arguments, whether it is used, defined or imported."""
+    fields = ("id", "attr", "name", "asname", "module")
+    found = (getattr(node, field, None) for node in ast.walk(tree) for field in fields)
+    return {name for name in found if isinstance(name, str)}
+
+
+def _drop_settings(tree: ast.Module) -> None:
+    imports = [one for one in tree.body if isinstance(one, ast.ImportFrom) and one.module == "toolchain"]
+    others = ast.Module([one for one in tree.body if one not in imports], [])
+    ours = {alias.name for one in imports for alias in one.names if not alias.asname} - _bound_in(others)
+
+    def is_plain(value: ast.AST) -> bool:
+        return all(
+            isinstance(node, (*_PLAIN, ast.expr_context, ast.operator, ast.unaryop))
+            or (isinstance(node, ast.Call) and getattr(node.func, "id", None) in ours & _SETTING_CLASSES)
+            for node in ast.walk(value)
+        )
+
+    for call in ast.walk(tree) if "Case" in ours else ():
+        if isinstance(call, ast.Call) and getattr(call.func, "id", None) == "Case":
+            dropped = [one for one in call.keywords if one.arg in _SETTINGS and is_plain(one.value)]
+            call.keywords = [one for one in call.keywords if one not in dropped]
+            # Exporting refuses that limit without labels.
+            if any(_sets_top1_drop(node) for one in dropped for node in ast.walk(one)):
+                call.keywords.append(ast.keyword("max_top1_drop", ast.Constant(True)))
+    for one in others.body:
+        if isinstance(one, ast.Assign) and ast.unparse(one.targets[0]) == "ModelQuantization" and is_plain(one.value):
+            rest = [other for other in tree.body if other is not one]
+            if len(one.targets) == 1 and "ModelQuantization" not in _names(ast.Module(rest, [])):
+                tree.body = rest
+    unused = _SETTING_CLASSES - _names(ast.Module([one for one in tree.body if one not in imports], []))
+    for one in imports:
+        one.names = [alias for alias in one.names if alias.name not in unused or alias.asname]
+    tree.body = [one for one in tree.body if one not in imports or one.names]  # type: ignore[attr-defined]
+
+
+def _sets_top1_drop(node: ast.AST) -> bool:
+    return isinstance(node, ast.keyword) and node.arg == "max_top1_drop" and ast.unparse(node.value) != "None"
+
+
+def _bound_in(tree: ast.AST) -> set[str | None]:
+    bound: set[str | None] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            bound.add(node.id)
+        elif isinstance(node, ast.alias) and node.name == "*":
+            return {"Case", *_SETTING_CLASSES}
+        else:
+            bound.add(node.arg if isinstance(node, ast.arg) else getattr(node, "asname", None))
+            bound.add(getattr(node, "name", None))
+    return bound

@@ -121,7 +121,7 @@ def _scaling(bench: Bench, count: int) -> Iterator[Row]:
     for name, cases in models.items():
         (bench.space / f"models/{name}.py").write_text(_MANY_CASES.format(count=cases))
         bench.run("doit", f"test:{name}:u55")
-    for title, selector in (("all cases, nothing changed", "test:{}:u55"), ("one of them", "test:{}:c7:u55")):
+    for title, selector in (("all cases, nothing changed", "test:{}:u55"), ("one of them", "test:{}:c0:u55")):
         few, many = ([bench.timed(selector.format(name), set()) for _ in range(_REPEATS)] for name in models)
         yield title, statistics.median(few), statistics.median(many)
 

@@ -20,6 +20,12 @@ MODELS = {
         "torch.randn(1, 2, 12, 12),",
         ["u55"],
     ),
+    # It is made functional and decomposed in one retrace.
+    "in_place": (
+        "nn.Sequential(nn.Conv2d(2, 2, 1), nn.ReLU6(inplace=True), nn.Dropout(), nn.Flatten(), nn.Linear(8, 2))",
+        "torch.randn(1, 2, 2, 2),",
+        ["tosa-fp", "u55"],
+    ),
     # Its histograms have a single bin, which makes the observer's search its longest.
     "constant": ("nn.Sigmoid()", "torch.full((5,), 0.3),", ["tosa-int", "u85-a16w8"]),
     # Nothing in it decomposes, so the retraces are skipped; and it has several inputs, outputs and a CPU constant.

@@ -1,5 +1,6 @@
 """ExecuTorch's flow in one unpatched process, as its documentation gives it: python one_shot.py MODELS OUT."""
 
+import gc
 import runpy
 import sys
 from pathlib import Path
@@ -44,6 +45,7 @@ def build(module, inputs, make_spec, setting, make_partitioner, make_quantizer, 
     )
 
 
+gc.freeze()  # Scanning the libraries again and again would take a third of the time.
 torch.set_num_threads(1)  # As in our workers: a sum on several threads may round differently.
 for path in Path(sys.argv[1]).glob("*.py"):
     model = runpy.run_path(str(path))

@@ -118,8 +118,9 @@ class PythonHooks:
     def _count_code_read(self, spelt: str) -> None:
         if spelt.endswith(".py") and not is_installed(spelt):
             for frame in _frames():
-                module = str(frame.f_globals.get("__name__")).partition(".")[0]
-                if module in ("linecache", PACKAGE) or (module == "importlib" and frame.f_code.co_name == "get_code"):
+                module = _package_of(str(frame.f_globals.get("__name__")))
+                is_import = module in ("importlib", "__main__") and frame.f_code.co_name == "get_code"
+                if is_import or module in ("linecache", PACKAGE):
                     self.code_reads[normalized(spelt)] += 1
                 elif module in sys.stdlib_module_names:
                     continue
@@ -171,7 +172,7 @@ class PythonHooks:
         """Whether the user's code is on the stack. A tool that it calls acts for it, unless that is being imported."""
         has_tool = False
         for frame in _frames():
-            package = str(frame.f_globals.get("__name__")).partition(".")[0]
+            package = _package_of(str(frame.f_globals.get("__name__")))
             if package in self._tools:
                 has_tool = True
                 if frame.f_code.co_name == "<module>":
@@ -179,6 +180,12 @@ class PythonHooks:
             elif package not in sys.stdlib_module_names and package != "__main__":
                 return True
         return not has_tool  # A thread of a pool may run nothing but the standard library, for the user.
+
+
+@functools.cache
+def _package_of(module: str) -> str:
+    """It is asked of each frame of dynamo's deep stacks."""
+    return module.partition(".")[0]
 
 
 def _with_absolute(use: Callable[..., None], *paths: Any) -> None:
@@ -190,7 +197,7 @@ def _with_absolute(use: Callable[..., None], *paths: Any) -> None:
 
 def _frames() -> Iterator[FrameType]:
     """The stack, innermost first, without this module's frames."""
-    frame = sys._getframe(1)
+    frame, ours = sys._getframe(1), globals()
     while frame := frame.f_back:  # type: ignore[assignment]
-        if frame.f_globals is not globals():
+        if frame.f_globals is not ours:
             yield frame

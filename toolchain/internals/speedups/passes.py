@@ -15,8 +15,9 @@ from executorch.exir import pass_base
 from torch._export import pass_base as torch_pass_base
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx import Graph, GraphModule, Interpreter
+from torch.fx import Graph, GraphModule, Interpreter, Node, Proxy
 from torch.fx.graph import CodeGen
+from torch.fx.immutable_collections import immutable_list
 from torch.fx.node import map_aggregate
 
 from toolchain.internals.speedups import Patch, applying, calibration, code_generation, decomposition, fake_tensors
@@ -24,6 +25,8 @@ from toolchain.internals.speedups import Patch, applying, calibration, code_gene
 # ExecuTorch's developers edit it in place, so its version says too little. An edit must never be patched over.
 _CHECKSUMS = {pass_base: 0x48412787, arm_pass: 0x49BC487B}
 _IDLE_INTERPRETER = Interpreter(GraphModule(torch.nn.Module(), Graph()))
+_TORCH_BASE = torch_pass_base._ExportPassBaseDeprecatedDoNotUse
+_PLAIN = {int, float, bool, str, type(None), torch.dtype}
 _PROXY_VALUES = (pass_base.ProxyValue, torch_pass_base.ProxyValue)
 _MADE_BY = "_lowerit_made_by"
 
@@ -43,8 +46,12 @@ def is_executorch_as_released() -> bool:
 def _patches() -> Iterator[Patch]:
     if is_executorch_as_released():
         yield pass_base._ExportPassBase, "__init__", _initialise
-        for base in (pass_base._ExportPassBase, torch_pass_base._ExportPassBaseDeprecatedDoNotUse):
+        for base in (pass_base._ExportPassBase, _TORCH_BASE):
             yield base, "_fx", functools.partialmethod(_replay, base._fx)
+        for tracer in (pass_base.ExportPass.ExportTracer, _TORCH_BASE.ExportTracer):
+            yield tracer, "create_arg", functools.partialmethod(_create_arg, tracer.create_arg)
+        for interpreter in (pass_base._ExportPassBase.ExportInterpreter, _TORCH_BASE.ExportInterpreter):
+            yield interpreter, "run_node", _run_node
         # Arm's passes format the whole stack for each node that they make, and keep one frame.
         yield arm_pass, "traceback", SimpleNamespace(format_stack=_last_two_frames)
 
@@ -75,6 +82,24 @@ def _initialise(graph_pass: Any) -> None:
     graph_pass._initialized = True
 
 
+def _create_arg(tracer: Any, original: Any, value: Any) -> Any:
+    """The original asks of each number in an argument whether it is a module, a parameter or a custom class."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return value
+    if kind is Proxy:
+        return value.node
+    if kind in (tuple, list, immutable_list):
+        return (tuple if kind is tuple else list)(_create_arg(tracer, original, one) for one in value)
+    return {} if kind is dict and not value else original(tracer, value)
+
+
+def _run_node(interpreter: Any, node: Node) -> Any:
+    """The original also formats each node, for a text that only one debugging pass reads."""
+    interpreter.node, interpreter.callback.node_debug_str = node, node.name
+    return Interpreter.run_node(interpreter, node)
+
+
 def _replay(graph_pass: Any, original: Any, kind: str, target: Any, args: Any, kwargs: Any, meta: Any) -> Any:
     """Keeps a node's fake result if the last replay computed it by this very call, on these very fake tensors."""
     call, known = _identity(target, args, kwargs), meta.data.get("val")
@@ -90,8 +115,7 @@ def _replay(graph_pass: Any, original: Any, kind: str, target: Any, args: Any, k
     name = tracer.graph._target_to_str(target.overloadpacket.__name__) if isinstance(target, OpOverload) else None
     proxy = tracer.create_proxy(kind, target, _each(args, "proxy"), dict(_each(kwargs, "proxy")), name=name)
     proxy.node.meta.update(meta.data, tensor_meta=None)
-    is_torchs = isinstance(graph_pass, torch_pass_base._ExportPassBaseDeprecatedDoNotUse)
-    return _PROXY_VALUES[is_torchs](known, proxy)
+    return _PROXY_VALUES[isinstance(graph_pass, _TORCH_BASE)](known, proxy)
 
 
 class _Note(tuple[Any, ...]):

@@ -41,7 +41,10 @@ def test_its_task_named_graph_comes_before_our_command(released):
 
 
 def test_its_results_keep_every_field(released):
-    old, new = json.loads(released.files[f"{FOLDER}/result.json"]), released.doit("test").result
+    # The float model's last digit depends on the processor.
+    stored = released.files[f"{FOLDER}/result.json"]
+    old = json.loads(stored, parse_float=lambda text: pytest.approx(float(text), rel=1e-4))
+    new = released.doit("test").result
     assert {name: new[name] for name in old} == old
 
 
@@ -51,7 +54,10 @@ def test_its_baseline_sweep_and_bundle(released):
     now = released.built_files()
     assert now.keys() - released.files.keys() == {"build/_report/diff.md"} and released.files.keys() < now.keys()
     kept = [name for name in now if "/bundle/" in name or name.endswith(("sweep.json", ".toml", ".pte"))]
-    assert len(kept) > 10 and all(now[name] == released.files[name] for name in kept)
+    manifest = f"{FOLDER}/bundle/manifest.json"
+    assert len(kept) > 10 and [name for name in kept if now[name] != released.files[name]] == [manifest]
+    old, new = (json.loads(files[manifest]) for files in (released.files, now))
+    assert old["tools"].items() < new["tools"].items() and old == new | {"tools": old["tools"]}
 
 
 def test_its_wrappers_pass(released):

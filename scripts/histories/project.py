@@ -41,7 +41,8 @@ _SHOWN = {
 def _layout(stage: str, *skipped: str) -> Layout:
     outdated = (*skipped, *list(_SHOWN)[list(_SHOWN).index(stage) + 1 :])
     outdates = frozenset((*outdated, *map(_SHOWN.__getitem__, outdated)))
-    return Layout(stage, frozenset([_SHOWN[stage]]), outdates, unread=frozenset(["lines.json"]))
+    excludes = frozenset(map(_SHOWN.__getitem__, skipped))
+    return Layout(stage, frozenset([_SHOWN[stage]]), outdates, unread=frozenset(["lines.json"]), excludes=excludes)
 
 
 _LAYOUTS = {stage: _layout(stage) for stage in _SHOWN} | {"split alone": _layout("split", "shout")}

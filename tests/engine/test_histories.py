@@ -25,6 +25,11 @@ def test_every_build_of_every_history_equals_a_clean_one(scratch, first):
         live(seed, scratch)
 
 
+@pytest.mark.parametrize("seed", [4244, 5483])
+def test_a_skipped_stages_file_goes_even_if_the_next_stage_gives_the_same(scratch, seed):
+    live(seed, scratch)
+
+
 def key_without_tools(action):
     return digest_bytes(msgspec.json.encode(msgspec.structs.replace(action, tools={})))
 

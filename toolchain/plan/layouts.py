@@ -36,11 +36,13 @@ def layout_of(stage: Stage, skipped: tuple[Stage, ...] = ()) -> Layout:
     own_files = frozenset(stage.files())
     if stage.subfolder:
         return Layout(stage.name, unread=own_files, subfolder=stage.subfolder)
-    outdates = shown_by([*PIPELINE.made_from(stage), *(one for one in skipped if one.per == stage.per)])
+    skipped = tuple(one for one in skipped if one.per == stage.per)
+    outdates = shown_by([*PIPELINE.made_from(stage), *skipped])
     if stage.goal_writes:
         outdates |= _goals_file(stage) | ({RESULT} if stage.per == "target" else set())
     # Targets that do not run a case's optional stage lie below its folder too, and must keep their files.
     if stage.per == "case" and stage.when:
         outdates = frozenset()
     read = {*stage.shows, *(name for other in PIPELINE.stages for name in other.taken), *(stage.report or ())[:1]}
-    return Layout(stage.name, frozenset(stage.shows), outdates, own_files - read)
+    excludes = frozenset(name for one in skipped for name in one.shows)
+    return Layout(stage.name, frozenset(stage.shows), outdates, own_files - read, excludes=excludes)

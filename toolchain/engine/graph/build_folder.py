@@ -69,12 +69,13 @@ class BuildFolder:
         folder, wanted, version = task.folder, layout.files(record), Version(key, record.observed)
         made = digest_lines(f"{name} {digest}" for name, digest in record.outputs.items() if name not in layout.unread)
         stamp = self.stamp(folder, layout.label)
-        if (stamp.current, stamp.made) == (version, made) and self._intact(folder, stamp, wanted):
+        has_strays = any(os.path.lexists(f"{self.root}/{folder}/{name}") for name in layout.excludes)
+        if (stamp.current, stamp.made) == (version, made) and not has_strays and self._intact(folder, stamp, wanted):
             return
         with self._locked():
             stamp = self.stamp(folder, layout.label)
             unwanted = set(stamp.files)
-            if stamp.made != made:
+            if stamp.made != made or has_strays:
                 # If we are killed from here on, the next build must not take the folder for the older version.
                 files.remove(self._stamp_path(folder, layout.label))
                 self._withdraw(folder, layout.outdates)

@@ -26,6 +26,8 @@ class Layout(Struct, frozen=True, cache_hash=True):
     """Outputs that nothing is made from, so that a change to them outdates nothing."""
     subfolder: str | None = None
     """If set, it gets every output but those in `unread`, in the place of `shows`."""
+    excludes: frozenset[str] = frozenset()
+    """Files of the stages before it that are skipped. Finding one outdates as a change of outputs does."""
 
     @property
     def log_name(self) -> str:

@@ -52,7 +52,7 @@ PIPELINE = Pipeline(
         params=lambda setup: setup.build.quantize,
         takes=(FLOAT_GRAPH, "inputs.samples", "calibration.samples"),
         shows=("quantized.pt2",),
-        makes=("quantized.npz", "quantize.json"),
+        makes=("adapted.npz", "quantized.npz", "quantize.json"),
         tools=tools.TORCH + tools.EXECUTORCH_PASSES,
     ),
     Stage(
@@ -74,7 +74,7 @@ PIPELINE = Pipeline(
         reads=Setup.compiler_files,
         shows=("delegate-N.vela",),
         makes=("compile.json",),
-        tools=tools.VELA,
+        tools=tools.VELA + tools.TOSA_EDITING,
     ),
     Stage(
         name="compile",
@@ -112,7 +112,7 @@ PIPELINE = Pipeline(
         params=Setup.check_params,
         takes=(
             *("export.json", "rewrite.json", "quantize.json", "lower.json", "compile.json", "execute.json"),
-            *("float.npz", "rewritten.npz", "quantized.npz", "reference.npz", "compiled.npz"),
+            *("float.npz", "rewritten.npz", "adapted.npz", "quantized.npz", "reference.npz", "compiled.npz"),
             *("model.pte", "ports.json", "labels.npy"),
         ),
         shows=("verdict.json",),

@@ -26,6 +26,7 @@ function facts(result) {
     result.cycles && `${number(result.cycles)} cycles${time} by Vela's estimate`,
     result.measured_cycles && `${number(result.measured_cycles)} cycles measured`,
     ...Object.entries(result.top1).map(([model, share]) => `top-1 ${model} ${share}%`),
+    result.workarounds?.length && `workarounds: ${[...new Set(result.workarounds.map((one) => one.name))].join(", ")}`,
     result.rewrites.length && `rewrites: ${[...new Set(result.rewrites.map((one) => one.name))].join(", ")}`,
     ...Object.entries(result.waived).map(([check, why]) => `${check} waived: ${why}`),
   ].filter(Boolean).join(" · ");

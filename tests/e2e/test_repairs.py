@@ -44,7 +44,8 @@ CASES = {
     "head": Case(Head, lambda: torch.randn(1, 8), calibration=lambda: list(torch.randn(9, 1, 8)),
                  held_out=lambda: list(torch.randn(9, 1, 8) / 2), targets="u55"),
     "zeros": Case(conv, lambda: torch.zeros(1, 4, 4, 4), held_out=image, targets="u55"),
-    "stride": Case(lambda: nn.Sequential(conv(), nn.MaxPool2d(2, 4)), lambda: torch.rand(1, 4, 9, 9), targets="u55"),
+    "stride": Case(lambda: nn.Sequential(conv(), nn.MaxPool2d(2, 4)), lambda: torch.rand(1, 4, 9, 9), targets="u55",
+                   cpu_ops=["max_pool2d_with_indices"]),
     "by_name": Case(stack, image, quantization=Quantization(modules={"1": "float"}), targets="u55"),
     "by_type": Case(stack, image, quantization=Quantization(modules={nn.Conv2d: "16a8w"}), targets="tosa-int"),
     "plain": Case(stack, image, targets="tosa-int"),
@@ -127,6 +128,7 @@ def test_quantization_by_module(built):
     assert results["wide"]["verdict"] == "pass"
     assert snr("wide") > snr("relu")
     assert (results["by_name"]["verdict"], results["by_name"]["cpu_ops"]) == ("pass", ["aten.tanh.default"])
+    assert results["by_name"]["fallbacks"][0]["fix"] == "the case's Quantization leaves it in float"
     assert results["by_type"]["verdict"] == "pass"
     assert snr("by_type") != snr("plain")
     assert "Quantization names 12, but no operator is in such a module" in results["misspelt"]["message"]
@@ -191,27 +193,29 @@ def test_other_forms_of_the_reported_models(space):
     results = {(one["case"], one["target"]): one for one in space.doit("test", status=1).report["results"]}
     assert {name: one["blame"] or one["verdict"] for name, one in results.items()} == {
         ("upsample", "u55"): "pass",
-        ("deconv", "u55"): "placement",
+        ("deconv", "u55"): "pass",
         ("deconv", "u85"): "pass",
         ("tied", "u55"): "pass",
         ("masked", "u85"): "quantization",
         ("encoder", "u55"): "pass",
     }
-    for case in ("upsample", "deconv"):
-        (fallback,) = results[case, "u55"]["fallbacks"]
-        assert all(fallback[field] for field in ("source", "reason", "fix"))
+    (fallback,) = results["upsample", "u55"]["fallbacks"]
+    assert all(fallback[field] for field in ("source", "reason", "fix"))
+    assert [[one["name"] for one in results["deconv", npu]["rewrites"]] for npu in ("u55", "u85")] == [
+        ["transposed_convolution_stride"],
+        [],
+    ]
     assert results["masked", "u85"]["first_bad_layer"]["operator"] in ("aten.add.Tensor", "aten.softmax.int")
 
 
 @pytest.mark.skipif(not (SHARED / "user-models").is_dir(), reason="the users' models are not beside the checkout")
 def test_the_reported_models(space):
     space.write("lowerit.toml", f'model_folders = ["{SHARED / "user-models"}"]')
-    results = {result["model"]: result for result in space.doit("test:u55", status=1).report["results"]}
-    assert {name: (one["blame"], one["delegates"]) for name, one in results.items()} == {
-        "attention_boundary": ("quantization", 2),
-        "avgpool_stride4": (None, 2),
+    wanted = {
+        "attention_boundary": ("quantization", 1),
+        "avgpool_stride4": (None, 1),
         "cat_after_relu6": (None, 1),
-        "deconv_stride3": ("placement", 0),
+        "deconv_stride3": (None, 1),
         "detector_head": ("quantization", 1),
         "net_dscnn": (None, 1),
         "net_transformer": (None, 1),
@@ -219,6 +223,9 @@ def test_the_reported_models(space):
         "shared_weights": (None, 1),
         "upsample_bilinear": (None, 2),
     }
+    run = space.doit(*(f"test:{name}:u55" for name in wanted), status=1)
+    results = {result["model"]: result for result in run.report["results"]}
+    assert {name: (one["blame"], one["delegates"]) for name, one in results.items()} == wanted
     assert (results["net_dscnn"]["cycles"], results["net_dscnn"]["ram_bytes"]) == (89_733, 24_544)
     assert {name: one["first_bad_layer"]["operator"] for name, one in results.items() if one["first_bad_layer"]} == {
         "attention_boundary": "aten.scaled_dot_product_attention.default",

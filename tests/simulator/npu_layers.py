@@ -96,8 +96,6 @@ class Layers:
         limits = self.pick(1, 3, 3, 5, 11), 5 if self.u85 else 3, self.pick(2, 2, 3)
         kernel, size, *geometry = self.geometry(x.shape[1:3], *limits)
         depth = self.pick(self.between(1, 20), self.between(1, 150), 16, 64)
-        if max(geometry[1]) > 3:
-            depth = min(depth, 16)  # Vela miscompiles deeper ones.
         weights = self.weights((depth, *kernel, x.shape[3]))
         return self.weighted("CONV2D", x, weights, (x.shape[0], *size, depth), *geometry)
 
@@ -144,11 +142,8 @@ class Layers:
 
     def average_pool(self, x):
         padded = self.chance(0.5)
-        decomposable = self.u85 and x.shape[0] == 1  # Vela miscompiles a larger batch.
-        max_kernel = 8 if padded and not decomposable else self.pick(3, 14)
-        kernel, size, pads, strides, _ = self.geometry(
-            x.shape[1:3], max_kernel, 5 if decomposable else 3, padded=padded
-        )
+        max_kernel = 8 if padded and not self.u85 else self.pick(3, 14)
+        kernel, size, pads, strides, _ = self.geometry(x.shape[1:3], max_kernel, 5 if self.u85 else 3, padded=padded)
         inputs = [x, self.graph.zero_point(x), self.graph.zero_point(x)]
         shape = x.shape[0], *size, x.shape[3]
         return self.graph.op("AVG_POOL2D", inputs, kernel, strides, pads, tosa_type("int32"), shape=shape)

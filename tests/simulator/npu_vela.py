@@ -12,6 +12,7 @@ import numpy as np
 import tosa_reference_model
 
 from toolchain.ethosu import simulate
+from toolchain.stages.workarounds.search import repair
 
 U55 = [f"ethos-u55-{macs}" for macs in (32, 64, 128, 256)]
 U65 = [f"ethos-u65-{macs}" for macs in (256, 512)]
@@ -57,7 +58,7 @@ def in_child(tool, function):
         return pickle.load(answer)
 
 
-def compile_tosa(tosa, accelerator, memory_mode="Shared_Sram", *extra_flags):
+def run_vela(tosa, accelerator, memory_mode="Shared_Sram", *extra_flags):
     flags = [
         f"--accelerator-config={accelerator}",
         "--config=Arm/vela.ini",
@@ -66,7 +67,11 @@ def compile_tosa(tosa, accelerator, memory_mode="Shared_Sram", *extra_flags):
         f"--memory-mode={memory_mode}",
         *extra_flags,
     ]
-    return in_child("Vela", lambda: vela_compile(tosa, flags).processed_bytes)
+    return vela_compile(tosa, flags).processed_bytes
+
+
+def compile_tosa(*arguments):
+    return in_child("Vela", lambda: run_vela(*arguments))
 
 
 def run_reference(tosa, inputs):
@@ -83,6 +88,7 @@ def reference(tosa, inputs):
 def simulate_like(expected, payload, inputs):
     """The simulation, and its outputs as arrays like the expected ones."""
     simulation = simulate(payload, [array.tobytes() for array in inputs])
+    assert len(simulation.outputs) == len(expected), "an output is missing"
     pairs = zip(simulation.outputs, expected, strict=True)
     types = {np.dtype(bool): np.uint8}  # so that a true other than 1 shows
     return simulation, [
@@ -90,9 +96,17 @@ def simulate_like(expected, payload, inputs):
     ]
 
 
-def assert_matches_reference(graph, accelerator, *options):
-    tosa = graph.serialize()
+def repaired(tosa, accelerator, memory_mode="Shared_Sram", *extra_flags):
+    """The graph with the workarounds that it needs."""
+    return repair(tosa, accelerator, lambda tosa, flags: run_vela(tosa, accelerator, memory_mode, *extra_flags, *flags))
+
+
+def assert_matches_reference(graph, accelerator, memory_mode="Shared_Sram", *flags, workarounds=False):
+    tosa, options = graph.serialize(), (memory_mode, *flags)
     expected = reference(tosa, graph.inputs)
+    if workarounds:
+        tosa, more_flags, _ = repaired(tosa, accelerator, *options)
+        options += more_flags
     simulation, actual = simulate_like(expected, compile_tosa(tosa, accelerator, *options), graph.inputs)
     for got, wanted in zip(actual, expected, strict=True):
         np.testing.assert_array_equal(got, wanted, "\n".join([accelerator, *options, *graph.operators]))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from npu_tosa import Graph
-from npu_vela import compile_tosa, reference, simulate_like
+from npu_vela import assert_matches_reference, compile_tosa, reference, simulate_like
 
 from toolchain.ethosu import UnsupportedCommand, simulate
 
@@ -35,6 +35,24 @@ def test_a_product_shifted_by_more_than_31_rounds_twice(accelerator):
     a, b = graph.input(np.int32([7, 5, -9])), graph.input(np.int32([1 << 29] * 3))
     graph.output(graph.op("MUL", [a, b, graph.const(33, "int8")]))
     assert both_results(graph, accelerator) == ([1, 0, -1], [0, 0, -1])
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [("int32", "int8"), ("int32", "int16"), ("int16", "int8")])
+def test_with_workarounds_a_narrowing_cast_wraps(wide, narrow):
+    graph, limits = Graph(), np.iinfo(wide)
+    values = np.array([5, 127, 128, -129, -300, limits.min, limits.max], wide)
+    graph.output(graph.op("CAST", [graph.input(values)], dtype=narrow))
+    assert_matches_reference(graph, "ethos-u55-128", workarounds=True)
+
+
+@pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32"])
+def test_with_workarounds_a_right_shift_does_not_round(dtype, constant):
+    graph, amounts = Graph(), np.array([2, 2, 2, 0, 1, 7, 7], dtype)
+    values = graph.input(np.array([4, 7, -5, -3, -1, 127, -128], dtype))
+    amounts = graph.const(amounts, dtype) if constant else graph.input(amounts)
+    graph.output(graph.binary("ARITHMETIC_RIGHT_SHIFT", values, amounts, False))
+    assert_matches_reference(graph, "ethos-u55-128", workarounds=True)
 
 
 def test_a_division_by_zero_is_not_given_a_value():

@@ -24,7 +24,7 @@ def test_random_graphs_match_the_reference():
     for seed in SEEDS:
         graph, options = draw(seed)
         try:
-            assert_matches_reference(graph, *options)
+            assert_matches_reference(graph, *options, workarounds=True)
         except Refused as refusal:
             refusals.append(f"seed {seed}: {refusal}")
         except Exception as error:

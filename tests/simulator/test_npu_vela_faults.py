@@ -1,15 +1,16 @@
 """Graphs that Vela 5.2.0 miscompiles, each beside a twin that it compiles correctly. The simulator tells them apart.
 
-When a later Vela mends one, its test fails: remove it here, from docs/simulator.md and from the random graphs' rules.
+When a later Vela mends one, its test fails: remove it here, from docs/simulator.md and from the workarounds.
 """
 
 import numpy as np
 import pytest
 from npu_layers import Layers
 from npu_tosa import PROPAGATE, tosa_type
-from npu_vela import assert_matches_reference, compile_tosa, reference
+from npu_vela import Refused, assert_matches_reference, reference, repaired
 
-from toolchain.ethosu import DamagedPayload, MemoryFault, read_payload
+from toolchain.ethosu import DamagedPayload, MemoryFault
+from toolchain.stages.workarounds.table import KNOWN
 
 U55, U85 = "ethos-u55-128", "ethos-u85-256"
 
@@ -125,28 +126,74 @@ def transpose_then_table(layers, faulty):
     return layers.table(layers.graph.op("TRANSPOSE", [x], [0, 2, 1, 3], shape=(1, 5, 4, 6)) if faulty else x)
 
 
+def transpose_clamp_concat(layers, faulty):
+    x = layers.graph.op("TRANSPOSE", [layers.input((1, 4, 5, 6), "int8")], [0, 2, 1, 3], shape=(1, 5, 4, 6))
+    parts = [layers.input(x.shape, "int8"), layers.clamp(x) if faulty else x]
+    return layers.graph.op("CONCAT", parts, 2, shape=(1, 5, 8, 6))
+
+
+def slice_then_maximum(layers, faulty):
+    return layers.graph.op("REDUCE_MAX", [sliced(layers, faulty, (2, 4, 5, 6))], 1, PROPAGATE, shape=(2, 1, 5, 6))
+
+
+def variable_weights_twice(layers, faulty):
+    graph, x = layers.graph, layers.input((1, 6, 5, 16), "int8")
+    for depth, height, pad in (13, 1, 0), (11, 2, int(faulty)):
+        weights = graph.input(layers.array((depth, height, 1, x.shape[3]), "int8"))
+        shape = (1, x.shape[1] + 2 * pad - height + 1, 5, depth)
+        sums = graph.convolve("CONV2D", x, weights, [0] * depth, shape, [pad, pad, 0, 0], [1, 1], [1, 1])
+        x = graph.rescale(sums, 1 / 300, "int8")
+    return x
+
+
+def output_between_reshape_and_transpose(layers, faulty):
+    graph = layers.graph
+    x = graph.reshape(layers.negate(layers.input((3, 2, 2), "int8")), 1, 3, 2, 2)
+    graph.output(*[x] * faulty)
+    return graph.op("TRANSPOSE", [x], [0, 3, 1, 2], shape=(1, 2, 3, 2))
+
+
+def output_between_two_transposes(layers, faulty):
+    graph = layers.graph
+    x = graph.op("TRANSPOSE", [layers.negate(layers.input((1, 2, 4, 6), "int8"))], [0, 3, 1, 2], shape=(1, 6, 2, 4))
+    graph.output(*[x] * faulty)
+    return layers.negate(graph.op("TRANSPOSE", [x], [0, 2, 3, 1], shape=(1, 2, 4, 6)))
+
+
+def input_as_output(layers, faulty):
+    x = layers.input((1, 5, 6), "int8")
+    layers.graph.output(*[x] * faulty)
+    return layers.negate(x)
+
+
 FAULTS = [
-    ("ethos-u55-32", transpose_then_table),
-    ("ethos-u55-64", transpose_then_table),
-    (U55, add_with_unequal_whole_scales),
-    (U55, sum_of_a_very_long_axis),
-    (U85, sum_of_a_very_long_axis),
-    (U55, slice_then_rescale_to_32_bits),
-    (U55, concat_then_rescale_to_32_bits),
-    (U55, rescale_from_32_bits_then_concat),
-    (U55, slice_then_matmul),
-    (U55, minimum_then_reshape),
-    (U55, slice_then_padded_conv_of_a_batch),
-    (U85, slice_then_padded_conv_of_a_batch),
-    (U85, concat_then_rescale_per_channel),
-    (U85, chain_then_concat),
-    (U85, slice_then_transposed_conv),
-    (U85, large_padded_average_of_a_batch),
-    (U85, two_reversals_of_a_batch),
-    (U85, slice_then_sum),
-    (U85, clamp_reverse_table),
-    (U85, reshaped_rescale_with_two_readers),
-    (U85, deep_conv_with_a_large_stride),
+    ("ethos-u55-32", transpose_then_table, "transpose_then_table"),
+    ("ethos-u55-64", transpose_then_table, "transpose_then_table"),
+    (U55, add_with_unequal_whole_scales, "add_with_whole_scales"),
+    (U55, sum_of_a_very_long_axis, "very_long_sum"),
+    (U85, sum_of_a_very_long_axis, "very_long_sum"),
+    (U55, slice_then_rescale_to_32_bits, "slice_then_rescale"),
+    (U55, concat_then_rescale_to_32_bits, "parts_then_rescale"),
+    (U55, rescale_from_32_bits_then_concat, "rescale_then_parts"),
+    (U55, slice_then_matmul, "slice_then_matmul"),
+    (U55, minimum_then_reshape, "minimum_then_reshape"),
+    (U55, slice_then_padded_conv_of_a_batch, "slice_then_padded_window"),
+    (U55, slice_then_maximum, "slice_then_reduction"),
+    (U55, transpose_clamp_concat, "transpose_clamp_concat"),
+    (U55, output_between_reshape_and_transpose, "output_then_transpose"),
+    (U85, output_between_two_transposes, "output_then_transpose"),
+    (U55, input_as_output, "input_as_output"),
+    (U85, slice_then_padded_conv_of_a_batch, "slice_then_padded_window"),
+    (U85, concat_then_rescale_per_channel, "parts_then_rescale"),
+    (U85, chain_then_concat, "chain_then_parts"),
+    (U85, slice_then_transposed_conv, "slice_then_transposed_convolution"),
+    (U85, large_padded_average_of_a_batch, "large_padded_average_of_a_batch"),
+    (U85, two_reversals_of_a_batch, "two_reversals"),
+    (U85, slice_then_sum, "slice_then_rescale"),
+    (U85, clamp_reverse_table, "reverse_then_activation"),
+    (U85, reshaped_rescale_with_two_readers, "reshaped_rescale_with_two_readers"),
+    (U85, deep_conv_with_a_large_stride, "convolution_with_a_large_stride"),
+    (U85, variable_weights_twice, "variable_weights_and_padding"),
 ]
 
 
@@ -156,18 +203,26 @@ def build(accelerator, recipe, faulty):
     return layers.graph
 
 
-@pytest.mark.parametrize(("accelerator", "recipe"), FAULTS)
-def test_the_fault_is_caught_and_its_twin_passes(accelerator, recipe):
-    assert_matches_reference(build(accelerator, recipe, faulty=False), accelerator)
-    with pytest.raises((AssertionError, MemoryFault, DamagedPayload)):
+@pytest.mark.parametrize(("accelerator", "recipe", "workaround"), FAULTS)
+def test_the_fault_is_still_there_and_its_twin_is_left_alone(accelerator, recipe, workaround):
+    twin = build(accelerator, recipe, faulty=False)
+    assert_matches_reference(twin, accelerator)
+    assert repaired(twin.serialize(), accelerator) == (twin.serialize(), (), ())
+    with pytest.raises((AssertionError, MemoryFault, DamagedPayload, Refused)):
         assert_matches_reference(build(accelerator, recipe, faulty=True), accelerator)
 
 
-def test_an_output_between_a_reshape_and_a_transpose_is_lost():
-    layers = Layers(np.random.default_rng(0), u85=False)
-    graph = layers.graph
-    x = graph.reshape(layers.negate(layers.input((3, 2, 2), "int8")), 1, 3, 2, 2)
-    graph.output(x, graph.op("TRANSPOSE", [x], [0, 3, 1, 2], shape=(1, 2, 3, 2)))
-    tosa = graph.serialize()
-    assert len(reference(tosa, graph.inputs)) == 2
-    assert len(read_payload(compile_tosa(tosa, U55)).outputs) == 1
+@pytest.mark.parametrize(("accelerator", "recipe", "workaround"), FAULTS)
+def test_its_workaround_cures_it_and_keeps_every_integer(accelerator, recipe, workaround):
+    graph = build(accelerator, recipe, faulty=True)
+    tosa, _, sites = repaired(graph.serialize(), accelerator)
+    assert {site.workaround.name for site in sites} == {workaround}
+    np.testing.assert_equal(reference(tosa, graph.inputs), reference(graph.serialize(), graph.inputs))
+    assert_matches_reference(graph, accelerator, workarounds=True)
+
+
+def test_every_workaround_has_its_fault_here_or_among_the_differences():
+    assert {one.name for one in KNOWN} - {name for _, _, name in FAULTS} == {
+        "narrowing_cast",
+        "right_shift_without_rounding",
+    }

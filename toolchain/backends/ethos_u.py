@@ -28,7 +28,8 @@ def _problems(config: TargetConfig) -> Iterator[tuple[str, str]]:
 
 def _compile(config: TargetConfig, dialect: Dialect) -> Compile:
     npu = config.ethos_u
-    return Compile(dialect, npu.extra_flags, npu.accelerator, npu.system_config, npu.memory_mode, bool(npu.vela_ini))
+    hardware = (npu.accelerator, npu.system_config, npu.memory_mode)
+    return Compile(dialect, npu.extra_flags, *hardware, bool(npu.vela_ini), workarounds=config.rewrites)
 
 
 def _compile_spec(params: Compile) -> Any:
@@ -53,7 +54,7 @@ BACKEND = Backend(
     dialect=lambda config, has_int16: Dialect("ethos-u", npu=npu_dialect(config.ethos_u.accelerator)),
     compile=_compile,
     compile_spec=_compile_spec,
-    compiler_remedy="see Vela's known faults in docs/simulator.md; try another MAC count or memory mode, or {avoid}",
+    compiler_remedy="Vela compiles it wrongly, and none of our workarounds cures that; {avoid}",
     quantizer="EthosUQuantizer",
     doctor=("u55", "Vela and the Ethos-U simulator"),
 )

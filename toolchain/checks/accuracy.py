@@ -13,11 +13,13 @@ _REWRITE_TOLERANCE = {None: 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 
 
 def rewrite(evidence: Evidence) -> Iterator[str]:
-    if "rewritten" not in evidence.outputs:
+    """`adapted` is the model after the rewrites for one NPU, which come on top of those for all."""
+    if (version := next((one for one in ("adapted", "rewritten") if one in evidence.outputs), None)) is None:
         return
+    for_the_npu = evidence.quantized.rewrites if evidence.quantized and version == "adapted" else ()
     tolerance = _REWRITE_TOLERANCE[evidence.exported.narrowest_float]
-    names = ", ".join(sorted({applied.name for applied in evidence.rewritten.applied}))
-    for pair in evidence.compare("rewrite", "float", "rewritten"):
+    names = ", ".join(sorted({applied.name for applied in (*evidence.rewritten.applied, *for_the_npu)}))
+    for pair in evidence.compare("rewrite", "float", version):
         # Against the whole output: a sum in another order moves its small values by more than their own share.
         if pair.distance.relative_error > (tolerance if pair.distance.is_float else 0):
             difference = pair.distance.describe(pair.distance.outliers())

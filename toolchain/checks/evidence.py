@@ -15,7 +15,7 @@ from toolchain.spec.expect import Blame
 from toolchain.spec.result import Check, Comparison, Cost
 from toolchain.spec.stage_reports import Compiled, Executed, Exported, Grid, Lowered, Ports, Quantized, Rewritten
 
-_VERSIONS = ("float", "rewritten", "quantized", "reference", "compiled")
+_VERSIONS = ("float", "rewritten", "adapted", "quantized", "reference", "compiled")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from toolchain.spec.sizes import parse_size
 from toolchain.spec.target import TargetConfig
 
 
-def build_params(config: TargetConfig, choices: Choices | None = None) -> Build:
+def build_params(config: TargetConfig, choices: Choices | None = None, expect: Expect | None = None) -> Build:
     """A case's `choices` count only on a target that quantizes."""
     assert config.backend is not None
     backend, precision = BACKENDS[config.backend], config.quantization.precision
@@ -23,7 +23,8 @@ def build_params(config: TargetConfig, choices: Choices | None = None) -> Build:
     dialect = backend.dialect(config, "16a8w" in precisions)
     lower = Lower(dialect, quantized_io=choices.quantized_io)
     compile_params = backend.compile(config, dialect) if backend.compile else None
-    return Build(config.rewrites, _quantize(config, choices, dialect), lower, compile_params)
+    u55_rewrites = config.rewrites and dialect.npu == "u55" and not _expects_the_cpu(expect or Expect())
+    return Build(config.rewrites, _quantize(config, choices, dialect, u55_rewrites), lower, compile_params)
 
 
 def choose_runner(build: Build, config: TargetConfig) -> Runner:
@@ -50,7 +51,14 @@ def limits(config: TargetConfig, expect: Expect) -> Limits:
     return Limits(*(min((parse_size(one) for one in pair if one is not None), default=None) for pair in pairs))
 
 
-def _quantize(config: TargetConfig, choices: Choices, dialect: Dialect) -> Quantize | None:
+def _expects_the_cpu(expect: Expect) -> bool:
+    """A case that says that its pool or convolution leaves the NPU would fail if a rewrite kept it there."""
+    if expect.cpu_ops is None:
+        return expect.delegates not in (None, 1)
+    return any("pool" in name or "convolution" in name for name in expect.cpu_ops)
+
+
+def _quantize(config: TargetConfig, choices: Choices, dialect: Dialect, u55_rewrites: bool) -> Quantize | None:
     chosen = config.quantization
     if chosen.precision == "none":
         return None
@@ -64,4 +72,4 @@ def _quantize(config: TargetConfig, choices: Choices, dialect: Dialect) -> Quant
     rules += (QuantizeRule("module_type", scheme(one), name, True) for name, one in choices.by_type.items())
     by_depth = sorted(choices.by_name.items(), key=lambda rule: rule[0].count("."))
     rules += (QuantizeRule("module_name", scheme(one), name, True) for name, one in by_depth)
-    return Quantize(dialect, tuple(rules), rewrites=config.rewrites)
+    return Quantize(dialect, tuple(rules), rewrites=config.rewrites, u55_rewrites=u55_rewrites)

@@ -97,7 +97,7 @@ def _search(chain: Chain, planner: Planner, space: SearchSpace) -> Rounds[BadLay
     if (found := (yield from bisect(points, try_cuts))) is None:
         return None
     layer, figures = points[found[0]].layer, f"with the model cut off here, {found[1].figures}"
-    remedy = remedy_for(layer, chain.setup.build, compiled=space.compiled)
+    remedy = remedy_for(layer, points[found[0]].grid, chain.setup.build, compiled=space.compiled)
     return BadLayer(layer.node, layer.operator, layer.module, figures, remedy)
 
 

@@ -8,7 +8,7 @@ from toolchain.plan.chain import Chain
 from toolchain.plan.remedies import fix_for
 from toolchain.spec.diagnosis import BadLayer
 from toolchain.spec.result import Result, place
-from toolchain.spec.stage_reports import Exported, Layer
+from toolchain.spec.stage_reports import Exported, Layer, Quantized
 
 
 def annotate(result: Result, bad: BadLayer | None, chain: Chain, scheduler: Scheduler) -> None:
@@ -16,8 +16,10 @@ def annotate(result: Result, bad: BadLayer | None, chain: Chain, scheduler: Sche
         return
     layers, sources = outline_of(chain, scheduler)
     modules = {layer.node: layer.module or None for layer in layers}
+    report = scheduler.read(chain.tasks["quantize"], "quantize.json") if "quantize" in chain.tasks else None
+    in_float = msgspec.json.decode(report, type=Quantized).left_in_float if report else ()
     result.fallbacks = [
-        replace(one, source=sources.get(one.node or ""), module=modules.get(one.node or ""), fix=fix_for(one))
+        replace(one, source=sources.get(one.node or ""), module=modules.get(one.node or ""), fix=fix_for(one, in_float))
         for one in result.fallbacks
     ]
     if bad:

@@ -41,8 +41,9 @@ class Planner:
 
     def setup(self, pick: Pick) -> Setup:
         model, case, target = pick.model, pick.case, pick.target
-        build = (case.test and case.test.build) or build_params(target.config, case.choices)
-        return Setup(model, self.model_file(model, "model"), case, target, case.expectations_on(target), build)
+        expect = case.expectations_on(target)
+        build = (case.test and case.test.build) or build_params(target.config, case.choices, expect)
+        return Setup(model, self.model_file(model, "model"), case, target, expect, build)
 
     def chain(self, setup: Setup, last: str, folder: str | None = None, owner: str | None = None) -> Chain:
         """Plans no further than the stage `last`, so that lowering never has to look for a runner."""

@@ -1,10 +1,11 @@
 """What to do about an operator on the CPU, or about the first layer that is lowered or compiled wrongly."""
 
 import re
+from collections.abc import Collection
 
 from toolchain.backends.table import BACKENDS
 from toolchain.spec.params import Build
-from toolchain.spec.stage_reports import Fallback, Layer
+from toolchain.spec.stage_reports import Fallback, Grid, Layer
 
 # Each is a pattern for "operator: reason", and a fix. The partitioner gives its reason only as a sentence.
 # The first that matches applies.
@@ -26,24 +27,26 @@ _FIXES = (
         r"(where|logical_|bitwise_|\.(eq|ne|lt|le|gt|ge)\.).*U55",
         "a U55 or U65 has no comparisons or masks; add a constant mask instead, or use a U85",
     ),
-    (
-        r"not marked as quantized|had fp dtype",
-        "it was left in float, by your choice or because the quantizer does not know it",
-    ),
+    (r"not marked as quantized|had fp dtype", "the quantizer does not know it, and left it in float"),
     (r"U55", "a U85 supports more operators"),
     (r"Not included in", "Arm's backend has no such operator; compute it before or after the model"),
 )
 
 
-def fix_for(fallback: Fallback) -> str | None:
+def fix_for(fallback: Fallback, left_in_float: Collection[str]) -> str | None:
+    if fallback.node in left_in_float:
+        return "the case's Quantization leaves it in float"
     text = f"{fallback.operator}: {fallback.reason or ''}"
     return next((fix for pattern, fix in _FIXES if re.search(pattern, text)), None)
 
 
-def remedy_for(layer: Layer, build: Build, *, compiled: bool) -> str:
+def remedy_for(layer: Layer, grid: Grid | None, build: Build, *, compiled: bool) -> str:
     avoid = f'leave "{layer.module}" in float' if layer.module and build.quantize else "write it another way"
+    if compiled and not build.rewrites and build.lower.dialect.npu:
+        return f"Vela compiles it wrongly; `rewrites = true` works around the faults that we know, or else {avoid}"
     if compiled:
         return BACKENDS[build.lower.dialect.backend].compiler_remedy.format(avoid=avoid)
     if not build.rewrites:
         return f"ExecuTorch lowers it wrongly; `rewrites = true` cures the faults that we know, or else {avoid}"
-    return f"ExecuTorch lowers it wrongly or too coarsely; try 16a8w, or {avoid}"
+    wider = "try 16a8w, or " if grid and grid.is_8_bit else ""
+    return f"ExecuTorch lowers it wrongly or too coarsely; {wider}{avoid}"

@@ -67,6 +67,7 @@ class Quantize(Params, frozen=True):
     qat: bool = False
     fold: bool = True
     rewrites: bool = False
+    u55_rewrites: bool = False
 
 
 class Lower(Params, frozen=True):
@@ -86,6 +87,7 @@ class Compile(Params, frozen=True):
     memory_mode: str | None = None
     own_vela_ini: bool = False
     max_scratch_size: int | None = None
+    workarounds: bool = False
 
 
 class Execute(Params, frozen=True):

@@ -100,6 +100,8 @@ class Result(Struct, kw_only=True):
     """How many values of the weights and outputs are NaN or infinite."""
     cause: str | None = None
     """For a stage that crashed: its error, without the file, stage and target that `message` adds."""
+    workarounds: list[AppliedRewrite] = []
+    """What was changed so that Vela compiles it rightly, each with the nearest node of the exported graph."""
 
     @property
     def name(self) -> str:

@@ -61,6 +61,10 @@ class Grid(StageReport, frozen=True):
     high: int
 
     @property
+    def is_8_bit(self) -> bool:
+        return self.high - self.low < 256
+
+    @property
     def real_range(self) -> tuple[float, float]:
         return (self.low - self.zero_point) * self.scale, (self.high - self.zero_point) * self.scale
 
@@ -72,6 +76,8 @@ class Quantized(StageReport, frozen=True):
     code: str
     rewrites: tuple[AppliedRewrite, ...] = ()
     warnings: tuple[str, ...] = ()
+    left_in_float: tuple[str, ...] = ()
+    """The nodes of the exported graph that a rule keeps out of quantization."""
 
 
 class Ports(StageReport, frozen=True):
@@ -127,10 +133,17 @@ class DelegateCost(StageReport, frozen=True):
     fast_scratch_bytes: int
 
 
+class AppliedWorkaround(StageReport, frozen=True):
+    name: str
+    delegate: int
+    tensor: str
+
+
 class Compiled(StageReport, frozen=True):
     costs: tuple[DelegateCost, ...] = ()
     constants_in_ram: bool = False
     """The memory mode has the NPU read its weights and commands from SRAM."""
+    workarounds: tuple[AppliedWorkaround, ...] = ()
 
     # Delegates run one after another, so they share one scratch area and one fast scratch area.
     @property

@@ -33,6 +33,7 @@ EXECUTORCH_PASSES = Tools(
 BOARD_KERNELS = Tools(executorch=("kernels/portable/functions.yaml", "kernels/quantized/quantized.yaml"))
 TOSA_SERIALIZER = Tools(("tosa_serializer",))
 TOSA_REFERENCE_MODEL = Tools(("tosa_reference_model",))
+TOSA_EDITING = Tools(("flatbuffers",)) + TOSA_REFERENCE_MODEL
 VELA_OPTIONS = _COMPILE_SPECS + _arm("ethosu/compile_spec.py", "arm_vela.py")
 VELA = Tools(("ethosu", "numpy")) + VELA_OPTIONS
 MODEL_CONVERTER = Tools(("model_converter",)) + _arm("vgf/backend.py", "vgf/model_converter.py")

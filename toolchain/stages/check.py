@@ -13,6 +13,7 @@ from toolchain.checks.placement import placement
 from toolchain.engine.job import Job
 from toolchain.spec.expect import Blame
 from toolchain.spec.result import VERDICT_FILE
+from toolchain.spec.stage_reports import AppliedRewrite
 from toolchain.verdicts import Findings, decide
 
 Checks = dict[Blame, Callable[[Evidence], Iterator[str]]]
@@ -58,6 +59,10 @@ def run(job: Job) -> None:
         ram_bytes=evidence.ram_bytes,
         flash_bytes=evidence.flash_bytes,
         rewrites=[*evidence.rewritten.applied, *(quantized.rewrites if quantized else ())],
+        workarounds=[
+            AppliedRewrite(one.name, evidence.lowered.origins[one.delegate].get(one.tensor, one.tensor))
+            for one in evidence.compiled.workarounds
+        ],
         waived=evidence.expect.waive or {},
         top1=evidence.top1,
         non_finite=non_finite_values,

@@ -5,6 +5,8 @@ import csv
 import io
 import re
 import shutil
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,28 +17,43 @@ from toolchain.backends.ethos_u import VELA_INI
 from toolchain.engine.job import Job
 from toolchain.spec.errors import UserError
 from toolchain.spec.params import Compile
-from toolchain.spec.stage_reports import Compiled, DelegateCost, NpuStep
+from toolchain.spec.stage_reports import AppliedWorkaround, Compiled, DelegateCost, NpuStep
 from toolchain.stages.common import compile_specs
 from toolchain.stages.common.vela_memory import constants_are_in_sram
+from toolchain.stages.workarounds.search import Repaired, repair
 
 
 def run(job: Job) -> None:
     params = job.params(Compile)
     if params.own_vela_ini:
         shutil.copyfile(job.inputs[VELA_INI], VELA_INI)
-    costs = []
+    costs, workarounds = [], []
     for number, tosa in enumerate(job.read_numbered("delegate-N.tosa")):
         # Relative, because ExecuTorch splits Vela's arguments at spaces; one each, because Vela reuses its names.
         folder = Path(f"delegate-{number}")
         folder.mkdir()
-        job.write(f"{folder}.vela", _compile(tosa, params, folder))
+        repaired = _repaired(tosa, params)
+        for site in repaired.sites:
+            print(f"lowerit: the workaround {site.workaround.name} applies to {site.tensor} in {folder}.tosa")
+            workarounds.append(AppliedWorkaround(site.workaround.name, number, site.tensor))
+        job.write(f"{folder}.vela", _compile(repaired.tosa, repaired.vela_flags, params, folder))
         costs.append(_cost(folder / "output"))
     options = compile_specs.vela_options(compile_specs.for_compiler(params))
-    job.write_json("compile.json", Compiled(tuple(costs), bool(costs) and constants_are_in_sram(options)))
+    in_ram = bool(costs) and constants_are_in_sram(options)
+    job.write_json("compile.json", Compiled(tuple(costs), in_ram, tuple(workarounds)))
 
 
-def _compile(tosa: bytes, params: Compile, folder: Path) -> bytes:
-    flags = [*compile_specs.for_compiler(params).compiler_flags, "--verbose-performance"]  # For the table of layers.
+def _repaired(tosa: bytes, params: Compile) -> Repaired:
+    def trial(changed: bytes, flags: Sequence[str]) -> bytes:
+        with tempfile.TemporaryDirectory(dir=".") as folder:
+            return _compile(changed, flags, params, Path(Path(folder).name))
+
+    return repair(tosa, params.accelerator, trial) if params.workarounds and params.accelerator else Repaired(tosa)
+
+
+def _compile(tosa: bytes, more_flags: Sequence[str], params: Compile, folder: Path) -> bytes:
+    # The last flag is for the table of layers.
+    flags = [*compile_specs.for_compiler(params).compiler_flags, *more_flags, "--verbose-performance"]
     said = io.StringIO()
     try:
         with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):

@@ -19,7 +19,7 @@ from toolchain.internals.speedups import tracing
 from toolchain.internals.speedups.passes import faster_passes
 from toolchain.spec.errors import DataError, UserError, suggestion
 from toolchain.spec.params import CONFIG_MAKERS, Quantize, QuantizeRule
-from toolchain.spec.stage_reports import Grid, Quantized
+from toolchain.spec.stage_reports import AppliedRewrite, Grid, Quantized
 from toolchain.stages import rewrites
 from toolchain.stages.common import compile_specs, graphs
 from toolchain.stages.common.samples import copied, evaluate, read_samples, read_with_progress
@@ -34,7 +34,10 @@ def run(job: Job) -> None:
         graphs.runnable(program),
         ["the model came quantized, so there is no float model to hold it against"],
     )
+    applied: tuple[AppliedRewrite, ...] = ()
     if not any(graphs.is_quantization(node) for _, node in graphs.all_nodes(converted)):
+        if applied := rewrites.apply(rewrites.FOR_A_U55 if params.u55_rewrites else (), converted):
+            converted = _traced_and_evaluated(converted, program, job)
         calibration = _Calibration(job, program)
         with _naming_non_finite_weights(program):
             converted = _quantize(converted, calibration, params)
@@ -43,7 +46,7 @@ def run(job: Job) -> None:
     samples = graphs.as_arguments(program, read_with_progress(job, job.inputs["inputs.samples"]))
     save_outputs(job.outputs / "quantized.npz", evaluate(converted, samples))
     # After the outputs were taken, so that `lowering` holds these rewrites to account too.
-    applied = rewrites.apply(rewrites.AFTER_QUANTIZATION if params.rewrites else (), converted)
+    applied += rewrites.apply(rewrites.AFTER_QUANTIZATION if params.rewrites else (), converted)
     example = next(graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"])))
     quantized = tracing.export(tracing.ready_to_export(converted), example)
     names = (graphs.operator_name(node) or "" for _, node in graphs.all_nodes(quantized.graph_module))
@@ -54,9 +57,19 @@ def run(job: Job) -> None:
         code=quantized.graph_module.code,
         rewrites=applied,
         warnings=tuple(warnings),
+        left_in_float=_left_in_float(program, params),
     )
     job.write_json("quantize.json", facts)
     graphs.save_graph(quantized, job.outputs / "quantized.pt2")
+
+
+def _traced_and_evaluated(module: GraphModule, program: ExportedProgram, job: Job) -> GraphModule:
+    """The `rewrite` check holds these outputs against the float model's."""
+    samples = job.inputs["inputs.samples"]
+    traced = graphs.runnable(tracing.export(module, next(graphs.as_arguments(program, read_samples(samples)))))
+    outputs = evaluate(traced, graphs.as_arguments(program, read_with_progress(job, samples)))
+    save_outputs(job.outputs / "adapted.npz", outputs)
+    return traced
 
 
 class _Calibration:
@@ -114,6 +127,17 @@ def _quantize(module: GraphModule, calibration: _Calibration, params: Quantize) 
         converted = lowering.quantize(quantizer, module, calibration, params.qat, params.fold)
         DuplicateDynamicQuantChainPass()(converted)
     return converted
+
+
+def _left_in_float(program: ExportedProgram, params: Quantize) -> tuple[str, ...]:
+    found = []
+    for _, node in graphs.all_nodes(program.graph_module):
+        calls = (node.meta.get("nn_module_stack") or {}).values()
+        names = {"module_name": {path for path, _ in calls}, "module_type": {kind for _, kind in calls}}
+        rules = [rule for rule in params.rules if rule.module.replace(":", ".") in names.get(rule.scope, ())]
+        if rules and rules[-1].scheme is None and (origin := graphs.origin(node)):
+            found.append(origin)
+    return tuple(found)
 
 
 def _require_module(rule: QuantizeRule, module: GraphModule) -> None:

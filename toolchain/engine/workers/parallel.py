@@ -1,7 +1,8 @@
-"""Spreads a long loop over the cores, by forking the action's process once the loop has shown itself to be long."""
+"""Work that an action does in forks of its own process: a long loop on all cores, or a call that may abort."""
 
 import collections
 import contextlib
+import faulthandler
 import fcntl
 import multiprocessing
 import os
@@ -75,3 +76,22 @@ def _call(item: bytes) -> bytes | None:
     with contextlib.suppress(Exception):
         return pickle.dumps(_inherited[0](pickle.loads(item)))
     return None
+
+
+def in_fork(function: Callable[[], Value]) -> Value | None:
+    """The function's value, or None if it raises or its process dies. What it prints is dropped."""
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            faulthandler.disable()
+            for stream in (1, 2):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+            with open(writing, "wb") as pipe:
+                pickle.dump(function(), pipe)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        answer = pipe.read()
+    return None if os.waitpid(child, 0)[1] else pickle.loads(answer)

@@ -8,10 +8,12 @@ from torch.fx import GraphModule, Node
 from toolchain.checks.collapse import collapsed_part
 from toolchain.checks.distance import Distance
 from toolchain.spec.diagnosis import BadLayer
-from toolchain.spec.stage_reports import Exported, Layer
+from toolchain.spec.stage_reports import Exported, Grid, Layer
 from toolchain.stages.common import graphs
 from toolchain.stages.common.outline import INPUT
 from toolchain.stages.diagnosis.layer_values import layer_ends, values_at
+
+_PADS = ("aten.pad.default", "aten.constant_pad_nd.default")
 
 
 def distances(
@@ -70,8 +72,29 @@ def first_bad_layer(measured: dict[str, Distance], exported: Exported, least_db:
         suspects = measured_among(culprit.inputs)
     if culprit is None:
         return None
+    culprit = _pad_that_widens(culprit, measured, exported) or culprit
     arriving = min((measured[name].snr_db for name in suspects), default=None)
     return _explained(culprit, measured[culprit.node], arriving, exported)
+
+
+def _pad_that_widens(layer: Layer, measured: dict[str, Distance], exported: Exported) -> Layer | None:
+    """A pad shares its input's scale, so a huge padding value spoils the layer before it."""
+    own = measured[layer.node]
+    for pad in exported.layers:
+        if pad.operator in _PADS and layer.node in pad.inputs and (padded := measured.get(pad.node)):
+            is_wider = np.abs(padded.raw_reference).max() > 2 * np.abs(own.raw_reference).max()
+            if is_wider and padded.grid == own.grid:
+                return pad
+    return None
+
+
+def _more_bits(layer: Layer, grid: Grid | None) -> str:
+    in_float = f'Quantization(modules={{"{layer.module}": "float"}})'
+    if not layer.module:
+        in_float = "move it into a submodule, and leave that in float"
+    if grid and not grid.is_8_bit:
+        return f"it has 16 bits already; {'leave it in float: ' * bool(layer.module)}{in_float}"
+    return f'give it more bits or none: Quantization("16a8w"), or {in_float}'
 
 
 def _explained(layer: Layer, distance: Distance, arriving_db: float | None, exported: Exported) -> BadLayer:
@@ -79,8 +102,9 @@ def _explained(layer: Layer, distance: Distance, arriving_db: float | None, expo
     figures = f"{distance.snr_db:.1f} dB against float"
     if arriving_db is not None:
         figures += f", from inputs with {arriving_db:.1f} dB" if np.isfinite(arriving_db) else ", from exact inputs"
-    chosen = f'"{layer.module}"' if layer.module else "ITS_MODULE"
-    remedy = f'give it more bits or none: Quantization("16a8w"), or Quantization(modules={{{chosen}: "float"}})'
+    remedy = _more_bits(layer, distance.grid)
+    if layer.operator in _PADS:
+        remedy = f"its padding value widens the range that it shares with its input; pad with less, or {remedy}"
     if "attention" in layer.operator:
         remedy = f"if it has a mask, the mask's large values leave the scores only a few steps; {remedy}"
     grid = distance.grid

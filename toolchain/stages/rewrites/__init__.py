@@ -7,20 +7,42 @@ from collections.abc import Callable
 
 from torch.fx import GraphModule, Node
 
+from toolchain.internals.fx import is_erased
 from toolchain.spec.stage_reports import AppliedRewrite
 from toolchain.stages.common import graphs
-from toolchain.stages.rewrites import activations, attention, pooling
+from toolchain.stages.rewrites import activations, attention, constants, layers, pixels, pooling, scales, u55
 
 Rewrite = Callable[[Node], bool]
 
 BEFORE_QUANTIZATION: tuple[Rewrite, ...] = (
     attention.unfused_encoder_layer,
+    constants.constant_subgraph,
+    constants.constant_attention_mask,
+    activations.relu6_as_hardtanh,
+    layers.padding_by_name,
+    layers.batch_norm_without_statistics,
+    pixels.bytes_cast_first,
+    pixels.pixel_normalization,
+    pooling.pad_inside_max_pool,
     pooling.pool_1d_as_2d,
     pooling.global_pool_as_mean,
     pooling.adaptive_pool_with_batch,
     pooling.single_window_stride,
 )
-AFTER_QUANTIZATION: tuple[Rewrite, ...] = (activations.kept_activation,)
+FOR_A_U55: tuple[Rewrite, ...] = (
+    u55.average_pool_with_batch,
+    u55.flip_as_height,
+    u55.wide_max_pool,
+    u55.wide_stride,
+    u55.transposed_convolution_stride,
+)
+"""These run in `quantize`, before the quantizer, since `rewrite` is shared by all targets."""
+AFTER_QUANTIZATION: tuple[Rewrite, ...] = (
+    activations.kept_activation,
+    scales.rescaled_negation,
+    scales.bytes_as_levels,
+    scales.quantized_bias,
+)
 
 
 def apply(rewrites: tuple[Rewrite, ...], module: GraphModule) -> tuple[AppliedRewrite, ...]:
@@ -28,7 +50,8 @@ def apply(rewrites: tuple[Rewrite, ...], module: GraphModule) -> tuple[AppliedRe
     for rewrite in rewrites:
         for name, node in list(graphs.all_nodes(module)):
             origin = graphs.origin(node) or name
-            if node.op == "call_function" and rewrite(node):
+            # A rewrite may have erased the nodes around its own.
+            if node.op == "call_function" and not is_erased(node) and rewrite(node):
                 applied.append(AppliedRewrite(rewrite.__name__, origin))
     for submodule in module.modules() if applied else ():
         if isinstance(submodule, GraphModule):

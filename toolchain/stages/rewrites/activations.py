@@ -1,4 +1,4 @@
-"""Activations after a convolution or a linear layer, in the quantized graph."""
+"""Activations that clip."""
 
 import math
 
@@ -6,9 +6,10 @@ import torch
 from torch.fx import Node
 
 from toolchain.stages.common.graphs import operator_name
-from toolchain.stages.rewrites.editing import arguments
+from toolchain.stages.rewrites.editing import arguments, quantized, requantize
 
-quantized = torch.ops.quantized_decomposed
+aten = torch.ops.aten
+_AS_HARDTANH = {aten.relu6.default: aten.hardtanh.default, aten.relu6_.default: aten.hardtanh_.default}
 _CLIPPING = ("relu", "relu6", "hardtanh")
 
 
@@ -32,12 +33,12 @@ def kept_activation(node: Node) -> bool:
         return False
     if dtype == torch.int8 and not top_matters:
         # The same steps, counted from the lowest value: there the fusion is right, and moving on rounds nothing.
-        node.target, node.args = torch.ops.aten.relu.default, (layer,)
-        _requantize(node, quantize, (scale, lowest, lowest, highest, dtype))
+        node.target, node.args = aten.relu.default, (layer,)
+        requantize(node, quantize, (scale, lowest, lowest, highest, dtype))
     else:
         # A quantized input keeps the activation apart, as a clamp. Left as it is, one with a top that the grid does
         # not impose goes to the CPU, and takes its layer along.
-        _requantize(layer, node, (scale, zero_point, low, high, dtype))
+        requantize(layer, node, (scale, zero_point, low, high, dtype))
     return True
 
 
@@ -48,8 +49,9 @@ def _bounds(node: Node, name: str) -> tuple[float, float]:
     return 0, 6 if name == "relu6" else math.inf
 
 
-def _requantize(source: Node, user: Node, grid: tuple[object, ...]) -> None:
-    with user.graph.inserting_before(user):
-        levels = user.graph.call_function(quantized.quantize_per_tensor.default, (source, *grid))
-        values = user.graph.call_function(quantized.dequantize_per_tensor.default, (levels, *grid))
-    user.replace_input_with(source, values)
+def relu6_as_hardtanh(node: Node) -> bool:
+    """The quantizer knows `nn.ReLU6`, which is a hardtanh, but leaves `F.relu6` in float."""
+    hardtanh = _AS_HARDTANH.get(node.target)
+    if hardtanh:
+        node.target, node.args = hardtanh, (node.args[0], 0.0, 6.0)
+    return bool(hardtanh)

@@ -1,5 +1,6 @@
 """Replaces a node by whatever a plain function of tensors computes."""
 
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,8 @@ from torch.fx.node import map_arg
 from torch.fx.operator_schemas import normalize_function
 from torch.fx.proxy import GraphAppendingTracer
 
+quantized = torch.ops.quantized_decomposed
+_ASSERTION = torch.ops.aten._assert_tensor_metadata.default
 _PROVENANCE = ("stack_trace", "nn_module_stack", "source_fn_stack", "torch_fn")
 
 
@@ -21,6 +24,41 @@ def arguments(node: Node) -> dict[str, Any]:
 
 def shape(node: Node) -> tuple[int, ...]:
     return tuple(node.meta["val"].shape)
+
+
+def listed(value: Any, length: int) -> list[int]:
+    """A size that may be given once for all axes."""
+    values = [value] if isinstance(value, int) else list(value)
+    return values * length if len(values) == 1 else values
+
+
+def constant(user: Node, value: torch.Tensor) -> Node:
+    """A new buffer, and a node ahead of `user` that reads it."""
+    module = user.graph.owning_module
+    name = next(name for number in itertools.count() if not hasattr(module, name := f"constant_{number}"))
+    module.register_buffer(name, value.detach().clone(memory_format=torch.contiguous_format))
+    with user.graph.inserting_before(user):
+        node = user.graph.get_attr(name)
+    node.meta["val"] = torch.empty_like(getattr(module, name), device="meta")
+    return node
+
+
+def requantize(source: Node, user: Node, grid: tuple[object, ...]) -> None:
+    """Has `user` read `source` as it is after a round trip through a grid."""
+    with user.graph.inserting_before(user):
+        levels = user.graph.call_function(quantized.quantize_per_tensor.default, (source, *grid))
+        values = user.graph.call_function(quantized.dequantize_per_tensor.default, (levels, *grid))
+    user.replace_input_with(source, values)
+
+
+def erase_unused(node: Node) -> None:
+    """Erases a node that nothing but assertions reads, and then its inputs likewise."""
+    if node.op in ("call_function", "get_attr") and all(user.target == _ASSERTION for user in node.users):
+        inputs = node.all_input_nodes
+        for one in (*node.users, node):
+            node.graph.erase_node(one)
+        for one in inputs:
+            erase_unused(one)
 
 
 def replace(node: Node, function: Callable[..., Any], *values: Any) -> bool:

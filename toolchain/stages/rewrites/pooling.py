@@ -1,11 +1,12 @@
 """Pools."""
 
+import contextlib
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-from toolchain.stages.rewrites.editing import arguments, replace, shape
+from toolchain.stages.rewrites.editing import arguments, erase_unused, listed, replace, shape
 
 aten = torch.ops.aten
 _LARGEST_U55_STRIDE = 3
@@ -25,7 +26,7 @@ def pool_1d_as_2d(node: Node) -> bool:
     source = given.pop("input")
     for name, neutral in _NEUTRAL_ALONG_HEIGHT.items():
         if name in given:
-            given[name] = [neutral, *_listed(given[name] or (given["kernel_size"][1:] if name == "stride" else 0), 1)]
+            given[name] = [neutral, *listed(given[name] or (given["kernel_size"][1:] if name == "stride" else 0), 1)]
     *batch, channels, length = shape(source)
 
     def pool(x: Any) -> Any:
@@ -62,8 +63,8 @@ def single_window_stride(node: Node) -> bool:
         return False
     given = arguments(node)
     source = given.pop("input")
-    kernel, padding = _listed(given["kernel_size"], 2), _listed(given["padding"], 2)
-    stride, dilation = _listed(given["stride"] or kernel, 2), _listed(given.get("dilation", 1), 2)
+    kernel, padding = listed(given["kernel_size"], 2), listed(given["padding"], 2)
+    stride, dilation = listed(given["stride"] or kernel, 2), listed(given.get("dilation", 1), 2)
     needed = {}
     for axis in (0, 1):
         size, span = shape(source)[axis - 2], dilation[axis] * (kernel[axis] - 1) + 1
@@ -83,6 +84,48 @@ def single_window_stride(node: Node) -> bool:
     return replace(node, pool, source)
 
 
-def _listed(value: Any, length: int) -> list[int]:
-    values = [value] if isinstance(value, int) else list(value)
-    return values * length if len(values) == 1 else values
+def pad_inside_max_pool(node: Node) -> bool:
+    """A pad of minus infinity would take the whole quantized range. The pool's own padding is never a maximum."""
+    pad = node.args[0] if node.target in (aten.max_pool1d.default, aten.max_pool2d.default) else None
+    if not isinstance(pad, Node) or pad.target not in (aten.pad.default, aten.constant_pad_nd.default):
+        return False
+    padding, given, rank = arguments(pad), arguments(node), 1 if node.target == aten.max_pool1d.default else 2
+    is_lowest = (padding["value"] or 0) <= torch.finfo(pad.meta["val"].dtype).min
+    sides = [*padding["pad"], *[0] * (2 * rank - len(padding["pad"]))]
+    kernel = listed(given["kernel_size"], rank)
+    if not is_lowest or len(sides) > 2 * rank or min(sides) < 0 or set(listed(given["dilation"], rank)) != {1}:
+        return False
+    by_axis = [sides[2 * axis : 2 * axis + 2] for axis in reversed(range(rank))]
+    if any(
+        max(pair) + own >= size for pair, own, size in zip(by_axis, listed(given["padding"], rank), kernel, strict=True)
+    ):
+        return False  # A window of nothing but padding gives minus infinity.
+    source, stride = padding["input"], listed(given["stride"] or kernel, rank)
+    own_padding = [before for before, _ in by_axis]
+
+    def has_the_same_windows(ceil_mode: bool) -> bool:
+        if any(listed(given["padding"], rank)) or any(
+            2 * one > size for one, size in zip(own_padding, kernel, strict=True)
+        ):
+            return False
+        with contextlib.suppress(RuntimeError):
+            empty = torch.empty(shape(source), device="meta")
+            return bool(node.target(empty, kernel, stride, own_padding, [1] * rank, ceil_mode).shape == shape(node))
+        return False
+
+    def pool(x: Any) -> Any:
+        for ceil_mode in filter(has_the_same_windows, (False, True)):
+            return node.target(x, kernel, stride, own_padding, [1] * rank, ceil_mode)
+        # Any window that holds padding also holds the edge beside it, so repeating the edge changes no maximum.
+        for axis, (before, after) in enumerate(by_axis, len(shape(source)) - rank):
+            size = shape(source)[axis]
+            first, last = (
+                [aten.slice.Tensor(x, axis, at, at + 1)] * count if count else []
+                for at, count in ((0, before), (size - 1, after))
+            )
+            x = aten.cat.default([*first, x, *last], axis) if before or after else x
+        return node.target(x, *list(given.values())[1:])
+
+    replace(node, pool, source)
+    erase_unused(pad)
+    return True

@@ -1,0 +1,1 @@
+"""Random programs of everyday PyTorch, taken through the whole pipeline."""

@@ -1,0 +1,121 @@
+"""Everyday forms that ExecuTorch or Vela gets wrong come out right, and wholly on the NPU."""
+
+import sys
+
+import pytest
+from support.space import Space, call
+
+from scripts.programs.workspace import write_programs
+
+MODELS = """
+from torch.nn import functional as F
+from toolchain import Quantization
+
+class Then(nn.Module):
+    def __init__(self, layer, function):
+        super().__init__()
+        self.layer, self.function = layer, function
+    def forward(self, x):
+        return self.function(self.layer(x))
+
+class Camera(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(3, 4, 3, padding=1)
+        self.register_buffer("mean", torch.rand(3, 1, 1))
+    def forward(self, frame):
+        return self.conv(frame.permute(2, 0, 1).unsqueeze(0).to(torch.float32) / 128 - self.mean)
+
+def case(model, *shape, targets="u55", **options):
+    return Case(model, lambda: torch.randn(shape), targets=targets, delegates=1, cpu_ops=[], **options)
+
+def conv():
+    return nn.Conv2d(3, 4, 3)
+
+def same_pool(x):
+    return F.max_pool2d(F.pad(x, (0, 1, 0, 1), value=-torch.inf), 2, 1)
+
+def lopsided():
+    layer = nn.Linear(8, 16)
+    layer.weight.data[8:] *= 3
+    return layer
+
+CASES = {
+    "slice_then_rescale": case(lambda x: x[..., 1:] - x[..., :-1], 2, 3, 20),
+    "transpose_then_table": case(lambda: Then(conv(), torch.tanh), 1, 3, 6, 7, targets="small"),
+    "input_as_output": case(lambda x: (x[:, :], x.sigmoid()), 1, 9),
+    "rescaled_negation": case(lambda: Then(lopsided(), lambda x: -x[:, :8]), 4, 8, targets="u85"),
+    "pad_inside_max_pool": case(lambda: Then(conv(), same_pool), 1, 3, 7, 7),
+    "batch_norm_without_statistics": case(lambda: nn.BatchNorm1d(4, track_running_stats=False), 3, 4, 9),
+    "padding_by_name": case(lambda: nn.Conv1d(3, 4, 4, padding="same"), 1, 3, 12),
+    "relu6_as_hardtanh": case(lambda x: F.relu6(4 * x), 1, 12),
+    "wide_stride": case(lambda: nn.AvgPool1d(7, 5, 2), 2, 3, 33),
+    "flip_as_height": case(lambda x: x.flip(-1), 2, 5, 6),
+    "transposed_convolution_stride": case(lambda: nn.ConvTranspose1d(4, 2, 8, 4, 2), 1, 4, 9),
+    "constant_subgraph": case(lambda x: x * (torch.ones(6, 6).tril() > 0).float(), 2, 6, 6),
+    "bytes_as_levels": Case(Camera, lambda: torch.randint(256, (9, 8, 3)).byte(), targets="u55", cpu_ops=[]),
+}
+"""
+CASES = [line.split('"')[1] for line in MODELS.partition("CASES")[2].splitlines() if line.startswith('    "')]
+
+TRAINED = """
+import torch
+from torch import nn
+from executorch.backends.arm.ethosu import EthosUCompileSpec
+from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
+from torchao.quantization.pt2e import move_exported_model_to_eval
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt2e
+
+def save(name, layers, shape, per_channel):
+    x, quantizer = torch.randn(shape), EthosUQuantizer(EthosUCompileSpec("ethos-u55-128"))
+    quantizer.set_global(get_symmetric_quantization_config(is_qat=True, is_per_channel=per_channel))
+    model = prepare_qat_pt2e(torch.export.export(nn.Sequential(*layers), (x,)).module(check_guards=False), quantizer)
+    model(x)
+    converted = move_exported_model_to_eval(convert_pt2e(model))
+    torch.export.save(torch.export.export(converted, (x,)), f"models/{name}.pt2")
+
+torch.manual_seed(0)
+save("one", [nn.Conv1d(3, 4, 3, bias=False), nn.BatchNorm1d(4), nn.ReLU()], (2, 3, 9), True)
+save("two", [nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4)], (2, 3, 6, 6), False)
+"""
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("everyday")
+    space = Space(folder / "space", folder / "cache")
+    space.model(MODELS)
+    space.write("targets/small.toml", 'extends = "u65"\nethos_u.accelerator = "ethos-u55-32"')
+    return space, space.doit("test", status=None).by_case
+
+
+@pytest.mark.parametrize("repair", CASES)
+def test_the_repair_is_listed_and_the_model_passes(built, repair):
+    result = built[1][repair]
+    assert result["verdict"] == "pass", result["message"]
+    assert repair in [one["name"] for one in result["rewrites"] + result["workarounds"]]
+
+
+def test_without_rewrites_the_faults_are_named_with_advice_that_helps(built):
+    space, _ = built
+    space.write("targets/plain.toml", 'extends = "u55"\nrewrites = false')
+    results = space.doit("test:net:slice_then_rescale:plain", "test:net:pad_inside_max_pool:plain", status=1).by_case
+    (space / "targets/plain.toml").unlink()
+    miscompiled, padded = results["slice_then_rescale"], results["pad_inside_max_pool"]
+    assert (miscompiled["blame"], miscompiled["workarounds"]) == ("compiler", [])
+    assert "`rewrites = true` works around" in miscompiled["first_bad_layer"]["remedy"]
+    assert padded["first_bad_layer"]["operator"] == "aten.pad.default"
+    assert "ITS_MODULE" not in padded["message"]
+
+
+def test_a_bias_that_training_left_in_float_is_quantized(space):
+    space.write("train.py", TRAINED)
+    call(sys.executable, "train.py", cwd=space.root)
+    for result in space.doit("test:u55").report["results"]:
+        assert (result["delegates"], result["cpu_ops"]) == (1, [])
+        assert "quantized_bias" in [one["name"] for one in result["rewrites"]]
+
+
+def test_a_sample_of_random_programs_passes(warm_space):
+    write_programs(warm_space.root, range(10))
+    assert set(warm_space.doit("test:*:*:npu-*").verdicts.values()) == {"pass"}

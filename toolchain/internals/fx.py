@@ -1,0 +1,29 @@
+"""What rewrites need to know of graphs and operators, and torch keeps private."""
+
+from typing import Any
+
+from torch.fx import Graph, Node
+from torch.fx.graph import _PyTreeCodeGen
+
+
+def is_whole_program(graph: Graph) -> bool:
+    """It is false for the body of a branch or a loop, which cannot hold constants of its own."""
+    return isinstance(graph._codegen, _PyTreeCodeGen)
+
+
+def is_view(node: Node) -> bool:
+    """Whether its result may share memory with its first argument."""
+    schema = getattr(node.target, "_schema", None)
+    return bool(schema and schema.arguments and schema.arguments[0].alias_info)
+
+
+def written_arguments(node: Node) -> list[Any]:
+    schema = getattr(node.target, "_schema", None)
+    given = dict(zip((one.name for one in schema.arguments), node.args, strict=False)) | node.kwargs if schema else {}
+    written = (one.name for one in schema.arguments if one.alias_info and one.alias_info.is_write) if schema else ()
+    values = [given[name] for name in written if name in given]
+    return [one for value in values for one in (value if isinstance(value, list | tuple) else [value])]
+
+
+def is_erased(node: Node) -> bool:
+    return bool(node._erased)

@@ -1,0 +1,77 @@
+"""Operators whose integers the NPU, as Vela sets it up, does not compute as TOSA defines them."""
+
+import numpy as np
+
+from toolchain.stages.workarounds import barriers
+from toolchain.stages.workarounds.graph import INTEGERS, Block, Operator, Tensor
+from toolchain.stages.workarounds.workaround import U55, U85, Workaround, between
+
+_LONGEST_SUM = 65536
+
+
+def _bits(tensor: Tensor) -> int:
+    return np.iinfo(INTEGERS[tensor.dtype]).bits
+
+
+def _cast(block: Block, tensor: Tensor, dtype: str) -> Tensor:
+    return tensor if tensor.dtype == dtype else block.add("CAST", [tensor], dtype=dtype)
+
+
+def _rounding_shift(block: Block, tensor: Tensor, amounts: Tensor) -> Tensor:
+    shape = np.broadcast_shapes(tensor.shape, amounts.shape)
+    return block.add("ARITHMETIC_RIGHT_SHIFT", [tensor, amounts], {"Round": True}, shape)
+
+
+def _is_narrowing_cast(block: Block, cast: Operator) -> bool:
+    is_of_integers = cast.kind == "CAST" and {cast.inputs[0].dtype, cast.output.dtype} <= INTEGERS.keys()
+    return is_of_integers and _bits(cast.output) < _bits(cast.inputs[0])
+
+
+def _wrap_first(block: Block, cast: Operator) -> None:
+    """The NPU saturates. Shifted up and down again, the value has wrapped already, and fits."""
+    wide = _cast(block.before(cast), cast.inputs[0], "INT32")
+    amount = block.constant(32 - _bits(cast.output), "INT32", len(wide.shape))
+    block.redirect(
+        cast, cast.inputs[0], _rounding_shift(block, block.add("LOGICAL_LEFT_SHIFT", [wide, amount]), amount)
+    )
+
+
+def _is_flooring_shift(block: Block, shift: Operator) -> bool:
+    return shift.kind == "ARITHMETIC_RIGHT_SHIFT" and not shift.attribute.Round()
+
+
+def _subtract_half_first(block: Block, shift: Operator) -> None:
+    """The NPU rounds to the nearest, by adding half a step before it shifts."""
+    values, amounts = (_cast(block.before(shift), one, "INT32") for one in shift.inputs)
+    one = block.constant(1, "INT32", len(amounts.shape))
+    step = block.add("LOGICAL_LEFT_SHIFT", [one, amounts], shape=amounts.shape)
+    half = _rounding_shift(block, block.add("SUB", [step, one]), one)
+    lowered = block.add("SUB", [values, half], shape=shift.output.shape)
+    block.replace(shift, _cast(block, _rounding_shift(block, lowered, amounts), shift.output.dtype))
+
+
+def _scale(rescale: Operator) -> float | None:
+    multipliers, shifts = rescale.inputs[1:3]
+    if multipliers.data is None or shifts.data is None or multipliers.shape != (1,):
+        return None
+    return float(multipliers.values[0]) / 2 ** int(shifts.values[0])
+
+
+def _has_unequal_whole_scales(block: Block, rescale: Operator, add: Operator) -> bool:
+    sources = [block.source(one) for one in add.inputs]
+    scales = {
+        _scale(one) if one and one.kind == "RESCALE" and one.inputs[0].dtype == "INT16" else None for one in sources
+    }
+    return len(scales) == 2 and all(scale is not None and scale.is_integer() for scale in scales)
+
+
+def _is_long(block: Block, rescale: Operator, total: Operator) -> bool:
+    return bool(total.inputs[0].shape[total.attribute.Axis()] > _LONGEST_SUM)
+
+
+ARITHMETIC = (
+    Workaround("narrowing_cast", U55, _is_narrowing_cast, _wrap_first),
+    Workaround("right_shift_without_rounding", U55, _is_flooring_shift, _subtract_half_first),
+    between("add_with_whole_scales", U55, ["RESCALE"], ["ADD", "SUB"], barriers.copy, where=_has_unequal_whole_scales),
+    between("very_long_sum", U55 + U85, ["RESCALE"], ["REDUCE_SUM"], barriers.copy, where=_is_long),
+)

@@ -1,0 +1,39 @@
+"""Operators that change no value, and stand between two that Vela would otherwise merge."""
+
+import math
+
+import numpy as np
+from tosa.NanPropagationMode import NanPropagationMode
+
+from toolchain.stages.workarounds.graph import INTEGERS, Block, Tensor
+
+_NAN_MODE = {"NanMode": NanPropagationMode.PROPAGATE}
+
+
+def clamp(block: Block, tensor: Tensor) -> Tensor:
+    """It stops what Vela does to the graph. Later, Vela often folds it into the operator before it, at no cost."""
+    if tensor.dtype not in ("INT8", "INT16"):
+        return copy(block, tensor)
+    limits = np.iinfo(INTEGERS[tensor.dtype])
+    low, high = (np.array([one], limits.dtype).view(np.uint8) for one in (limits.min, limits.max))
+    return block.add("CLAMP", [tensor], {"MinVal": low, "MaxVal": high} | _NAN_MODE)
+
+
+def copy(block: Block, tensor: Tensor) -> Tensor:
+    """It stays an operation of its own, which reads the tensor from memory and writes it again."""
+    rank = len(tensor.shape)
+    if tensor.dtype == "BOOL":
+        return block.add("LOGICAL_AND", [tensor, tensor])
+    if tensor.dtype == "INT32":
+        return block.add("MAXIMUM", [tensor, block.constant(np.iinfo(np.int32).min, "INT32", rank)], _NAN_MODE)
+    sizes = (1, 1, 1, *tensor.shape)
+    image = block.reshape(tensor, (1, math.prod(sizes[:-2]), *sizes[-2:]))
+    ones = np.ones(2, np.int32)
+    pooled = block.add(
+        "MAX_POOL2D", [image], {"Kernel": ones, "Stride": ones, "Pad": np.zeros(4, np.int32)} | _NAN_MODE
+    )
+    return block.reshape(pooled, tensor.shape)
+
+
+def can_pass(tensor: Tensor) -> bool:
+    return tensor.dtype in (*INTEGERS, "BOOL") and tensor.data is None and math.prod(tensor.shape) > 0

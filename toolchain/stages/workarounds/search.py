@@ -1,0 +1,98 @@
+"""Decides which workarounds a graph gets.
+
+A form only makes a graph suspect: whether Vela trips over it also depends on sizes, scales and memory. So a suspect
+graph is compiled and simulated first, and is left alone if it is right. Otherwise it gets the workarounds that match,
+less those that it turns out not to need.
+"""
+
+import functools
+import importlib.metadata
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from toolchain.engine.workers.parallel import in_fork
+from toolchain.stages.workarounds.probes import is_right, make_probes
+from toolchain.stages.workarounds.table import KNOWN, SUSPECTS, TIERS
+from toolchain.stages.workarounds.tosa_file import TosaFile
+from toolchain.stages.workarounds.workaround import Workaround
+
+Compiler = Callable[[bytes, Sequence[str]], bytes]
+"""Takes TOSA and further flags for Vela, and gives the payload."""
+
+_MOST_TRIALS_TO_DROP = 48
+
+
+class Site(NamedTuple):
+    """A workaround, and the operator that it matches."""
+
+    workaround: Workaround
+    block: int
+    position: int
+    tensor: str
+
+
+class Repaired(NamedTuple):
+    tosa: bytes
+    vela_flags: tuple[str, ...] = ()
+    sites: Sequence[Site] = ()
+
+
+def repair(tosa: bytes, accelerator: str, compile_tosa: Compiler) -> Repaired:
+    """A graph that nothing cures comes back as it was, for the `compiler` check to fail."""
+    file = TosaFile(tosa)
+    find = functools.partial(_sites, file, accelerator)
+    if not find(SUSPECTS):
+        return Repaired(tosa)
+    if not (probes := make_probes(tosa, file.blocks[0].inputs)):
+        return apply(tosa, find(KNOWN))
+
+    @functools.cache
+    def cures(sites: tuple[Site, ...]) -> bool:
+        changed = apply(tosa, sites)
+        return bool(in_fork(lambda: is_right(compile_tosa(changed.tosa, changed.vela_flags), probes)))
+
+    sufficient = next((sites for sites in map(find, ((), *TIERS)) if cures(sites)), ())
+    return apply(tosa, _fewest(sufficient, cures))
+
+
+def apply(tosa: bytes, sites: Sequence[Site]) -> Repaired:
+    if not sites:
+        return Repaired(tosa)
+    file = TosaFile(tosa)
+    operators = [file.blocks[site.block].operators[site.position] for site in sites]
+    for site, operator in zip(sites, operators, strict=True):
+        if operator in (block := file.blocks[site.block]).operators:  # Or an earlier workaround has replaced it.
+            site.workaround.change(block, operator)
+    flags = dict.fromkeys(flag for site in sites for flag in site.workaround.vela_flags)
+    return Repaired(file.write(), tuple(flags), sites)
+
+
+def _sites(file: TosaFile, accelerator: str, workarounds: Sequence[Workaround]) -> tuple[Site, ...]:
+    return tuple(
+        Site(workaround, number, position, operator.output.name)
+        for workaround in workarounds
+        if _vela_version() in workaround.vela_versions and any(fnmatchcase(accelerator, one) for one in workaround.npus)
+        for number, block in enumerate(file.blocks)
+        for position, operator in enumerate(block.operators)
+        if operator.outputs and workaround.matches(block, operator)
+    )
+
+
+@functools.cache
+def _vela_version() -> str:
+    return importlib.metadata.version("ethos-u-vela")
+
+
+def _fewest(sites: tuple[Site, ...], cures: Callable[[tuple[Site, ...]], bool]) -> tuple[Site, ...]:
+    """Drops halves, then quarters, and so on. The last sites go first, since they are the least specific."""
+    pending = [sites] if sites else []
+    for _ in range(_MOST_TRIALS_TO_DROP):
+        if not pending:
+            break
+        group = pending.pop(0)
+        if cures(rest := tuple(site for site in sites if site not in group)):
+            sites = rest
+        elif len(group) > 1:
+            pending += (group[len(group) // 2 :], group[: len(group) // 2])
+    return sites

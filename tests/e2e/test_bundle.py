@@ -28,7 +28,7 @@ def extremes():
     return torch.tensor([1e-7, 1, 6e4, torch.inf, torch.nan]).half()
 
 CASES = {
-    "floats": Case(split, image, targets="u55"),
+    "floats": Case(split, image, targets="u55", cpu_ops=["avg_pool2d"]),
     "integers": Case(small, image, targets="board", quantization=Quantization(quantized_io=True)),
     "cpu": Case(
         lambda: nn.AvgPool2d(2, stride=4),

@@ -35,6 +35,10 @@ def conv():
 def same_pool(x):
     return F.max_pool2d(F.pad(x, (0, 1, 0, 1), value=-torch.inf), 2, 1)
 
+def scores(x):
+    queries, keys = x.chunk(2, -1)
+    return queries @ keys.transpose(1, 2)
+
 def lopsided():
     layer = nn.Linear(8, 16)
     layer.weight.data[8:] *= 3
@@ -42,6 +46,7 @@ def lopsided():
 
 CASES = {
     "slice_then_rescale": case(lambda x: x[..., 1:] - x[..., :-1], 2, 3, 20),
+    "slice_then_matmul": case(lambda: Then(nn.Linear(8, 16), scores), 1, 6, 8),
     "transpose_then_table": case(lambda: Then(conv(), torch.tanh), 1, 3, 6, 7, targets="small"),
     "input_as_output": case(lambda x: (x[:, :], x.sigmoid()), 1, 9),
     "rescaled_negation": case(lambda: Then(lopsided(), lambda x: -x[:, :8]), 4, 8, targets="u85"),
@@ -99,10 +104,12 @@ def test_the_repair_is_listed_and_the_model_passes(built, repair):
 def test_without_rewrites_the_faults_are_named_with_advice_that_helps(built):
     space, _ = built
     space.write("targets/plain.toml", 'extends = "u55"\nrewrites = false')
-    results = space.doit("test:net:slice_then_rescale:plain", "test:net:pad_inside_max_pool:plain", status=1).by_case
+    cases = ("slice_then_matmul", "pad_inside_max_pool")
+    results = space.doit(*(f"test:net:{case}:plain" for case in cases), status=1).by_case
     (space / "targets/plain.toml").unlink()
-    miscompiled, padded = results["slice_then_rescale"], results["pad_inside_max_pool"]
+    miscompiled, padded = map(results.get, cases)
     assert (miscompiled["blame"], miscompiled["workarounds"]) == ("compiler", [])
+    assert miscompiled["first_bad_layer"]["operator"] == "aten.matmul.default"
     assert "`rewrites = true` works around" in miscompiled["first_bad_layer"]["remedy"]
     assert padded["first_bad_layer"]["operator"] == "aten.pad.default"
     assert "ITS_MODULE" not in padded["message"]

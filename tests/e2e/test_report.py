@@ -19,7 +19,7 @@ def split():
 def shout():
     raise ValueError({MARKUP!r} + "\\x00")
 CASES = {{
-    "split": Case(split, lambda: torch.randn(1, 2, 9, 9), targets="u55", max_ram="1 KiB"),
+    "split": Case(split, lambda: torch.randn(1, 2, 9, 9), targets="u55", delegates=2, max_ram="1 KiB"),
     "plain": Case(torch.tanh, lambda: torch.randn(8), targets="tosa-fp"),
     "loud": Case(torch.tanh, shout, targets="tosa-fp"),
     "idle": Case(torch.tanh, shout, targets="tosa-fp", skip="later"),

@@ -41,6 +41,7 @@ def run(job: Job) -> None:
         calibration = _Calibration(job, program)
         with _naming_non_finite_weights(program):
             converted = _quantize(converted, calibration, params)
+        graphs.restore_origins(program.graph_module, converted)
         warnings = [*calibration.warnings(), *_collapsed_ranges(converted)]
 
     samples = graphs.as_arguments(program, read_with_progress(job, job.inputs["inputs.samples"]))

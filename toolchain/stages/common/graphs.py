@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from toolchain.internals.speedups import applying, loading
-from toolchain.internals.trees import tree_unflatten
+from toolchain.internals.trees import tree_leaves, tree_unflatten
 from toolchain.spec.stage_reports import Grid, NonFiniteWeight
 
 # Every later stage carries `stack_trace` along, so it is where a node keeps the name that it had at export.
@@ -59,6 +59,24 @@ def mark_origins(program: ExportedProgram) -> None:
 def origin(node: Node) -> str | None:
     found = _ORIGIN_PATTERN.search(node.meta.get("stack_trace") or "")
     return found.group(1) if found else None
+
+
+def restore_origins(before: GraphModule, after: GraphModule) -> None:
+    """Some of Arm's decompositions, such as those of matmul and attention, lose track of where their nodes came from.
+
+    A node that was not decomposed still reads their result in the same argument, so that tells.
+    """
+    readers = {(origin(node), node.target): node for node in after.graph.nodes if origin(node) or node.op == "output"}
+    for reader in before.graph.nodes:
+        found = readers.get((origin(reader), reader.target))
+        old, new = (tree_leaves(one.args) if one else [] for one in (reader, found))
+        for source, result in zip(old, new, strict=True) if len(old) == len(new) else ():
+            pending = [result] if isinstance(source, Node) and isinstance(result, Node) and origin(source) else []
+            while pending:
+                if (node := pending.pop()).op == "call_function" and not origin(node):
+                    pending += node.all_input_nodes
+                    if not is_quantization(node):
+                        node.meta["stack_trace"] = _ORIGIN.format(origin(source))
 
 
 def save_graph(program: ExportedProgram, path: Path) -> None:

@@ -69,7 +69,7 @@ def restore_origins(before: GraphModule, after: GraphModule) -> None:
     readers = {(origin(node), node.target): node for node in after.graph.nodes if origin(node) or node.op == "output"}
     for reader in before.graph.nodes:
         found = readers.get((origin(reader), reader.target))
-        old, new = (tree_leaves(one.args) if one else [] for one in (reader, found))
+        old, new = tree_leaves(reader.args), tree_leaves(found.args if found else ())
         for source, result in zip(old, new, strict=True) if len(old) == len(new) else ():
             pending = [result] if isinstance(source, Node) and isinstance(result, Node) and origin(source) else []
             while pending:

@@ -10,7 +10,7 @@ import msgspec
 
 from toolchain.engine.workers.parallel import Cores
 from toolchain.engine.workers.protocol import OnProgress, Progress
-from toolchain.spec.source_code import View
+from toolchain.spec.source_code import SourceCode, View
 
 Value = TypeVar("Value")
 _REPORT_SECONDS = 1
@@ -36,8 +36,13 @@ class Job:
         """Cleared by a stage whose outputs say only that something is missing on this machine today."""
         self.view_of_code: View | None = None
         """Set by a stage that runs a user's Python files, and whose outputs hold ranks in place of their lines."""
+        self.read_code: Callable[[str, View], SourceCode] = lambda path, view: SourceCode("")
+        """An observed stage gets one that gives the very ranks which the client will look up."""
         self.subject: tuple[str, int] | None = None
         """The file and line to name if the stage fails outside the user's code."""
+
+    def rank_of(self, path: str, line: int) -> int:
+        return self.read_code(path, self.view_of_code).rank_of(line) if self.view_of_code else line
 
     def params(self, schema: type[Value]) -> Value:
         return msgspec.json.decode(self._params, type=schema)

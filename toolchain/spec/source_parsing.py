@@ -2,11 +2,13 @@
 
 import ast
 import hashlib
+import warnings
 from collections.abc import Iterator
 
 from toolchain.spec.expect import Expect
 from toolchain.spec.source_code import SourceCode, View
 
+_LARGEST_BYTES = 1 << 20
 _SETTINGS = {*Expect.__struct_fields__, "on", "quantization"}
 _SETTING_CLASSES = {"Expect", "ExpectedFailure", "Quantization"}
 # A file that uses one of these names may depend on what is left out, and so counts byte for byte.
@@ -17,13 +19,16 @@ _PLAIN = (ast.Constant, ast.Name, ast.Attribute, ast.Tuple, ast.List, ast.Dict, 
 
 def read_code(source: bytes, view: View) -> SourceCode:
     whole = SourceCode(hashlib.sha256(source).hexdigest())
+    if len(source) > _LARGEST_BYTES:
+        return whole
     try:
-        tree = ast.parse(source)
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):  # Running it will say so.
         return whole
-    if _names(tree) & _READS_TEXT:
+    if (names := _names(tree)) & _READS_TEXT:
         return whole
-    if view == "model" and not _names(tree) & _READS_SETTINGS:
+    if view == "model" and not names & _READS_SETTINGS:
         _drop_settings(tree)
     nodes = list(ast.walk(tree))
     ranked = SourceCode("", tuple(sorted({line for node in nodes for line in _lines_of(node)})))

@@ -27,7 +27,7 @@ def run(job: Job) -> None:
     params = job.params(ExportCase)
     path = Path(params.path).absolute()
     job.view_of_code = "model"
-    source_lines = outline.SourceLines()
+    source_lines = outline.SourceLines(job.rank_of)
     model = open_model(path, params.seed)
     if line := model.line(params.case):
         job.subject = (str(path), line)

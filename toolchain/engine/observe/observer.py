@@ -32,7 +32,7 @@ class Observation(NamedTuple):
 
 class Observer:
     def __init__(self, probes: Probes, keyed_packages: tuple[str, ...], store: str, scratch: str) -> None:
-        self._probes = probes
+        self.probes = probes
         self._root = os.path.join(probes.root, "")
         self._keyed_packages = keyed_packages
         self._own_folders = tuple(os.path.join(folder, "") for folder in (PACKAGE_FOLDER, store))
@@ -72,7 +72,7 @@ class Observer:
             kind = _QUESTIONS[access.kind]
             kind = view if view and kind == "file" and access.path in only_run else kind
             questions.update(f"{kind}:{one}" for one in self._spellings(access.path, accesses))
-        answers = {question: self._probes.answer(question) for question in sorted(questions)}
+        answers = {question: self.probes.answer(question) for question in sorted(questions)}
         # It comes after the answers, so that they are of the state that the model saw.
         is_steady = all(state_of(access.kind, access.path) == access.state for access in inputs)
         is_complete = accesses.is_complete and (self._supervised is not None or not self._may_have_read_unseen())

@@ -119,6 +119,7 @@ def _run(request: Request, job: Job, image: Image, channel: socket.socket, prelo
     observation = Observation({}, True, None)
     if request.observe:
         observer = _observer(request.observe, image, request.scratch)
+        job.read_code = observer.probes.code
         observer.start(channel)
         try:
             stage(job)

@@ -1,10 +1,9 @@
 """An exported graph as its author knows it: layers, the modules that they belong to, and source lines."""
 
-import functools
 import inspect
-import os
 import re
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,6 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from toolchain.engine.workers.failures import is_users_source
-from toolchain.spec.source_code import SourceCode
-from toolchain.spec.source_parsing import read_code
 from toolchain.spec.stage_reports import Layer
 from toolchain.stages.common import graphs
 
@@ -51,7 +48,8 @@ def output_layers(program: ExportedProgram, every_layer: tuple[Layer, ...]) -> t
 class SourceLines:
     """A layer in an nn.Sequential is never called from its author's code, so it gets the line that made it."""
 
-    def __init__(self) -> None:
+    def __init__(self, rank_of: Callable[[str, int], int]) -> None:
+        self._rank_of = rank_of
         self._made_at: dict[int, str] = {}
         self._initialise = torch.nn.Module.__init__
 
@@ -61,7 +59,7 @@ class SourceLines:
             while frame and not is_users_source(frame.f_code.co_filename):
                 frame = frame.f_back
             if frame:
-                self._made_at[id(module)] = _shown(frame.f_code.co_filename, frame.f_lineno)
+                self._made_at[id(module)] = self._shown(frame.f_code.co_filename, frame.f_lineno)
                 weakref.finalize(module, self._made_at.pop, id(module), None)
 
         torch.nn.Module.__init__ = initialise
@@ -76,7 +74,7 @@ class SourceLines:
         lines = {}
         for name, node in graphs.all_nodes(program.graph_module):
             frames = re.findall(r'File "(/[^"]+)", line (\d+)', node.meta.get("stack_trace") or "")
-            called_at = [_shown(file, line) for file, line in frames if is_users_source(file)]
+            called_at = [self._shown(file, line) for file, line in frames if is_users_source(file)]
             paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
             made = [made_at[path] for path in paths if made_at.get(path)]
             in_sequence = bool(paths) and paths[-1].rpartition(".")[2].isdigit()
@@ -84,12 +82,6 @@ class SourceLines:
                 lines[name] = str(candidates[-1])
         return lines
 
-
-def _shown(file: str, line: int | str) -> str:
-    return f"{file.removeprefix(f'{Path.cwd()}/')}:{_code_of(file).rank_of(int(line))}"
-
-
-@functools.cache
-def _code_of(file: str) -> SourceCode:
-    is_source = file.endswith(".py") and os.path.isfile(file)
-    return read_code(Path(file).read_bytes(), "model") if is_source else SourceCode("")
+    def _shown(self, file: str, line: int | str) -> str:
+        path = file.removeprefix(f"{Path.cwd()}/")
+        return f"{path}:{self._rank_of(path, int(line))}"

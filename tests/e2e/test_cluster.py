@@ -138,7 +138,9 @@ def test_a_cluster_that_cannot_be_reached_is_an_error_unless_all_is_cached(local
 def test_when_the_scheduler_is_lost_the_build_goes_on_here(local, dask, client):
     """The last, since it ends the cluster."""
     process = client.start(*SELECTORS, DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT="1s")
-    wait_until(lambda: dask.actions("bee"))
+    for line in process.stdout:
+        if "ran quantize" in line:
+            break
     dask.scheduler.kill()
     output, report = finish(process, client)
     assert output.count("WARNING") == 1 and "the cluster is lost" in output

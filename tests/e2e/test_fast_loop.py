@@ -82,3 +82,11 @@ def test_a_failure_is_told_before_the_samples_are_executed_and_the_verdict_is_wh
     assert (run.result["blame"], run.result["ran_on"]) == ("quantization", "ethos-u-simulator")
     compared = {(one["check"], one["data"]): one["max_error"] for one in run.result["comparisons"]}
     assert compared["compiler", "held-out"] == 0
+
+
+def test_no_figure_is_printed_from_a_damaged_cache(built):
+    assert " dB" in built.doit("quantize:u55").output
+    for blob in built.cache.glob("v1/cas/*/*"):
+        if b"0_0.npy" in (content := blob.read_bytes()):
+            blob.write_bytes(content[:-30])
+    assert " dB" not in built.doit("quantize:u55").output

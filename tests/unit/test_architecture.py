@@ -68,6 +68,7 @@ def test_private_names_of_torch_and_executorch_stay_in_internals(layer):
         and node.attr[0] == "_"
         and not node.attr.endswith("__")
         and ast.unparse(node.value) not in ("self", "aten")
+        and node.attr != "_tab"  # It is how FlatBuffers' own documentation reaches a generated table.
     ]
     assert attributes == []
 

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import torch
 from torch.fx import Graph, Node
 from torch.fx.graph import _PyTreeCodeGen
+
+ASSERTION = torch.ops.aten._assert_tensor_metadata.default
 
 
 def is_whole_program(graph: Graph) -> bool:
@@ -27,3 +30,7 @@ def written_arguments(node: Node) -> list[Any]:
 
 def is_erased(node: Node) -> bool:
     return bool(node._erased)
+
+
+def argument_names(node: Node) -> list[str]:
+    return [one.name for one in node.target._schema.arguments]

@@ -3,6 +3,7 @@
 import msgspec
 
 from toolchain.checks.evidence import Evidence
+from toolchain.engine.cache.store import DamagedBlobError
 from toolchain.engine.graph.scheduler import Scheduler
 from toolchain.engine.job import Job
 from toolchain.pipeline import PIPELINE
@@ -16,6 +17,7 @@ def evidence_so_far(chain: Chain, scheduler: Scheduler) -> Evidence:
     for task in list(chain.tasks.values()):
         if (outcome := scheduler.outcomes.get(task)) and outcome.record:
             digests = {name: digest for name, digest in outcome.record.outputs.items() if name in taken}
-            builder.obtain(digests.values())
+            if damaged := [digest for digest in digests.values() if not builder.obtain([digest])]:
+                raise DamagedBlobError(damaged[0])
             inputs |= {name: builder.store.blob_path(digest) for name, digest in digests.items()}
     return Evidence(Job(msgspec.json.encode(chain.setup.check_params()), inputs, "", 0))

@@ -11,8 +11,9 @@ from torch.fx.node import map_arg
 from torch.fx.operator_schemas import normalize_function
 from torch.fx.proxy import GraphAppendingTracer
 
+from toolchain.internals.fx import ASSERTION
+
 quantized = torch.ops.quantized_decomposed
-_ASSERTION = torch.ops.aten._assert_tensor_metadata.default
 _PROVENANCE = ("stack_trace", "nn_module_stack", "source_fn_stack", "torch_fn")
 
 
@@ -53,7 +54,7 @@ def requantize(source: Node, user: Node, grid: tuple[object, ...]) -> None:
 
 def erase_unused(node: Node) -> None:
     """Erases a node that nothing but assertions reads, and then its inputs likewise."""
-    if node.op in ("call_function", "get_attr") and all(user.target == _ASSERTION for user in node.users):
+    if node.op in ("call_function", "get_attr") and all(user.target == ASSERTION for user in node.users):
         inputs = node.all_input_nodes
         for one in (*node.users, node):
             node.graph.erase_node(one)

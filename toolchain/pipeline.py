@@ -10,11 +10,13 @@ from toolchain.spec import tools
 from toolchain.spec.diagnosis import CutComparison, LayerErrors
 from toolchain.spec.listing import Listing
 from toolchain.spec.result import Result
+from toolchain.spec.shrinking import Reduced
 
 FLOAT_GRAPH = Latest("graph.pt2", of=("exported.pt2", "rewritten.pt2"))
 GRAPH = Latest("graph.pt2", of=(*FLOAT_GRAPH.of, "quantized.pt2", "cut.pt2"))
 COMPILED_CODE = Latest("compiled-N.bin", of=("delegate-N.vela", "delegate-N.vgf"))
 COMPILED = ("ethos-u", "vgf")
+CASE_DATA = ("inputs.samples", "calibration.samples", "labels.npy", "float.npz", "export.json")
 
 PIPELINE = Pipeline(
     Stage(
@@ -34,7 +36,7 @@ PIPELINE = Pipeline(
         runs_users_code=True,
         params=Setup.export_params,
         shows=("exported.pt2",),
-        makes=("inputs.samples", "calibration.samples", "labels.npy", "float.npz", "export.json", "sources.json"),
+        makes=(*CASE_DATA, "sources.json"),
         tools=tools.TORCH + tools.NATSORT,
     ),
     Stage(
@@ -162,6 +164,25 @@ PIPELINE = Pipeline(
         makes=("comparison.json",),
         report=("comparison.json", CutComparison),
         tools=tools.NUMPY,
+    ),
+    # Shrinking takes parts of the model from `reduce`, which stands in for `export`, to `check`.
+    Stage(
+        name="reduce",
+        on_request=True,
+        takes=("exported.pt2", "inputs.samples"),
+        makes=("exported.pt2", *CASE_DATA, "reduce.json"),
+        report=("reduce.json", Reduced),
+        tools=tools.TORCH + tools.EXECUTORCH_PASSES,
+    ),
+    Stage(
+        name="shrink",
+        on_request=True,
+        takes=("exported.pt2", "inputs.samples", "verdict.json"),
+        subfolder="shrunk",
+        makes=("shrink.json",),
+        names_are_open=True,
+        report=("shrink.json", list[str]),
+        tools=tools.TORCH + tools.EXECUTORCH_PASSES + tools.JINJA,
     ),
     Stage(name="wrappers", per="model", on_request=True, light=True, names_are_open=True, tools=tools.JINJA),
 )

@@ -14,6 +14,7 @@ from toolchain.spec.names import escape_pattern
 class Option(Struct, frozen=True):
     name: str
     purpose: str
+    is_flag: bool = False
     prints_a_file: bool = False
     """With it, standard output is a file for the user to keep, so all else goes to standard error."""
 
@@ -38,6 +39,12 @@ VERBS = {
     ),
     "wrappers": Verb("wrappers:Wrappers", "list", "generate a pytest file for each model in build/_wrappers"),
     "bundle": Verb("bundle:Bundle", "check", "test, and write a folder of C for firmware if it passes"),
+    "shrink": Verb(
+        "shrink:Shrink",
+        "check",
+        "test, and reduce a failure to the smallest model that fails in the same way",
+        options=(Option("weights", "use and write the model's own weights and inputs", is_flag=True),),
+    ),
     "sweep": Verb(
         "sweep:Sweep",
         "check",

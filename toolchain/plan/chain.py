@@ -1,5 +1,8 @@
 """The tasks that take one case to one target."""
 
+import zlib
+
+import msgspec
 from msgspec import Struct
 
 from toolchain.config.setup import Setup
@@ -33,3 +36,8 @@ class Chain(Struct, eq=False):
         """Whether the build stopped before this chain had either failed or come to its end."""
         found = [outcomes.get(self.tasks[stage.name]) for stage in self.stages if not stage.on_request]
         return not any(one and one.error for one in found) and not all(one and one.record for one in found)
+
+
+def trial_name(settings: object) -> str:
+    """A short name for a trial that has no natural one. It is the same in every run."""
+    return f"{zlib.crc32(msgspec.json.encode(settings)):08x}"

@@ -33,6 +33,10 @@ def run(job: Job) -> None:
         job.subject = (str(path), line)
     subject = model.subject(params.case)
     source_lines.stop()
+    export_case(job, subject, source_lines)
+
+
+def export_case(job: Job, subject: LoadedCase, source_lines: outline.SourceLines | None = None) -> None:
     if subject.training:
         subject.module.train()
 
@@ -50,7 +54,8 @@ def run(job: Job) -> None:
     if subject.labels is not None:
         _save_labels(subject.labels, outputs[1:], job)
 
-    job.write_json("sources.json", source_lines.of(program, subject.module))
+    if source_lines:
+        job.write_json("sources.json", source_lines.of(program, subject.module))
     layers = outline.layers(program)
     facts = Exported(
         operators=graphs.operators(program.graph_module),

@@ -21,7 +21,9 @@ def flag(name: str, purpose: str) -> dict[str, Any]:
 _TIMEOUT = option("timeout", float, "seconds for one action")
 BUILD_OPTIONS = (opt_always, opt_num_process, _TIMEOUT)
 VERB_OPTIONS = tuple(
-    option(one.name, str, f"for {name}: {one.purpose}") for name, verb in VERBS.items() for one in verb.options
+    option(one.name, bool if one.is_flag else str, f"for {name}: {one.purpose}")
+    for name, verb in VERBS.items()
+    for one in verb.options
 )
 RUN_OPTIONS = (
     _TIMEOUT,

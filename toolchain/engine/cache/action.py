@@ -42,6 +42,7 @@ class Crash(Struct, frozen=True):
     raised: tuple[str, ...]
     """The class of the stage's exception and its bases; empty after a signal or a time-out."""
     mistake: Mistake | None = None
+    timed_out: bool = False
 
 
 class Span(Struct, frozen=True):

@@ -69,7 +69,8 @@ class LocalExecutor:
         if reply.error is not None or reply.exit_code is not None:
             text = log.decode(errors="replace")
             message = reply.error or describe_exit(reply.exit_code or 0, reply.seconds, self._timeout)
-            crash = Crash(users_line(text, reply.subject, self._root), reply.raised, reply.mistake)
+            where = users_line(text, reply.subject, self._root)
+            crash = Crash(where, reply.raised, reply.mistake, timed_out=reply.seconds >= self._timeout)
             raise ActionError(message, log=log, crash=None if reply.is_disk_full else crash, span=span)
         folder = os.path.join(scratch, OUTPUTS)
         outputs = {name: self._store.take(os.path.join(folder, name)) for name in sorted(os.listdir(folder))}

@@ -1,0 +1,148 @@
+"""`doit shrink`: test, and turn a failure into the smallest model that fails in the same way."""
+
+import re
+
+import msgspec
+from msgspec.structs import replace
+
+from toolchain.config.setup import Setup
+from toolchain.config.workspace import BUILD
+from toolchain.engine.graph.goal import Outcomes, Rounds, together
+from toolchain.engine.graph.step import Constant
+from toolchain.engine.graph.task import Task
+from toolchain.goals.reduction import smallest
+from toolchain.goals.test import Test
+from toolchain.plan.chain import Chain, trial_name
+from toolchain.plan.rules import tool_versions
+from toolchain.reports.run_record import RunRecord
+from toolchain.spec.expect import Blame, Expect
+from toolchain.spec.result import Result
+from toolchain.spec.shrinking import Failure, Reduced, Reduction, Shrunk
+
+_BLAMES = ("lowering", "compiler")
+_WAIVED: dict[Blame, str] = dict.fromkeys(("non-finite", "quantization", "placement", "budget"), "not the fault")
+_LETTERS_OF_A_CRASH = 30
+
+
+class Shrink(Test):
+    def plan(self) -> list[Chain]:
+        self._found: dict[str, Task | str] = {}
+        """For each chain, the task that writes its files, or why there is none."""
+        return super().plan()
+
+    def build(self) -> Rounds[None]:
+        yield from super().build()
+        outcomes = yield []
+        found = yield from together(self._shrink(chain, outcomes) for chain in self.chains)
+        self._found = {chain.name: one for chain, one in zip(self.chains, found, strict=True)}
+
+    def fails_the_run(self, result: Result) -> bool:
+        return self._layers(result) is None
+
+    def note(self, result: Result, record: RunRecord) -> None:
+        super().note(result, record)
+        found = self._found.get(result.name, "it could not be listed")
+        if (layers := self._layers(result)) is not None:
+            record.closing_lines.append(f"Wrote {result.dir}/shrunk/, with the operators {', '.join(layers)}")
+        else:
+            cause = found if isinstance(found, str) else f"see {BUILD}/{found.folder}/shrink.log"
+            record.closing_lines.append(f"Did not shrink {result.name}: {cause}")
+
+    def _layers(self, result: Result) -> list[str] | None:
+        task = self._found.get(result.name)
+        outcome = self.context.scheduler.outcomes.get(task) if isinstance(task, Task) else None
+        return msgspec.json.decode(outcome.report, type=list[str]) if outcome and outcome.report else None
+
+    def _shrink(self, chain: Chain, outcomes: Outcomes) -> Rounds[Task | str]:
+        failure = _failure(chain, outcomes)
+        if failure is None or failure.stage == "export":
+            return "that takes a failure of `lowering` or `compiler`, or a crash after `export`"
+        setup, failures = _for_trials(chain.setup), {}
+
+        def attempt(reduction: Reduction) -> Rounds[Reduced]:
+            reduced, found = yield from self._trial(chain, setup, reduction)
+            if found and _is_same(found, failure):
+                failures[reduction] = found
+                return reduced
+            return replace(reduced, layers=())
+
+        whole = Reduction(own_weights="weights" in self.context.options.of_verbs)
+        if not (reduced := (yield from attempt(whole))).layers:
+            return _why_not(reduced, whole)
+        reduction = yield from smallest(whole, reduced, attempt)
+        _, unrepaired = yield from self._trial(chain, _without_rewrites(setup), reduction, "plain")
+        needs_rewrites = not (unrepaired and _is_same(unrepaired, failure))
+        tools = tool_versions(task.step.rule for task in chain.tasks.values())
+        params = Shrunk(
+            reduction, failures[reduction], needs_rewrites, setup.target.name, setup.expect, setup.build, tools
+        )
+        templates = [Constant.of(*one) for one in self.context.workspace.templates("shrink").items()]
+        task = self.context.planner.add(_after_export(chain, setup, None), "shrink", params, templates)
+        yield [task]
+        return task
+
+    def _trial(
+        self, chain: Chain, setup: Setup, reduction: Reduction, suffix: str = ""
+    ) -> Rounds[tuple[Reduced, Failure | None]]:
+        trial = _after_export(chain, setup, ("shrink", trial_name(reduction) + suffix))
+        task = self.context.planner.add(trial, "reduce", reduction)
+        outcome = (yield [task]).get(task)
+        if outcome is None or outcome.report is None:
+            return Reduced(problem=outcome.error.message if outcome and outcome.error else "it was stopped"), None
+        if (reduced := msgspec.json.decode(outcome.report, type=Reduced)).problem is not None:
+            return reduced, None
+        self.context.planner.extend(trial, "rewrite", "check")
+        return reduced, _failure(trial, (yield list(trial.tasks.values())[2:]))
+
+
+def _after_export(chain: Chain, setup: Setup, trial: tuple[str, str] | None) -> Chain:
+    return Chain(setup, chain.folder, chain.owner, chain.stages[:1], {"export": chain.tasks["export"]}, trial)
+
+
+def _failure(chain: Chain, outcomes: Outcomes) -> Failure | None:
+    """A time-out is none, since a smaller model would only be quicker."""
+    for stage in chain.stages:
+        if (outcome := outcomes.get(chain.tasks[stage.name])) is None:
+            return None
+        if error := outcome.error:
+            is_crash = error.crash and not error.crash.timed_out
+            raised = error.crash.raised[0] if error.crash and error.crash.raised else None
+            return Failure(stage=stage.name, raised=raised, message=error.message) if is_crash else None
+        if stage.name == "check" and outcome.report:
+            result = msgspec.json.decode(outcome.report, type=Result)
+            return Failure(result.blame, message=result.message) if result.blame in _BLAMES else None
+    return None
+
+
+def _is_same(one: Failure, other: Failure) -> bool:
+    """Sizes and the names of nodes change as a model shrinks, so only the first words of a crash must stay."""
+
+    def words(failure: Failure) -> str:
+        return re.sub(r"\S*[\d_]\S*|\W", "", failure.message)[:_LETTERS_OF_A_CRASH] if failure.stage else ""
+
+    return (one.blame, one.stage, one.raised, words(one)) == (other.blame, other.stage, other.raised, words(other))
+
+
+def _for_trials(setup: Setup) -> Setup:
+    """A shrunk model has no modules for rules to name, and only the tolerances of the case still apply to it."""
+    given, build = setup.expect, setup.build
+    expect = Expect(atol=given.atol, rtol=given.rtol, steps=given.steps, against=given.against, waive=_WAIVED)
+    if build.quantize:
+        rules = tuple(rule for rule in build.quantize.rules if rule.scope in ("global", "io"))
+        build = replace(build, quantize=replace(build.quantize, rules=rules))
+    return replace(setup, case=replace(setup.case, test=None), expect=expect, build=build)
+
+
+def _without_rewrites(setup: Setup) -> Setup:
+    build = setup.build
+    quantize = build.quantize and replace(build.quantize, rewrites=False, u55_rewrites=False)
+    compile_params = build.compile and replace(build.compile, workarounds=False)
+    return replace(setup, build=replace(build, rewrites=False, quantize=quantize, compile=compile_params))
+
+
+def _why_not(reduced: Reduced, whole: Reduction) -> str:
+    if reduced.problem is not None:
+        return f"it cannot be written as a plain model, since {reduced.problem}"
+    if whole.own_weights:
+        return "it does not fail so on its example inputs alone, with one precision throughout"
+    return "it does not fail so with random weights and inputs; --weights uses its own, and writes them too"

@@ -11,6 +11,7 @@ from toolchain.spec.diagnosis import CutComparison, LayerErrors
 from toolchain.spec.listing import Listing
 from toolchain.spec.result import Result
 from toolchain.spec.shrinking import Reduced
+from toolchain.spec.tuning import GivenData, Measured
 
 FLOAT_GRAPH = Latest("graph.pt2", of=("exported.pt2", "rewritten.pt2"))
 GRAPH = Latest("graph.pt2", of=(*FLOAT_GRAPH.of, "quantized.pt2", "cut.pt2"))
@@ -103,10 +104,19 @@ PIPELINE = Pipeline(
         params=Setup.execute_params,
         takes=("model.pte", "skeleton.pte", "inputs.samples", "ports.json", "compile.json"),
         reads=Setup.runner_files,
-        shows=("run.log", "outputs.npz"),
+        shows=("run.log", "outputs.npz", "held_out.npz"),
         makes=("reference.npz", "compiled.npz", "execute.json"),
         only_on={"compiled.npz": COMPILED},
         tools=tools.TORCH + tools.TOSA_REFERENCE_MODEL + tools.CPU_KERNELS,
+    ),
+    Stage(
+        name="score",
+        when=lambda setup: setup.case.has_metric,
+        runs_users_code=True,
+        params=Setup.export_params,
+        takes=("float.npz", "quantized.npz", "reference.npz", "compiled.npz"),
+        makes=("score.json",),
+        tools=tools.TORCH + tools.NATSORT,
     ),
     Stage(
         name="check",
@@ -115,7 +125,7 @@ PIPELINE = Pipeline(
         takes=(
             *("export.json", "rewrite.json", "quantize.json", "lower.json", "compile.json", "execute.json"),
             *("float.npz", "rewritten.npz", "adapted.npz", "quantized.npz", "reference.npz", "compiled.npz"),
-            *("model.pte", "ports.json", "labels.npy"),
+            *("model.pte", "ports.json", "labels.npy", "score.json"),
         ),
         shows=("verdict.json",),
         report=("verdict.json", Result),
@@ -183,6 +193,23 @@ PIPELINE = Pipeline(
         names_are_open=True,
         report=("shrink.json", list[str]),
         tools=tools.TORCH + tools.EXECUTORCH_PASSES + tools.JINJA,
+    ),
+    # Tuning puts other samples in the place of the held-out ones, and measures candidates without lowering them.
+    Stage(
+        name="search_data",
+        on_request=True,
+        takes=("exported.pt2", "inputs.samples", "calibration.samples"),
+        makes=("inputs.samples", "labels.npy", "float.npz", "data.json"),
+        report=("data.json", GivenData),
+        tools=tools.TORCH,
+    ),
+    Stage(
+        name="measure",
+        on_request=True,
+        takes=(FLOAT_GRAPH, "inputs.samples", "calibration.samples", "float.npz"),
+        makes=("measured.json",),
+        report=("measured.json", Measured),
+        tools=tools.TORCH + tools.EXECUTORCH_PASSES,
     ),
     Stage(name="wrappers", per="model", on_request=True, light=True, names_are_open=True, tools=tools.JINJA),
 )

@@ -26,10 +26,24 @@ function facts(result) {
     result.cycles && `${number(result.cycles)} cycles${time} by Vela's estimate`,
     result.measured_cycles && `${number(result.measured_cycles)} cycles measured`,
     ...Object.entries(result.top1).map(([model, share]) => `top-1 ${model} ${share}%`),
+    result.top1_agreement != null && `float's top class for ${result.top1_agreement}%`,
+    result.metric?.executed != null && `metric ${+result.metric.executed.toPrecision(4)}, in float ${+result.metric.float.toPrecision(4)}`,
     result.workarounds?.length && `workarounds: ${[...new Set(result.workarounds.map((one) => one.name))].join(", ")}`,
     result.rewrites.length && `rewrites: ${[...new Set(result.rewrites.map((one) => one.name))].join(", ")}`,
     ...Object.entries(result.waived).map(([check, why]) => `${check} waived: ${why}`),
   ].filter(Boolean).join(" · ");
+}
+
+function tuning({ tried = [], layers = {}, ...settings }) {
+  const rows = [...Object.entries(settings), ...Object.entries(layers)].map(([name, value]) => [name, String(value)]);
+  return [
+    html("details", {}, html("summary", {}, `${rows.length} settings`), table(["setting or layer", "value"], rows)),
+    tried.length > 0 && [
+      candidatesPlot(tried),
+      table(["", "compiled candidate", "SNR on the calibration data", "cycles", "RAM"], tried.map((one, index) =>
+        [index + 1, one.settings, `${one.snr_db.toFixed(1)} dB`, number(one.cycles), bytes(one.ram_bytes)])),
+    ],
+  ];
 }
 
 function detail(result, layers) {
@@ -52,6 +66,7 @@ function detail(result, layers) {
       barChart(costs.map((one) => ({ value: one.cycles, kind: one.node ? "npu" : "idle", title: describe(one) })), "")),
     section("Quantized against float, up to each layer", measured.length, () => barChart(measured.map((layer) => (
       { value: snr[layer.node], kind: `${placeOf(layer)} ${layer.node === bad ? "bad" : ""}`, title: describe(layer) })), " dB")),
+    section("Tuning", result.tuning, () => tuning(result.tuning)),
     section("Memory", result.cost, () =>
       [memoryBar("RAM", result.cost.ram, result.budget.ram), memoryBar("Flash", result.cost.flash, result.budget.flash)]),
     section("Files", result.files || result.log, () => html("div", { class: "files" },

@@ -45,6 +45,20 @@ function barChart(bars, unit) {
     }));
 }
 
+// Accuracy against cycles, both from zero. Each point has the number of its row in the table below.
+function candidatesPlot(tried) {
+  const [height, left, right] = [120, 74, WIDTH - 30];
+  const [cycles, decibels] = ["cycles", "snr_db"].map((field) => Math.max(1, ...tried.map((one) => one[field])));
+  return svg("svg", { viewBox: `0 0 ${WIDTH} ${height + 34}`, role: "img", "aria-label": "Accuracy against cycles" },
+    svg("text", { x: 0, y: 16 }, `${decibels.toFixed(1)} dB`), svg("text", { x: 0, y: height + 12 }, "0 dB"),
+    svg("text", { x: right, y: height + 30, "text-anchor": "end" }, `${number(cycles)} cycles`),
+    svg("line", { x1: left, x2: right, y1: height + 12, y2: height + 12 }), svg("line", { x1: left, x2: left, y1: 12, y2: height + 12 }),
+    tried.map((one, index) => {
+      const [x, y] = [left + ((right - left) * one.cycles) / cycles, 12 + height * (1 - Math.max(0, one.snr_db) / decibels)];
+      return [svg("circle", { cx: x, cy: y, r: 4, class: "npu" }, svg("title", {}, one.settings)), svg("text", { x: x + 7, y: y + 4 }, index + 1)];
+    }));
+}
+
 function memoryBar(name, parts, budget) {
   const total = Object.values(parts).reduce((sum, size) => sum + size, 0);
   const scale = (WIDTH - 4) / Math.max(1, total, budget ?? 0);

@@ -30,7 +30,7 @@ def quantization(evidence: Evidence) -> Iterator[str]:
     expect = evidence.expect
     if "quantized" not in evidence.outputs:
         return
-    yield from _top1(evidence, "quantized")
+    yield from _on_the_task(evidence, "quantized")
     least_db = QUANTIZATION_DB if expect.min_snr_db is None else expect.min_snr_db
     for pair in evidence.compare("quantization", "float", "quantized"):
         distance = pair.distance
@@ -47,17 +47,23 @@ def quantization(evidence: Evidence) -> Iterator[str]:
             yield f"{figures} a cosine of {distance.cosine:.6g} against float, below {expect.min_cosine:g}"
 
 
-def _top1(evidence: Evidence, version: str) -> Iterator[str]:
+def _on_the_task(evidence: Evidence, version: str) -> Iterator[str]:
     allowed, top1 = evidence.expect.max_top1_drop, evidence.top1
     if allowed is not None and version in top1 and top1["float"] - top1[version] > allowed + 1e-9:
         yield f"the {version} model's top-1 is {top1[version]:g}%, over {allowed:g} below float's {top1['float']:g}%"
+    least = evidence.expect.min_top1_agreement
+    if least is not None and (share := evidence.top1_agreement.get(version, least)) < least:
+        yield f"the {version} model has float's top class for {share:g}% of the held-out data, below {least:g}%"
+    allowed, scores = evidence.expect.max_metric_drop, evidence.metric
+    if allowed is not None and version in scores and scores["float"] - scores[version] > allowed + 1e-9:
+        yield f"the {version} model's metric is {scores[version]:g}, over {allowed:g} below float's {scores['float']:g}"
 
 
 def lowering(evidence: Evidence) -> Iterator[str]:
     if fault := evidence.executed.reference_fault:
         yield fault
     elif "reference" in evidence.outputs:
-        yield from _top1(evidence, "executed")
+        yield from _on_the_task(evidence, "executed")
         model = _model_to_match(evidence)
         for pair in evidence.compare("lowering", model, "reference"):
             if difference := _against_model(pair.distance, evidence):

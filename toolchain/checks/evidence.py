@@ -79,13 +79,33 @@ class Evidence:
 
     @functools.cached_property
     def top1(self) -> dict[str, float]:
-        if self._labels is None:
+        return {} if self._labels is None else self._share_of(self._labels)
+
+    @functools.cached_property
+    def metric(self) -> dict[str, float]:
+        scores = self._job.read_optional_json("score.json", dict[str, float]) or {}
+        return {name: scores[key] for name, key in self._versions().items() if key in scores}
+
+    @functools.cached_property
+    def top1_agreement(self) -> dict[str, float]:
+        """It is measured on request, or else where the first output looks like scores."""
+        if len(wanted := self.outputs.get("float", [])) < 2:
             return {}
-        versions = {"float": "float", "quantized": "quantized", "executed": self.executed_version}
-        found = {
-            name: top_classes(self.outputs[key][1:]) for name, key in versions.items() if key in self.outputs and key
+        if self.expect.min_top1_agreement is None and (wanted[0][0].ndim not in (1, 2) or wanted[0][0].size < 2):
+            return {}
+        return self._share_of(top_classes(wanted[1:]))
+
+    def _versions(self) -> dict[str, str]:
+        versions = {"float": "float", "quantized": "quantized", "executed": self.executed_version or ""}
+        return {name: key for name, key in versions.items() if key in self.outputs}
+
+    def _share_of(self, classes: np.ndarray) -> dict[str, float]:
+        found = {name: top_classes(self.outputs[key][1:]) for name, key in self._versions().items()}
+        return {
+            name: round(100 * float(np.mean(one == classes)), 2)
+            for name, one in found.items()
+            if one.shape == classes.shape
         }
-        return {name: round(100 * float(np.mean(one == self._labels)), 2) for name, one in found.items()}
 
     def compare(self, check: Blame | Literal["overall"], reference: str, actual: str) -> Iterator[Pair]:
         """Also notes each comparison's figures for the result."""

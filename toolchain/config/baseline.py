@@ -27,6 +27,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     ram_bytes: int | None = None
     flash_bytes: int | None = None
     non_finite: int = 0
+    metric: float | None = None
+    max_metric_drop: float = 0
 
     @classmethod
     def of(cls, result: Result) -> "Entry":
@@ -42,6 +44,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             ram_bytes=result.ram_bytes,
             flash_bytes=result.flash_bytes,
             non_finite=result.non_finite,
+            metric=result.metric.get("executed"),
+            max_metric_drop=result.metric.get("max_drop", 0),
         )
 
 

@@ -2,29 +2,51 @@
 
 import os
 
+from msgspec.structs import replace
+
 from toolchain.backends.table import BACKENDS
 from toolchain.runners import Runner
 from toolchain.runners.table import runners_of
 from toolchain.spec.errors import UsageError
 from toolchain.spec.expect import Expect
-from toolchain.spec.params import Build, Dialect, Limits, Lower, Quantize, QuantizeRule, Scheme
+from toolchain.spec.params import Build, Limits, Lower, Quantize, QuantizeRule, Scheme
 from toolchain.spec.quantization import Choices, ModulePrecision
 from toolchain.spec.sizes import parse_size
 from toolchain.spec.target import TargetConfig
+from toolchain.spec.tuning import Tuning
+
+_UNTUNED = Tuning()
 
 
-def build_params(config: TargetConfig, choices: Choices | None = None, expect: Expect | None = None) -> Build:
-    """A case's `choices` count only on a target that quantizes."""
+def build_params(
+    config: TargetConfig, choices: Choices | None = None, expect: Expect | None = None, tuning: Tuning | None = None
+) -> Build:
+    """A case's `choices` and its `tuning` count only on a target that quantizes."""
     assert config.backend is not None
     backend, precision = BACKENDS[config.backend], config.quantization.precision
     if choices is None or precision == "none":
-        choices = Choices()
-    precisions = (choices.precision or precision, *choices.by_name.values(), *choices.by_type.values())
+        choices, tuning = Choices(), None
+    tuning = tuning or _UNTUNED
+    overall = tuning.precision or choices.precision or precision
+    precisions = (overall, *choices.by_name.values(), *choices.by_type.values(), *tuning.layers.values())
     dialect = backend.dialect(config, "16a8w" in precisions)
-    lower = Lower(dialect, quantized_io=choices.quantized_io)
+    lower = Lower(dialect, quantized_io=choices.quantized_io or tuning.quantized_io)
     compile_params = backend.compile(config, dialect) if backend.compile else None
-    u55_rewrites = config.rewrites and dialect.npu == "u55" and not _expects_the_cpu(expect or Expect())
-    return Build(config.rewrites, _quantize(config, choices, dialect, u55_rewrites), lower, compile_params)
+    if compile_params and tuning.vela_flags:
+        compile_params = replace(compile_params, flags=(*compile_params.flags, *tuning.vela_flags))
+    if overall == "none":
+        return Build(config.rewrites, None, lower, compile_params)
+    quantize = Quantize(
+        dialect,
+        _rules(config, overall, choices, tuning),
+        rewrites=config.rewrites,
+        u55_rewrites=config.rewrites and dialect.npu == "u55" and not _expects_the_cpu(expect or Expect()),
+        ranges=tuning.ranges or choices.ranges,
+        mask=tuning.mask,
+        equalize=tuning.equalize,
+        correct_bias=tuning.correct_bias,
+    )
+    return Build(config.rewrites, quantize, lower, compile_params)
 
 
 def choose_runner(build: Build, config: TargetConfig) -> Runner:
@@ -58,18 +80,25 @@ def _expects_the_cpu(expect: Expect) -> bool:
     return any("pool" in name or "convolution" in name for name in expect.cpu_ops)
 
 
-def _quantize(config: TargetConfig, choices: Choices, dialect: Dialect, u55_rewrites: bool) -> Quantize | None:
+def _rules(
+    config: TargetConfig, overall: ModulePrecision, choices: Choices, tuning: Tuning
+) -> tuple[QuantizeRule, ...]:
     chosen = config.quantization
-    if chosen.precision == "none":
-        return None
 
     def scheme(precision: ModulePrecision) -> Scheme | None:
         return None if precision == "float" else Scheme(precision, {"is_per_channel": chosen.per_channel})
 
-    overall = scheme(choices.precision or chosen.precision)
-    rules = [*([QuantizeRule("io", overall)] if chosen.symmetric_io else []), QuantizeRule("global", overall)]
+    def of_layers(precision: ModulePrecision) -> list[QuantizeRule]:
+        names = tuple(sorted(name for name, one in tuning.layers.items() if one == precision))
+        return [QuantizeRule("layers", scheme(precision), layers=names)] if names else []
+
+    rules = [
+        *([QuantizeRule("io", scheme(overall))] if chosen.symmetric_io else []),
+        QuantizeRule("global", scheme(overall)),
+    ]
     # The quantizer lets a later rule override an earlier one, so the narrowest come last.
     rules += (QuantizeRule("module_type", scheme(one), name, True) for name, one in choices.by_type.items())
     by_depth = sorted(choices.by_name.items(), key=lambda rule: rule[0].count("."))
     rules += (QuantizeRule("module_name", scheme(one), name, True) for name, one in by_depth)
-    return Quantize(dialect, tuple(rules), rewrites=config.rewrites, u55_rewrites=u55_rewrites)
+    matmul = [QuantizeRule("matmul", scheme("16a8w"))] if tuning.int8_matmul else []
+    return (*rules, *of_layers("16a8w"), *matmul, *of_layers("int8"), *of_layers("float"))

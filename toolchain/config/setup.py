@@ -1,16 +1,18 @@
 """All that decides how one case is built for one target. The pipeline takes each stage's parameters from it."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from toolchain.backends.ethos_u import VELA_INI
 from toolchain.backends.table import BACKENDS
-from toolchain.config.build_params import choose_runner, limits
+from toolchain.config.build_params import build_params, choose_runner, limits
 from toolchain.runners import Runner
 from toolchain.spec.expect import Expect
 from toolchain.spec.listing import ListedCase
 from toolchain.spec.params import Build, Execute, ExportCase, Limits, ModelFile
 from toolchain.spec.result import Check
 from toolchain.spec.target import Target
+from toolchain.spec.tuning import Tuning
 
 
 class Setup(Struct, frozen=True):
@@ -23,6 +25,7 @@ class Setup(Struct, frozen=True):
     expect: Expect
     build: Build
     forced_runner: Runner | None = None
+    tuning: Tuning | None = None
 
     @property
     def runner(self) -> Runner:
@@ -32,6 +35,10 @@ class Setup(Struct, frozen=True):
     def accelerator(self) -> str | None:
         """It is None unless the runner needs it, so that other runners' keys do not hold it."""
         return self.build.compile.accelerator if self.build.compile and self.runner.needs_accelerator else None
+
+    def tuned(self, tuning: Tuning | None) -> "Setup":
+        build = build_params(self.target.config, self.case.choices, self.expect, tuning)
+        return replace(self, build=build, tuning=tuning)
 
     def export_params(self) -> ExportCase:
         return ExportCase(self.file.path, self.file.digest, self.file.seed, self.case.name)

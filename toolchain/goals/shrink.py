@@ -77,14 +77,14 @@ class Shrink(Test):
             reduction, failures[reduction], needs_rewrites, setup.target.name, setup.expect, setup.build, tools
         )
         templates = [Constant.of(*one) for one in self.context.workspace.templates("shrink").items()]
-        task = self.context.planner.add(_after_export(chain, setup, None), "shrink", params, templates)
+        task = self.context.planner.add(chain.after_export(setup, None), "shrink", params, templates)
         yield [task]
         return task
 
     def _trial(
         self, chain: Chain, setup: Setup, reduction: Reduction, suffix: str = ""
     ) -> Rounds[tuple[Reduced, Failure | None]]:
-        trial = _after_export(chain, setup, ("shrink", trial_name(reduction) + suffix))
+        trial = chain.after_export(setup, ("shrink", trial_name(reduction) + suffix))
         task = self.context.planner.add(trial, "reduce", reduction)
         outcome = (yield [task]).get(task)
         if outcome is None or outcome.report is None:
@@ -93,10 +93,6 @@ class Shrink(Test):
             return reduced, None
         self.context.planner.extend(trial, "rewrite", "check")
         return reduced, _failure(trial, (yield list(trial.tasks.values())[2:]))
-
-
-def _after_export(chain: Chain, setup: Setup, trial: tuple[str, str] | None) -> Chain:
-    return Chain(setup, chain.folder, chain.owner, chain.stages[:1], {"export": chain.tasks["export"]}, trial)
 
 
 def _failure(chain: Chain, outcomes: Outcomes) -> Failure | None:
@@ -129,8 +125,8 @@ def _for_trials(setup: Setup) -> Setup:
     expect = Expect(atol=given.atol, rtol=given.rtol, steps=given.steps, against=given.against, waive=_WAIVED)
     if build.quantize:
         rules = tuple(rule for rule in build.quantize.rules if rule.scope in ("global", "io"))
-        build = replace(build, quantize=replace(build.quantize, rules=rules))
-    return replace(setup, case=replace(setup.case, test=None), expect=expect, build=build)
+        build = replace(build, quantize=replace(build.quantize, rules=rules, mask=None))
+    return replace(setup, case=replace(setup.case, test=None, has_metric=False), expect=expect, build=build)
 
 
 def _without_rewrites(setup: Setup) -> Setup:

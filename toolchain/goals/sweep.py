@@ -83,6 +83,8 @@ class Sweep(Test):
                 case.configurations[one.name] = one
                 # An FVP's ELF is built for one configuration, so a sweep cannot use it.
                 setup = replace(planner.setup(Pick(model, listed, one.target)), forced_runner=simulator.RUNNER)
+                if tuning := planner.tunings(model).get((listed.name, base.name)):
+                    setup = setup.tuned(replace(tuning, vela_flags=()))  # Vela's options are what a sweep varies.
                 chain = planner.chain(setup, "lower", lowered_in, base.name)
                 # The folder is below the lowering's, so that its files are withdrawn when those change.
                 chain.folder, chain.owner = f"{lowered_in}/{folder_of(one.name)}", one.name

@@ -39,6 +39,15 @@ VERBS = {
     ),
     "wrappers": Verb("wrappers:Wrappers", "list", "generate a pytest file for each model in build/_wrappers"),
     "bundle": Verb("bundle:Bundle", "check", "test, and write a folder of C for firmware if it passes"),
+    "tune": Verb(
+        "tune:Tune",
+        "check",
+        "search for settings under which it passes, and write them beside the model",
+        options=(
+            Option("time-limit", "seconds after which no more candidates are started [default: 600]"),
+            Option("allow-quantized-io", "the program may take and give integers, to save RAM", is_flag=True),
+        ),
+    ),
     "shrink": Verb(
         "shrink:Shrink",
         "check",

@@ -12,8 +12,15 @@ from toolchain.spec.stage_reports import Exported, Layer, Quantized
 
 
 def annotate(result: Result, bad: BadLayer | None, chain: Chain, scheduler: Scheduler) -> None:
-    if not result.fallbacks and not bad:
-        return
+    result.tuning = chain.setup.tuning
+    if result.fallbacks or bad:
+        _add_layers(result, bad, chain, scheduler)
+    may_be_tuned = chain.setup.build.quantize and not chain.setup.case.test and not chain.setup.forced_runner
+    if result.verdict == "fail" and result.blame in ("quantization", "budget") and may_be_tuned:
+        result.message += f". `doit tune:{chain.name}` searches for settings that pass"
+
+
+def _add_layers(result: Result, bad: BadLayer | None, chain: Chain, scheduler: Scheduler) -> None:
     layers, sources = outline_of(chain, scheduler)
     modules = {layer.node: layer.module or None for layer in layers}
     report = scheduler.read(chain.tasks["quantize"], "quantize.json") if "quantize" in chain.tasks else None

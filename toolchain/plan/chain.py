@@ -32,6 +32,9 @@ class Chain(Struct, eq=False):
         stages = self.stages[: list(self.tasks).index(before)]
         return Chain(setup, self.folder, self.owner, stages, {one.name: self.tasks[one.name] for one in stages}, trial)
 
+    def after_export(self, setup: Setup, trial: tuple[str, str] | None) -> "Chain":
+        return Chain(setup, self.folder, self.owner, self.stages[:1], {"export": self.tasks["export"]}, trial)
+
     def is_unreached(self, outcomes: Outcomes) -> bool:
         """Whether the build stopped before this chain had either failed or come to its end."""
         found = [outcomes.get(self.tasks[stage.name]) for stage in self.stages if not stage.on_request]

@@ -6,6 +6,7 @@ import os
 import msgspec
 from msgspec.structs import replace
 
+from toolchain.config.tuning_files import tuning_path
 from toolchain.config.workspace import Workspace
 from toolchain.engine import files
 from toolchain.engine.graph.scheduler import Scheduler
@@ -18,6 +19,7 @@ from toolchain.plan.selection import ListedModels
 from toolchain.spec.errors import suggestion
 from toolchain.spec.listing import CASES_FILE, ListedCase, Listing
 from toolchain.spec.names import matches, shortened
+from toolchain.spec.tuning import Tuning
 
 
 class Listings:
@@ -27,7 +29,7 @@ class Listings:
         self._scheduler = scheduler
         self._listed: ListedModels = {}
         self.misnamed_targets: dict[str, str] = {}
-        """For each model that names a target which does not exist, what to tell its author."""
+        """For each model that names a target which does not exist, or whose tuning does, what to tell its author."""
 
     def of(self, models: list[str]) -> ListedModels:
         tasks = {model: self._planner.list_task(model) for model in models if model not in self._listed}
@@ -72,7 +74,23 @@ class Listings:
                 place = self._workspace.models[model] + (f":{line}" if line else "")
                 self.misnamed_targets[model] = f"{place}: no target matches {pattern}.{suggestion(pattern, names)}"
                 return None
+        for (case, target), tuning in self._planner.tunings(model).items():
+            if problem := self._why_untunable(listing, case, target, tuning):
+                self.misnamed_targets[model] = f"{tuning_path(self._workspace.models[model])}: {problem}"
+                return None
         return listing
+
+    def _why_untunable(self, listing: Listing, name: str, target: str, tuning: Tuning) -> str | None:
+        cases, targets = {case.name: case for case in listing.cases if not case.test}, self._workspace.targets
+        if name not in cases:
+            return f"the model has no case {name}.{suggestion(name, cases)}"
+        if target not in targets.names:
+            return f"there is no target {target}.{suggestion(target, targets.names)}"
+        if targets[target].config.quantization.precision == "none":
+            return f"{target} does not quantize, so nothing can be tuned on it"
+        if targets[target].config.backend != "ethos-u" and tuning.vela_flags:
+            return f"{target} does not use Vela, so it takes no vela_flags"
+        return None
 
 
 def _cases_by_folder(listing: bytes | None) -> dict[str, ListedCase]:

@@ -10,6 +10,7 @@ import msgspec
 from toolchain.config.build_params import build_params, test_seed
 from toolchain.config.setup import Setup
 from toolchain.config.stage import Latest, Stage
+from toolchain.config.tuning_files import load_tunings
 from toolchain.config.workspace import Workspace
 from toolchain.engine.graph.step import Constant, Feed, Rule, Step
 from toolchain.engine.graph.task import Layout, Task
@@ -37,13 +38,15 @@ class Planner:
         self._known: dict[Any, Any] = {}
         self.constant = functools.cache(_read_constant)
         self.model_file = functools.cache(self._model_file)
+        self.tunings = functools.cache(lambda model: load_tunings(workspace.root, workspace.models[model]))
         self.list_task = functools.cache(self._list_task)
 
     def setup(self, pick: Pick) -> Setup:
         model, case, target = pick.model, pick.case, pick.target
         expect = case.expectations_on(target)
-        build = (case.test and case.test.build) or build_params(target.config, case.choices, expect)
-        return Setup(model, self.model_file(model, "model"), case, target, expect, build)
+        tuning = self.tunings(model).get((case.name, target.name))
+        build = (case.test and case.test.build) or build_params(target.config, case.choices, expect, tuning)
+        return Setup(model, self.model_file(model, "model"), case, target, expect, build, tuning=tuning)
 
     def chain(self, setup: Setup, last: str, folder: str | None = None, owner: str | None = None) -> Chain:
         """Plans no further than the stage `last`, so that lowering never has to look for a runner."""

@@ -35,7 +35,7 @@ _FIXES = (
 
 def fix_for(fallback: Fallback, left_in_float: Collection[str]) -> str | None:
     if fallback.node in left_in_float:
-        return "the case's Quantization leaves it in float"
+        return "the case's Quantization or tuning leaves it in float"
     text = f"{fallback.operator}: {fallback.reason or ''}"
     return next((fix for pattern, fix in _FIXES if re.search(pattern, text)), None)
 

@@ -77,6 +77,11 @@ def _accuracy(old: Entry, new: Entry, limits: Thresholds) -> Iterator[tuple[str,
             yield "top-1", f"{old.top1:g}%", "not measured", "regression"
         else:
             yield "top-1", f"{old.top1:g}%", f"{new.top1:g}%", _kind(round(old.top1 - new.top1, 2), limits.top1_points)
+    if old.metric is not None and old.metric != new.metric:
+        if new.metric is None:
+            yield "metric", f"{old.metric:g}", "not measured", "regression"
+        else:
+            yield "metric", f"{old.metric:g}", f"{new.metric:g}", _kind(old.metric - new.metric, new.max_metric_drop)
 
 
 def _kind(worse_by: float, limit: float) -> Kind:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ class Case:
         calibration: Any = None,
         held_out: Any = None,
         labels: Any = None,
+        metric: Callable[[Any, Any], float] | None = None,
         quantization: Quantization | None = None,
         seed: int | None = None,
         on: Mapping[str, Expect] | None = None,
@@ -46,6 +47,14 @@ class Case:
         self.seed = seed
         self.expect = _validated(expect)
         self.on = {patterns: _validated(override) for patterns, override in (on or {}).items()}
+        self.metric = metric
+        if metric is not None and (not callable(metric) or held_out is None):
+            raise UserError("a Case's metric is a function of outputs and labels, and needs held_out data")
+        for one in (self.expect, *self.on.values()):
+            if one.max_metric_drop is not None and metric is None:
+                raise UserError("max_metric_drop is set, but the Case has no metric")
+            if one.min_top1_agreement is not None and held_out is None:
+                raise UserError("min_top1_agreement is set, but the Case has no held_out data")
         caller = sys._getframe(1)
         self.defined_at = (caller.f_code.co_filename, caller.f_lineno)
 
@@ -60,6 +69,7 @@ def _validated(expect: Expect | Mapping[str, Any]) -> Expect:
                 "calibration",
                 "held_out",
                 "labels",
+                "metric",
                 "quantization",
                 "seed",
                 "on",

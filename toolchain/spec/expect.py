@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, structs
 from toolchain.spec.sizes import parse_size
 
 Blame = Literal["non-finite", "rewrite", "quantization", "lowering", "compiler", "placement", "budget"]
-StageName = Literal["export", "rewrite", "quantize", "lower", "compile", "pack", "execute", "check"]
+StageName = Literal["export", "rewrite", "quantize", "lower", "compile", "pack", "execute", "score", "check"]
 
 Tolerance = Annotated[float, Meta(ge=0)]
 Reason = Annotated[str, Meta(min_length=1)]
@@ -56,6 +56,8 @@ class Expect(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     max_flash: int | str | None = None
     max_cycles: Annotated[int, Meta(ge=0)] | None = None
     max_top1_drop: Tolerance | None = None
+    min_top1_agreement: Annotated[float, Meta(ge=0, le=100)] | None = None
+    max_metric_drop: Tolerance | None = None
 
     waive: dict[Blame, Reason] | None = None
     fails: ExpectedFailure | None = None

@@ -24,6 +24,7 @@ class ListedCase(Struct, frozen=True, omit_defaults=True):
     on: dict[str, Expect] = {}
     choices: Choices = Choices()
     test: ArmTest | None = None
+    has_metric: bool = False
 
     def runs_on(self, target: Target) -> bool:
         if self.test:  # It brings a configuration of its own, so it says nothing about a target that extends its own.

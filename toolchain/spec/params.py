@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from toolchain.spec.quantization import Ranges
 from toolchain.spec.target import Backend
 
 
@@ -54,11 +55,12 @@ CONFIG_MAKERS: dict[Precision, str] = {
 
 
 class QuantizeRule(Params, frozen=True):
-    scope: Literal["global", "io", "module_name", "module_type"]
+    scope: Literal["global", "io", "module_name", "module_type", "layers", "matmul"]
     scheme: Scheme | None
     """None leaves the scope in float."""
     module: str = ""
     must_match: bool = False
+    layers: tuple[str, ...] = ()
 
 
 class Quantize(Params, frozen=True):
@@ -68,6 +70,10 @@ class Quantize(Params, frozen=True):
     fold: bool = True
     rewrites: bool = False
     u55_rewrites: bool = False
+    ranges: Ranges | None = None
+    mask: float | None = None
+    equalize: bool = False
+    correct_bias: bool = False
 
 
 class Lower(Params, frozen=True):

@@ -1,7 +1,7 @@
 """How a model asks to be quantized, over and above what its target says."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 from msgspec import Struct
@@ -9,6 +9,7 @@ from msgspec import Struct
 from toolchain.spec.errors import UserError
 
 ModulePrecision = Literal["int8", "16a8w", "float"]
+Ranges = Literal["histogram", "min-max", "percentile", "least-error"]
 
 
 class Choices(Struct, frozen=True, omit_defaults=True):
@@ -17,6 +18,7 @@ class Choices(Struct, frozen=True, omit_defaults=True):
     """Each type as `module:Class`."""
     by_name: dict[str, ModulePrecision] = {}
     quantized_io: bool = False
+    ranges: Ranges | None = None
 
 
 class Quantization:
@@ -28,6 +30,7 @@ class Quantization:
         *,
         modules: Mapping[str | type, str] | None = None,
         quantized_io: bool = False,
+        ranges: str | None = None,
     ) -> None:
         rules = (modules or {}).items()
         for module, chosen in rules:
@@ -37,7 +40,10 @@ class Quantization:
                 raise UserError(f'Quantization: {module} cannot be {chosen!r}; choose "int8", "16a8w" or "float"')
         if precision not in (None, "int8", "16a8w"):
             raise UserError(f'Quantization: the precision cannot be {precision!r}; choose "int8" or "16a8w"')
+        if ranges not in (None, *get_args(Ranges)):
+            raise UserError(f"Quantization: ranges cannot be {ranges!r}; choose one of {', '.join(get_args(Ranges))}")
         fields = {
+            "ranges": ranges,
             "precision": precision,
             "by_type": {
                 f"{one.__module__}:{one.__qualname__}": chosen for one, chosen in rules if isinstance(one, type)

@@ -9,6 +9,7 @@ from toolchain.spec.diagnosis import BadLayer
 from toolchain.spec.expect import Blame, Expect
 from toolchain.spec.params import Limits
 from toolchain.spec.stage_reports import AppliedRewrite, Fallback, NotRunReason, Ports
+from toolchain.spec.tuning import Tuning
 
 Verdict = Literal["pass", "fail", "error", "expected-failure", "skipped", "not-run"]
 VERDICT_FILE = "verdict.json"
@@ -102,6 +103,11 @@ class Result(Struct, kw_only=True):
     """For a stage that crashed: its error, without the file, stage and target that `message` adds."""
     workarounds: list[AppliedRewrite] = []
     """What was changed so that Vela compiles it rightly, each with the nearest node of the exported graph."""
+    tuning: Tuning | None = None
+    top1_agreement: float | None = None
+    """The percentage of held-out predictions in which what was executed has the float model's top class."""
+    metric: dict[str, float] = {}
+    """The case's own measure of the `float`, `quantized` and `executed` model, and the `max_drop` that it allows."""
 
     @property
     def name(self) -> str:

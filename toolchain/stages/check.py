@@ -46,7 +46,7 @@ def run(job: Job) -> None:
     if version := evidence.executed_version:
         with contextlib.suppress(MismatchError):  # One of the checks has said so.
             list(evidence.compare("overall", "float", version))
-    quantized = evidence.quantized
+    quantized, allowed = evidence.quantized, evidence.expect.max_metric_drop
     non_finite_values, warnings = count_and_warnings(evidence) if assertions is None else (0, [])
     result = replace(
         decide(findings, evidence.expect, assertions.xfail if assertions else None),
@@ -65,6 +65,8 @@ def run(job: Job) -> None:
         ],
         waived=evidence.expect.waive or {},
         top1=evidence.top1,
+        top1_agreement=evidence.top1_agreement.get("executed"),
+        metric=evidence.metric | ({"max_drop": allowed} if evidence.metric and allowed is not None else {}),
         non_finite=non_finite_values,
         warnings=[*evidence.exported.warnings, *warnings, *(quantized.warnings if quantized else ())],
         cost=evidence.cost,

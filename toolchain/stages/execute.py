@@ -54,6 +54,8 @@ def run(job: Job) -> None:
     if result:
         facts |= {"ran_on": result.ran_on, "measured_cycles": result.cycles}
         np.savez(job.outputs / "outputs.npz", *as_arrays(result.outputs[0]))
+        if held_out := list(map(as_arrays, result.outputs[1:])):
+            np.savez(job.outputs / "held_out.npz", *map(np.stack, zip(*held_out, strict=True)))
     job.cacheable = "not_run" not in facts
     job.write("run.log", "".join(f"{line}\n" for line in log).encode())
     job.write_json("execute.json", Executed(**facts))

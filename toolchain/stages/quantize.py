@@ -3,10 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
 
 import torch
-from executorch.backends.arm.quantizer import arm_quantizer
 from executorch.backends.transforms.duplicate_dynamic_quant_chain import DuplicateDynamicQuantChainPass
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
@@ -17,14 +15,19 @@ from toolchain.engine.job import Job
 from toolchain.internals import lowering
 from toolchain.internals.speedups import tracing
 from toolchain.internals.speedups.passes import faster_passes
-from toolchain.spec.errors import DataError, UserError, suggestion
-from toolchain.spec.params import CONFIG_MAKERS, Quantize, QuantizeRule
+from toolchain.spec.errors import DataError, UserError
+from toolchain.spec.params import Quantize
 from toolchain.spec.stage_reports import AppliedRewrite, Grid, Quantized
 from toolchain.stages import rewrites
-from toolchain.stages.common import compile_specs, graphs
-from toolchain.stages.common.samples import copied, evaluate, read_samples, read_with_progress
+from toolchain.stages.common import graphs
+from toolchain.stages.common.samples import evaluate, read_samples, read_with_progress
+from toolchain.stages.quantization import masks, rules
+from toolchain.stages.quantization.bias_correction import correct_bias
+from toolchain.stages.quantization.calibration import Calibration
+from toolchain.stages.quantization.equalization import equalize
 
 _NARROWEST_INT8_SCALE = 2**-16
+_SAMPLES_FOR_STATISTICS = 64
 
 
 def run(job: Job) -> None:
@@ -38,9 +41,9 @@ def run(job: Job) -> None:
     if not any(graphs.is_quantization(node) for _, node in graphs.all_nodes(converted)):
         if applied := rewrites.apply(rewrites.FOR_A_U55 if params.u55_rewrites else (), converted):
             converted = _traced_and_evaluated(converted, program, job)
-        calibration = _Calibration(job, program)
+        calibration = Calibration(job, program)
         with _naming_non_finite_weights(program):
-            converted = _quantize(converted, calibration, params)
+            converted = quantize(converted, program, calibration, params)
         graphs.restore_origins(program.graph_module, converted)
         warnings = [*calibration.warnings(), *_collapsed_ranges(converted)]
 
@@ -58,7 +61,7 @@ def run(job: Job) -> None:
         code=quantized.graph_module.code,
         rewrites=applied,
         warnings=tuple(warnings),
-        left_in_float=_left_in_float(program, params),
+        left_in_float=rules.left_in_float(program.graph_module, params),
     )
     job.write_json("quantize.json", facts)
     graphs.save_graph(quantized, job.outputs / "quantized.pt2")
@@ -71,35 +74,6 @@ def _traced_and_evaluated(module: GraphModule, program: ExportedProgram, job: Jo
     outputs = evaluate(traced, graphs.as_arguments(program, read_with_progress(job, samples)))
     save_outputs(job.outputs / "adapted.npz", outputs)
     return traced
-
-
-class _Calibration:
-    """The samples to calibrate on, and what can be told about them as they pass."""
-
-    def __init__(self, job: Job, program: ExportedProgram) -> None:
-        given = job.inputs.get("calibration.samples")
-        example = islice(read_samples(job.inputs["inputs.samples"]), 1)
-        self._samples = read_with_progress(job, given, "calibration samples") if given else example
-        self._program = program
-        self._first: list[torch.Tensor] = []
-        self._count = 0
-        self._varies = False
-
-    def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        for leaves in self._samples:
-            self._count += 1
-            tensors = [leaf for leaf in leaves if torch.is_tensor(leaf) and leaf.is_floating_point()]
-            self._first = self._first or copied(tensors)
-            self._varies = self._varies or not all(map(torch.equal, tensors, self._first))
-            yield from graphs.as_arguments(self._program, [leaves])
-
-    def warnings(self) -> Iterator[str]:
-        if self._varies or not self._first:
-            return
-        if all(tensor.numel() > 1 and tensor.float().min() == tensor.float().max() for tensor in self._first):
-            yield "the calibration data is constant, so the ranges will fit nothing else"
-        elif self._count > 1:
-            yield f"all {self._count} calibration samples are the same"
 
 
 @contextlib.contextmanager
@@ -118,54 +92,22 @@ def _naming_non_finite_weights(program: ExportedProgram) -> Iterator[None]:
         raise
 
 
-def _quantize(module: GraphModule, calibration: _Calibration, params: Quantize) -> GraphModule:
-    quantizer = lowering.create_quantizer(compile_specs.for_dialect(params.dialect))
-    for rule in params.rules:
-        if rule.must_match:
-            _require_module(rule, module)
-        _apply(rule, quantizer)
+def quantize(module: GraphModule, program: ExportedProgram, calibration: Calibration, params: Quantize) -> GraphModule:
+    """`module` is the program's own, perhaps rewritten, and is used up."""
+    if params.mask is not None:
+        if not masks.has_mask(module):
+            raise DataError("its .tuning.toml sets `mask`, but no huge constant reaches a softmax; tune it again")
+        masks.bring_into_range(module, params.mask)
+    if params.equalize:
+        equalize(module, islice(calibration.samples(), _SAMPLES_FOR_STATISTICS))
+    if params.correct_bias:
+        per_channel = all(rule.scheme.arguments.get("is_per_channel") for rule in params.rules if rule.scheme)
+        correct_bias(module, islice(calibration.samples(), _SAMPLES_FOR_STATISTICS), per_channel=per_channel)
     with faster_passes():
+        quantizer = rules.quantizer_for(params, program.graph_module)
         converted = lowering.quantize(quantizer, module, calibration, params.qat, params.fold)
         DuplicateDynamicQuantChainPass()(converted)
     return converted
-
-
-def _left_in_float(program: ExportedProgram, params: Quantize) -> tuple[str, ...]:
-    found = []
-    for _, node in graphs.all_nodes(program.graph_module):
-        calls = (node.meta.get("nn_module_stack") or {}).values()
-        names = {"module_name": {path for path, _ in calls}, "module_type": {kind for _, kind in calls}}
-        rules = [rule for rule in params.rules if rule.module.replace(":", ".") in names.get(rule.scope, ())]
-        if rules and rules[-1].scheme is None and (origin := graphs.origin(node)):
-            found.append(origin)
-    return tuple(found)
-
-
-def _require_module(rule: QuantizeRule, module: GraphModule) -> None:
-    """The quantizer would pass over a misspelt name in silence."""
-    stacks = (node.meta.get("nn_module_stack") or {} for _, node in graphs.all_nodes(module))
-    calls = [call for stack in stacks for call in stack.values()]
-    known = {path for path, _ in calls} if rule.scope == "module_name" else {kind for _, kind in calls}
-    if rule.module and (wanted := rule.module.replace(":", ".")) not in known:
-        raise DataError(
-            f"Quantization names {wanted}, but no operator is in such a module.{suggestion(wanted, known - {''})}"
-        )
-
-
-def _apply(rule: QuantizeRule, quantizer: arm_quantizer.TOSAQuantizer) -> None:
-    scheme = rule.scheme
-    config = scheme and getattr(arm_quantizer, CONFIG_MAKERS[scheme.precision])(**scheme.arguments)
-    match rule.scope:
-        case "global":
-            quantizer.set_global(config)
-        case "io":
-            quantizer.set_io(config)
-        case "module_name":
-            quantizer.set_module_name(rule.module, config)
-        case "module_type":
-            # The quantizer goes by a class's name alone, and a model's own classes cannot be imported here.
-            home, _, name = rule.module.partition(":")
-            quantizer.set_module_type(type(name, (), {"__module__": home, "__qualname__": name}), config)
 
 
 def _collapsed_ranges(converted: GraphModule) -> Iterator[str]:

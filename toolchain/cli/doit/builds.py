@@ -54,6 +54,9 @@ class Builds:
         wholes = [goal.unsharded for goal in self._goals]
         selectors = [goal.selector.verb for goal in self._goals]
         selectors += (repr(context.planner.model_file(model)) for whole in wholes for model in whole.listings)
+        selectors += (
+            repr(one) for whole in wholes for model in whole.listings if (one := context.planner.tunings(model))
+        )
         targets = {pick.target.name: pick.target for whole in wholes for pick in whole.picks}
         sources = sources_of(context.scheduler.outcomes, targets.values(), context.scheduler.builder.probes)
         summary = Summary(run, record.verbs, record.unreached, record.details)

@@ -1,8 +1,9 @@
 """A Python model file: `CASES`, or `ModelUnderTest` and `ModelInputs` as ExecuTorch's aot_arm_compiler takes."""
 
 import inspect
+import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,6 +21,7 @@ _AOT_NAMES = {
     "calibration": "CalibrationInputs",
     "held_out": "HeldOutInputs",
     "labels": "HeldOutLabels",
+    "metric": "HeldOutMetric",
     "quantization": "ModelQuantization",
 }
 
@@ -33,7 +35,15 @@ class PythonFile:
 
     def listing(self) -> Listing:
         cases = [
-            ListedCase(name, self.line(name), case.targets, case.expect, case.on, case.choices)
+            ListedCase(
+                name,
+                self.line(name),
+                case.targets,
+                case.expect,
+                case.on,
+                case.choices,
+                has_metric=case.metric is not None,
+            )
             for name, case in self._cases.items()
         ]
         return Listing(slow=bool(getattr(self._module, "SLOW", False)), cases=tuple(cases))
@@ -55,12 +65,24 @@ class PythonFile:
             )
         if chosen.held_out is not None:
             subject.held_out = many_samples(chosen.held_out, inputs, "the held-out data", subject.warnings.append)
-        subject.labels = labels_of(chosen.labels, chosen.held_out)
-        if subject.labels is None and any(
-            one.max_top1_drop is not None for one in (chosen.expect, *chosen.on.values())
-        ):
+        wants_top1 = any(one.max_top1_drop is not None for one in (chosen.expect, *chosen.on.values()))
+        # A metric's labels may be boxes or words.
+        subject.labels = labels_of(chosen.labels, chosen.held_out) if wants_top1 or chosen.metric is None else None
+        if subject.labels is None and wants_top1:
             raise DataError("max_top1_drop is set, but there are no labels; give `labels` for the held-out data")
         return subject
+
+    def metric(self, case: str) -> Callable[[list[Any]], Any]:
+        """The case's metric, as a function of the held-out outputs alone."""
+        chosen = self._cases[case]
+        seed_everything(zlib.crc32(case.encode()) if chosen.seed is None else chosen.seed)
+        with mistakes_in("data"):
+            labels = chosen.labels() if callable(chosen.labels) else chosen.labels
+            if labels is None or isinstance(labels, str | os.PathLike):
+                labels = labels_of(labels, chosen.held_out)
+            elif isinstance(labels, Iterator):
+                labels = list(labels)
+        return lambda outputs: chosen.metric(outputs, labels)  # type: ignore[misc]
 
 
 def _cases_of(module: ModuleType) -> Mapping[str, Case]:

@@ -1,0 +1,106 @@
+"""`doit tune`: find settings under which a case passes, write them beside its model, and test with them."""
+
+import math
+import time
+
+from msgspec.structs import replace
+
+from toolchain.config.tuning_files import save_tuning, tuning_path
+from toolchain.engine.graph.goal import Rounds, together
+from toolchain.engine.workers.failures import describe_os_error
+from toolchain.goals.test import Test
+from toolchain.goals.tuning_trials import Tuned, Tuner
+from toolchain.plan.chain import Chain
+from toolchain.reports.run_record import RunRecord
+from toolchain.reports.summary import COST_HEADING, cost_cells
+from toolchain.spec.errors import UsageError
+from toolchain.spec.result import Result
+from toolchain.spec.tuning import Tuning
+
+_DEFAULT_SECONDS = "600"
+_CUT_SHORT = " The time limit cut the search short; run it again to go on."
+
+
+class Tune(Test):
+    announces_failures = False
+
+    def plan(self) -> list[Chain]:
+        self._tuned: dict[str, Tuned] = {}
+        given = self.context.options.of_verbs.get("time-limit", _DEFAULT_SECONDS)
+        try:
+            self._seconds = float(given)
+        except ValueError:
+            self._seconds = math.nan
+        if not self._seconds > 0:
+            raise UsageError(f'--time-limit is "{given}"; it takes a positive number of seconds')
+        return super().plan()
+
+    def build(self) -> Rounds[None]:
+        planner, deadline = self.context.planner, time.monotonic() + self._seconds
+        allowed = "allow-quantized-io" in self.context.options.of_verbs
+        chains = [one for one in self.chains if "quantize" in one.tasks and not one.setup.case.test]
+        # A file that has it shows that the firmware's interface was chosen already.
+        tuners = (
+            Tuner(one, planner, deadline, allow_quantized_io=allowed or (one.setup.tuning or Tuning()).quantized_io)
+            for one in chains
+        )
+        found = yield from together(tuner.tune() for tuner in tuners)
+        self._tuned = {chain.name: one for chain, one in zip(chains, found, strict=True)}
+        self.chains = [self._as_it_will_be(chain) for chain in self.chains]
+        yield from super().build()
+
+    def conclude(self, record: RunRecord) -> int:
+        """The files are written first, so that no result can tell of settings which were not saved."""
+        for chain in self.chains:
+            if tuned := self._tuned.get(chain.name):
+                record.closing_lines.append(self._save(chain, tuned) if tuned.tuning else _failure(chain, tuned))
+        rows = [
+            (name, when, *_cells(result))
+            for name, tuned in self._tuned.items()
+            for when, result in (("untuned", tuned.before), ("tuned", tuned.tuning and tuned.after))
+            if result
+        ]
+        if rows:
+            record.figures.append((("tuning", "", "verdict", "vs float", "delegates", *COST_HEADING), rows))
+        return super().conclude(record)
+
+    def _as_it_will_be(self, chain: Chain) -> Chain:
+        if (tuned := self._tuned.get(chain.name)) is None or tuned.tuning is None:
+            return chain
+        has_settings = replace(tuned.tuning, tried=()) != Tuning()
+        return self.context.planner.chain(chain.setup.tuned(tuned.tuning if has_settings else None), "check")
+
+    def _save(self, chain: Chain, tuned: Tuned) -> str:
+        setup = chain.setup
+        path, stored = tuning_path(setup.file.path), self.context.planner.tunings(setup.model)
+        try:
+            if stored.get((setup.case.name, setup.target.name)) != setup.tuning:
+                save_tuning(
+                    self.context.workspace.root, setup.file.path, setup.case.name, setup.target.name, setup.tuning
+                )
+        except OSError as error:
+            raise UsageError(f"{path} cannot be written: {describe_os_error(error)}") from None
+        if setup.tuning is None:
+            return f"{chain.name} needs no tuning."
+        tries = f" at try {tuned.confirmations}" * (tuned.confirmations > 1)
+        proof = (
+            f"confirmed on the held-out data{tries}" if tuned.has_held_out else "unconfirmed, for lack of held-out data"
+        )
+        found = f"{path} holds the best of {tuned.candidates} candidates for {chain.name}: {setup.tuning.describe()}"
+        return f"{found}. It is {proof}.{_CUT_SHORT * tuned.ran_out_of_time}"
+
+
+def _failure(chain: Chain, tuned: Tuned) -> str:
+    return (
+        f"Found no tuning for {chain.name}, and changed nothing: {tuned.obstacle}.{_CUT_SHORT * tuned.ran_out_of_time}"
+    )
+
+
+def _cells(result: Result) -> tuple[str, ...]:
+    seconds = result.cost.seconds if result.cost else None
+    return (
+        f"{result.verdict} ({result.blame})" if result.blame else result.verdict,
+        "" if result.snr_db is None else f"{result.snr_db:.1f} dB",
+        "" if result.delegates is None else str(result.delegates),
+        *cost_cells(result.cycles, seconds, result.ram_bytes, result.flash_bytes, result.cpu_ops),
+    )

@@ -1,0 +1,135 @@
+"""The search of `doit tune` for the cheapest settings that are accurate enough. Nothing is lowered here."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, get_args
+
+import msgspec
+from msgspec.structs import replace
+
+from toolchain.engine.graph.goal import Rounds, together
+from toolchain.spec.quantization import ModulePrecision, Ranges
+from toolchain.spec.tuning import INPUTS, OUTPUTS, Measured, Tuning
+
+# It is fixed, and not the number of cores, so that every machine arrives at the same settings.
+_TRIALS_AT_ONCE = 2
+_MASKS = (-8.0, -12.0, -20.0, -32.0, -64.0)
+_LEAST_GAIN_DB = 0.2
+_COLLAPSE_DB = 100.0
+# Narrowing stops only where accuracy runs out, so without a margin it would end just short on other data.
+_MARGIN_DB = 1.0
+_MOST_NARROWINGS = 40
+_LEAST_SHARE_OF_COST = 0.005
+
+
+class Search:
+    def __init__(self, measure: Callable[[Tuning], Rounds[Measured]], deadline: float, *, int8_matmul: bool) -> None:
+        """`int8_matmul` is for an NPU that cannot multiply two 16-bit activations."""
+        self._measure, self._deadline, self._int8_matmul = measure, deadline, int8_matmul
+        self._measured: dict[bytes, tuple[Tuning, Measured]] = {}
+        self.ran_out_of_time = False
+
+    def __len__(self) -> int:
+        return len(self._measured)
+
+    def of(self, tuning: Tuning) -> Measured:
+        return self._measured[_key(tuning)][1]
+
+    def most_accurate(self) -> Tuning:
+        return max((tuning for tuning, _ in self._measured.values()), key=self._score)
+
+    def candidates(self, start: Tuning, needed_db: float) -> Rounds[list[Tuning]]:
+        """Those that reach `needed_db`. It goes from int8 to 16 bits to float, and then narrows what it can."""
+        self._measured[_key(start)] = (start, (yield from self._measure(start)))
+        narrow = yield from self._improved(start, needed_db)
+        if self._score(narrow) >= needed_db:
+            return [narrow]
+        wide = replace(narrow, precision="16a8w", int8_matmul=self._int8_matmul)
+        if not (yield from self._try([wide])):
+            return []
+        wide = yield from self._improved(wide, float("inf"))
+        wide = yield from self._with_floats(wide, needed_db)
+        if self._score(wide) < needed_db:
+            return []
+        in_float = [name for name, precision in wide.layers.items() if precision == "float"]
+        wide = yield from self._narrowed(wide, in_float, "16a8w", min(needed_db + _MARGIN_DB, self._score(wide)))
+        in_16_bits = [name for name in self.of(wide).costs if name not in wide.layers]
+        mixed = yield from self._narrowed(wide, in_16_bits, "int8", needed_db + _MARGIN_DB)
+        return [wide] if mixed == wide else [mixed, wide]
+
+    def _score(self, tuning: Tuning) -> float:
+        return self.of(tuning).snr_db - _COLLAPSE_DB * self.of(tuning).has_collapsed
+
+    def _try(self, tunings: Iterable[Tuning]) -> Rounds[list[Tuning]]:
+        """Returns those that are measured, which after the deadline are only those that were before."""
+        asked = {_key(tuning): tuning for tuning in tunings}
+        new = {key: tuning for key, tuning in asked.items() if key not in self._measured}
+        if new and time.monotonic() > self._deadline:
+            self.ran_out_of_time = True
+        elif new:
+            found = yield from together(map(self._measure, new.values()))
+            self._measured |= zip(new, zip(new.values(), found, strict=True), strict=True)
+        return [tuning for key, tuning in asked.items() if key in self._measured]
+
+    def _best(self, best: Tuning, others: Iterable[Tuning]) -> Rounds[Tuning]:
+        other = max((yield from self._try(others)), key=self._score, default=best)
+        return other if self._score(other) >= self._score(best) + _LEAST_GAIN_DB else best
+
+    def _improved(self, best: Tuning, enough_db: float) -> Rounds[Tuning]:
+        """Tries the settings that cost no cycles, one kind at a time."""
+        masks = [{"mask": mask} for mask in _MASKS if self.of(best).has_mask]
+        ranges = [{"ranges": None if one == "histogram" else one} for one in get_args(Ranges)]
+        kinds: list[list[dict[str, Any]]] = [masks, ranges]
+        kinds += ([{"equalize": one, "correct_bias": other} for one in (False, True) for other in (False, True)], masks)
+        for changes in kinds:
+            if self._score(best) < enough_db:
+                best = yield from self._best(best, [replace(best, **change) for change in changes])
+        return best
+
+    def _with_floats(self, best: Tuning, needed_db: float) -> Rounds[Tuning]:
+        """Leaves one kind of operator after another in float, but never the last kind."""
+        kinds: dict[str, list[str]] = {}
+        for name in (name for name in self.of(best).costs if name not in (INPUTS, OUTPUTS)):
+            kinds.setdefault(name.rpartition(":")[2].partition("#")[0], []).append(name)
+        while self._score(best) < needed_db and len(kinds) > 1:
+            better = yield from self._best(best, [_with(best, names, "float") for names in kinds.values()])
+            if better == best:
+                break
+            best, kinds = better, {kind: names for kind, names in kinds.items() if names[0] not in better.layers}
+        return best
+
+    def _narrowed(self, best: Tuning, names: list[str], precision: ModulePrecision, needed_db: float) -> Rounds[Tuning]:
+        """Tries the costliest run of layers, and halves it if it loses too much. Runs keep conversions few."""
+        costs, runs, trials = self.of(best).costs, _halves(names), 0
+        least = _LEAST_SHARE_OF_COST * sum(costs.values()) if precision == "int8" else 0
+
+        def cost(run: list[str]) -> int:
+            return sum(costs[name] for name in run)
+
+        while (runs := sorted((run for run in runs if cost(run) >= least), key=cost)) and trials < _MOST_NARROWINGS:
+            batch, runs, base = runs[::-1][:_TRIALS_AT_ONCE], runs[:-_TRIALS_AT_ONCE], best
+            tunings = [_with(base, run, precision) for run in batch]
+            if len((yield from self._try(tunings))) < len(batch):
+                break
+            trials += len(batch)
+            for run, tuning in zip(batch, tunings, strict=True):
+                if self._score(tuning) < needed_db:
+                    runs += _halves(run) if len(run) > 1 else []
+                elif best == base:
+                    best = tuning
+                else:  # It holds alone, and must be tried again on top of the other.
+                    runs.append(run)
+        return best
+
+
+def _with(tuning: Tuning, names: list[str], precision: ModulePrecision) -> Tuning:
+    layers = tuning.layers | dict.fromkeys(names, precision)
+    return replace(tuning, layers={name: one for name, one in layers.items() if one != tuning.precision})
+
+
+def _halves(names: list[str]) -> list[list[str]]:
+    return [half for half in (names[: len(names) // 2], names[len(names) // 2 :]) if half]
+
+
+def _key(tuning: Tuning) -> bytes:
+    return msgspec.json.encode(tuning, order="deterministic")

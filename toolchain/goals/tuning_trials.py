@@ -1,0 +1,184 @@
+"""Tunes one case on one target: searches, compiles the finalists, and confirms the best on the held-out data."""
+
+import math
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from toolchain.checks.accuracy import QUANTIZATION_DB
+from toolchain.config.setup import Setup
+from toolchain.engine.graph.goal import Rounds, together
+from toolchain.goals.tuning_search import Search
+from toolchain.plan.chain import Chain, trial_name
+from toolchain.plan.planner import Planner
+from toolchain.spec.expect import Expect
+from toolchain.spec.result import Result
+from toolchain.spec.tuning import GivenData, Measured, Tried, Tuning
+from toolchain.verdicts import Findings, StageError, decide
+
+Report = TypeVar("Report")
+_SEARCH_SAMPLES = 16
+# Each further look at the held-out data would make it less of a test.
+_MOST_CONFIRMATIONS = 3
+_RAISE_DB = 2.0
+
+
+class Tuned(Struct):
+    before: Result
+    tuning: Tuning | None = None
+    """The settings that pass, if any were found."""
+    after: Result | None = None
+    obstacle: str = ""
+    candidates: int = 0
+    confirmations: int = 0
+    has_held_out: bool = False
+    ran_out_of_time: bool = False
+
+
+class _StoppedError(Exception):
+    """A step that the search needs has crashed, or was never reached."""
+
+
+class Tuner:
+    def __init__(self, chain: Chain, planner: Planner, deadline: float, *, allow_quantized_io: bool) -> None:
+        self._chain, self._planner, self._setup = chain, planner, chain.setup.tuned(None)
+        self._allow_quantized_io = allow_quantized_io
+        self._search = Search(self._measure, deadline, int8_matmul=self._setup.build.lower.dialect.npu == "u55")
+        self._compiled: list[tuple[Tuning, Result]] = []
+
+    def tune(self) -> Rounds[Tuned]:
+        tuned = Tuned((yield from self._test(self._setup)))
+        try:
+            yield from self._find(tuned)
+        except _StoppedError as error:
+            tuned.obstacle = str(error)
+        tuned.candidates, tuned.ran_out_of_time = len(self._search), self._search.ran_out_of_time
+        return tuned
+
+    def _find(self, tuned: Tuned) -> Rounds[None]:
+        data = yield from self._report(self._trial(self._setup, _SEARCH_SAMPLES), GivenData)
+        quantize, needed_db = self._setup.build.quantize, _needed_db(self._setup.expect)
+        is_int8 = quantize and any(
+            r.scope == "global" and r.scheme and r.scheme.precision == "int8" for r in quantize.rules
+        )
+        tuned.has_held_out = data.has_held_out
+        while tuned.confirmations < _MOST_CONFIRMATIONS:
+            candidates = yield from self._search.candidates(Tuning(None if is_int8 else "int8"), needed_db)
+            if not candidates:
+                tuned.obstacle = tuned.obstacle or self._too_inaccurate(needed_db)
+                return
+            variants = yield from together(map(self._fitted, candidates))
+            winner, result = min((one for found in variants for one in found), key=lambda one: _rank(one[1]))
+            if result.verdict != "pass":
+                tuned.obstacle = self._unfit(winner, result)
+                return
+            tuned.confirmations += 1
+            tuned.after = yield from self._test(self._setup.tuned(winner))
+            if tuned.after.verdict == "pass":
+                tuned.tuning = replace(winner, tried=self._tried())
+                return
+            tuned.obstacle = f"the best ({winner.describe()}) holds on the calibration data, but {tuned.after.message}"
+            # One example says nothing of other data, so more bits would pass only by luck.
+            if tuned.after.blame != "quantization" or not data.has_calibration:
+                return
+            needed_db = self._snr_db(winner) + _RAISE_DB * tuned.confirmations
+
+    def _fitted(self, tuning: Tuning) -> Rounds[list[tuple[Tuning, Result]]]:
+        """Compiles a finalist, and if it takes too much RAM also its variants that take less."""
+        found = [(tuning, result := (yield from self._compile(tuning)))]
+        if (limit := result.budget.ram) is None or result.cost is None or (result.ram_bytes or 0) <= limit:
+            return found
+        if self._setup.build.lower.dialect.npu:
+            room = limit - (result.ram_bytes or 0) + result.cost.ram.get("scratch", 0)
+            flags = ["--optimise=Size", *([f"--arena-cache-size={room}"] if room > 0 else [])]
+            smaller = [replace(tuning, vela_flags=(flag,)) for flag in flags]
+            found += zip(smaller, (yield from together(map(self._compile, smaller))), strict=True)
+        if self._allow_quantized_io and not tuning.quantized_io and all(one.verdict != "pass" for _, one in found):
+            found += yield from self._fitted(replace(tuning, quantized_io=True))
+        return found
+
+    def _measure(self, tuning: Tuning) -> Rounds[Measured]:
+        trial = self._planner.extend(self._trial(self._setup, _SEARCH_SAMPLES), "rewrite", "rewrite")
+        trial.trial = ("tune", trial_name(tuning))
+        self._planner.add(trial, "measure", self._setup.tuned(tuning).build.quantize)
+        return (yield from self._report(trial, Measured))
+
+    def _compile(self, tuning: Tuning) -> Rounds[Result]:
+        """It is executed on the example inputs alone. Its accuracy has been measured already."""
+        setup = self._setup.tuned(tuning)
+        expect = setup.expect.updated(Expect(waive={"quantization": "it was measured"}))
+        result = yield from self._test(replace(setup, expect=expect, case=replace(setup.case, has_metric=False)), 0)
+        self._compiled.append((tuning, result))
+        return result
+
+    def _test(self, setup: Setup, samples: int | None = None) -> Rounds[Result]:
+        trial = self._trial(setup, samples)
+        trial.trial = ("tune", trial_name((setup.tuning, samples)))
+        try:
+            return (yield from self._report(self._planner.extend(trial, "rewrite", "check"), Result))
+        except _StoppedError as error:
+            return decide(Findings(error=StageError(None, str(error))))
+
+    def _trial(self, setup: Setup, samples: int | None) -> Chain:
+        """With `samples`, that many of the calibration samples take the place of the held-out ones."""
+        trial = self._chain.after_export(setup, ("tune", f"{samples}-samples"))
+        if samples is not None:
+            self._planner.add(trial, "search_data", samples)
+        return trial
+
+    def _report(self, trial: Chain, schema: type[Report]) -> Rounds[Report]:
+        outcomes = yield list(trial.tasks.values())
+        for name, task in trial.tasks.items():
+            if (outcome := outcomes.get(task)) is None or outcome.error:
+                raise _StoppedError(f"{name}: {outcome.error.message if outcome and outcome.error else 'not reached'}")
+        return msgspec.json.decode(outcomes[task].report or b"", type=schema)
+
+    def _snr_db(self, tuning: Tuning) -> float:
+        return self._search.of(replace(tuning, quantized_io=False, vela_flags=())).snr_db
+
+    def _tried(self) -> tuple[Tried, ...]:
+        built = ((tuning, result) for tuning, result in self._compiled if result.ram_bytes is not None)
+        tried = {Tried(one.describe(), self._snr_db(one), r.ram_bytes or 0, r.cycles or 0) for one, r in built}
+        return tuple(sorted(tried, key=lambda one: (one.cycles, one.ram_bytes, one.settings)))
+
+    def _too_inaccurate(self, needed_db: float) -> str:
+        best = self._search.most_accurate()
+        if problem := self._search.of(best).problem:
+            return f"it cannot be quantized: {problem}"
+        collapsed = ", and part of an output collapses" * self._search.of(best).has_collapsed
+        figures = f"{self._snr_db(best):.1f} dB on the calibration data, where {needed_db:.1f} dB is needed{collapsed}"
+        return f"the most accurate ({best.describe()}) has {figures}"
+
+    def _unfit(self, tuning: Tuning, result: Result) -> str:
+        is_over = result.budget.ram is not None and (result.ram_bytes or 0) > result.budget.ram
+        may_help = is_over and not self._allow_quantized_io and not self._setup.build.lower.quantized_io
+        advice = ". --allow-quantized-io lets it take and give integers, which need less RAM" * may_help
+        ending = f"ends in {result.blame or result.verdict}: {result.message}"
+        return f"the best that is accurate enough ({tuning.describe()}) {ending}{advice}"
+
+
+def _rank(result: Result) -> tuple[object, ...]:
+    """Of those that fail, the first is the one that comes nearest to its budgets."""
+    if result.verdict == "pass":
+        return 0, len(result.fallbacks), result.cycles or 0, result.ram_bytes
+    figures = (result.ram_bytes, result.flash_bytes, result.cycles)
+    shares = [
+        figure / limit
+        for figure, limit in zip(figures, msgspec.structs.astuple(result.budget), strict=True)
+        if figure and limit
+    ]
+    return (1, max(shares, default=0)) if result.blame == "budget" else (2,)
+
+
+def _needed_db(expect: Expect) -> float:
+    """Each limit on accuracy, as the ratio of signal to noise at which it holds."""
+    if "quantization" in (expect.waive or {}):
+        return -math.inf
+    errors = [
+        expect.max_relative_error,
+        None if expect.min_cosine is None else math.sqrt(1 - max(0, expect.min_cosine) ** 2),
+    ]
+    decibels = [-20 * math.log10(max(error, 1e-6)) for error in errors if error is not None]
+    return max([QUANTIZATION_DB if expect.min_snr_db is None else expect.min_snr_db, *decibels])

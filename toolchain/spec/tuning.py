@@ -1,0 +1,63 @@
+"""A tuning: settings that trade accuracy against cost, for one case on one target. See docs/tuning.md."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from toolchain.spec.quantization import ModulePrecision, Ranges
+
+INPUTS, OUTPUTS = "inputs", "outputs"
+"""They stand among the layers for the model's own ends."""
+
+
+class Tried(Struct, frozen=True, forbid_unknown_fields=True):
+    """A candidate that was compiled. It is a record for the report, and changes no build."""
+
+    settings: str
+    snr_db: float
+    ram_bytes: int
+    cycles: int = 0
+
+
+class Tuning(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    precision: Literal["int8", "16a8w"] | None = None
+    ranges: Ranges | None = None
+    mask: Annotated[float, Meta(lt=0, ge=-1000)] | None = None
+    equalize: bool = False
+    correct_bias: bool = False
+    int8_matmul: bool = False
+    quantized_io: bool = False
+    vela_flags: tuple[str, ...] = ()
+    layers: dict[str, ModulePrecision] = {}
+    tried: tuple[Tried, ...] = ()
+
+    def describe(self) -> str:
+        chosen = list(self.layers.values())
+        words = [
+            self.precision,
+            *(f"{chosen.count(one)} of its layers in {one}" for one in dict.fromkeys(chosen)),
+            self.ranges and f"{self.ranges} ranges",
+            self.mask and f"a mask of {self.mask:g}",
+            *(name for name in ("equalize", "correct_bias", "int8_matmul", "quantized_io") if getattr(self, name)),
+            *self.vela_flags,
+        ]
+        return ", ".join(str(word) for word in words if word) or "no settings"
+
+
+class Measured(Struct, frozen=True):
+    """The report of the measure stage: a quantized model against the float one, on its worst output."""
+
+    snr_db: float
+    has_collapsed: bool = False
+    costs: dict[str, int] = {}
+    """A rough measure of each layer's work, in the order of the graph."""
+    has_mask: bool = False
+    problem: str | None = None
+    """Why it could not be quantized so."""
+
+
+class GivenData(Struct, frozen=True):
+    """The report of the search_data stage."""
+
+    has_held_out: bool
+    has_calibration: bool

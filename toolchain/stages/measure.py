@@ -1,0 +1,58 @@
+"""measure: the accuracy of one way to quantize a model. It saves no graph, and so is far quicker than `quantize`."""
+
+import numpy as np
+
+from toolchain.checks.arrays import Outputs, as_arrays, load_outputs
+from toolchain.checks.collapse import collapsed_part
+from toolchain.checks.distance import Distance
+from toolchain.engine.job import Job
+from toolchain.engine.workers.failures import root_cause, summarize
+from toolchain.internals.speedups import tracing
+from toolchain.spec.params import Quantize
+from toolchain.spec.tuning import Measured
+from toolchain.stages import rewrites
+from toolchain.stages.common import graphs
+from toolchain.stages.common.samples import evaluate, read_samples
+from toolchain.stages.quantization.calibration import Calibration
+from toolchain.stages.quantization.layers import layer_costs
+from toolchain.stages.quantization.masks import has_mask
+from toolchain.stages.quantize import quantize
+
+_MOST_DB = 120.0
+
+
+def run(job: Job) -> None:
+    params, program = job.params(Quantize), graphs.load_graph(job.inputs["graph.pt2"])
+    module, samples = (
+        graphs.runnable(program),
+        list(graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"]))),
+    )
+    if any(graphs.is_quantization(node) for _, node in graphs.all_nodes(module)):
+        job.write_json("measured.json", Measured(_MOST_DB))
+        return
+    if rewrites.apply(rewrites.FOR_A_U55 if params.u55_rewrites else (), module):
+        module = graphs.runnable(tracing.export(module, samples[0]))
+    costs, is_masked = layer_costs(program.graph_module, module), has_mask(module)
+    try:
+        converted = quantize(module, program, Calibration(job, program), params)
+        found = list(map(as_arrays, evaluate(converted, samples)))
+    except (RuntimeError, ValueError, AssertionError, OverflowError, TypeError) as error:
+        measured = Measured(-_MOST_DB, False, costs, is_masked, summarize(root_cause(error)))
+    else:
+        measured = Measured(*_worst(load_outputs(job.inputs["float.npz"]), found), costs, is_masked)
+    job.write_json("measured.json", measured)
+
+
+def _worst(wanted: Outputs, found: Outputs) -> tuple[float, bool]:
+    """As in the `quantization` check, the example is judged alone and the other samples together."""
+
+    def stacked(samples: Outputs, position: int) -> np.ndarray:
+        return np.stack([sample[position] for sample in samples])
+
+    distances = [
+        Distance(stacked(wanted[part], position), stacked(found[part], position), None)
+        for part in (slice(0, 1), slice(1, None))
+        for position in range(len(wanted[0]) if wanted[part] else 0)
+    ]
+    snr_db = max(-_MOST_DB, min(_MOST_DB, *(one.snr_db for one in distances)))
+    return round(snr_db, 2), any(collapsed_part(one.raw_reference, one.raw_actual) for one in distances)

@@ -1,0 +1,49 @@
+"""The calibration data, which is the example inputs alone if the case gives none."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from toolchain.engine.job import Job
+from toolchain.stages.common import graphs
+from toolchain.stages.common.samples import copied, read_samples, read_with_progress
+
+
+def calibration_samples(job: Job) -> Iterator[list[Any]]:
+    if given := job.inputs.get("calibration.samples"):
+        return read_with_progress(job, given, "calibration samples")
+    return islice(read_samples(job.inputs["inputs.samples"]), 1)
+
+
+class Calibration:
+    """The samples to calibrate on, and what can be told about them as they pass."""
+
+    def __init__(self, job: Job, program: ExportedProgram) -> None:
+        self._job = job
+        self._program = program
+        self._first: list[torch.Tensor] = []
+        self._count = 0
+        self._varies = False
+
+    def samples(self) -> Iterator[tuple[Any, ...]]:
+        """For a pass of their own, of which nothing is noted."""
+        return graphs.as_arguments(self._program, calibration_samples(self._job))
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        for leaves in calibration_samples(self._job):
+            self._count += 1
+            tensors = [leaf for leaf in leaves if torch.is_tensor(leaf) and leaf.is_floating_point()]
+            self._first = self._first or copied(tensors)
+            self._varies = self._varies or not all(map(torch.equal, tensors, self._first))
+            yield from graphs.as_arguments(self._program, [leaves])
+
+    def warnings(self) -> Iterator[str]:
+        if self._varies or not self._first:
+            return
+        if all(tensor.numel() > 1 and tensor.float().min() == tensor.float().max() for tensor in self._first):
+            yield "the calibration data is constant, so the ranges will fit nothing else"
+        elif self._count > 1:
+            yield f"all {self._count} calibration samples are the same"

@@ -1,0 +1,25 @@
+"""score: each version's held-out outputs to a figure, by the case's own metric."""
+
+import math
+from pathlib import Path
+
+import torch
+
+from toolchain.checks.arrays import load_outputs
+from toolchain.engine.job import Job
+from toolchain.spec.errors import DataError, mistakes_in
+from toolchain.spec.params import ExportCase
+from toolchain.stages.models.python_file import PythonFile
+
+
+def run(job: Job) -> None:
+    params = job.params(ExportCase)
+    metric, scores = PythonFile(Path(params.path).absolute()).metric(params.case), {}
+    for version in ("float", "quantized", "reference", "compiled"):
+        if path := job.inputs.get(f"{version}.npz"):
+            samples = [tuple(map(torch.from_numpy, arrays)) for arrays in load_outputs(path)[1:]]
+            with mistakes_in("code"):
+                scores[version] = float(metric([one[0] if len(one) == 1 else one for one in samples]))
+            if not math.isfinite(scores[version]):
+                raise DataError(f"the metric gives {scores[version]} for the {version} model")
+    job.write_json("score.json", scores)

@@ -1,0 +1,21 @@
+"""search_data: the samples that `doit tune` judges by, in the place of the held-out ones, which it must not see."""
+
+from itertools import islice
+
+from toolchain.checks.arrays import save_outputs
+from toolchain.engine.job import Job
+from toolchain.spec.tuning import GivenData
+from toolchain.stages.common import graphs
+from toolchain.stages.common.samples import count_samples, evaluate, read_samples, write_samples
+
+
+def run(job: Job) -> None:
+    """It takes the example inputs, and as many calibration samples as its parameter says, spread over them all."""
+    most, samples = job.params(int), [next(read_samples(job.inputs["inputs.samples"]))]
+    if most and (path := job.inputs.get("calibration.samples")):
+        samples += islice(read_samples(path), 0, None, -(-count_samples(path) // most))
+    program = graphs.load_graph(job.inputs["exported.pt2"])
+    write_samples(job.outputs / "inputs.samples", map(tuple, samples))
+    save_outputs(job.outputs / "float.npz", evaluate(graphs.runnable(program), graphs.as_arguments(program, samples)))
+    given = (count_samples(job.inputs["inputs.samples"]) > 1, "calibration.samples" in job.inputs)
+    job.write_json("data.json", GivenData(*given))

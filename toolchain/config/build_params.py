@@ -45,6 +45,7 @@ def build_params(
         mask=tuning.mask,
         equalize=tuning.equalize,
         correct_bias=tuning.correct_bias,
+        narrow_tables=tuning.narrow_tables,
     )
     return Build(config.rewrites, quantize, lower, compile_params)
 

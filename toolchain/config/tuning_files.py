@@ -43,7 +43,9 @@ def save_tuning(root: Path, model_path: str, case: str, target: str, tuning: Tun
     else:
         fields = msgspec.to_builtins(tuning)
         tried = tomlkit.array().multiline(True)
-        tried.extend(fields.pop("tried", ()))
+        for one in fields.pop("tried", ()):
+            tried.append(row := tomlkit.inline_table())
+            row.update(one)
         targets[target] = fields | ({"tried": tried} if tried else {})
     if not targets:
         del document[case]

@@ -2,12 +2,14 @@
 
 import math
 import time
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from toolchain.config.tuning_files import save_tuning, tuning_path
 from toolchain.engine.graph.goal import Rounds, together
 from toolchain.engine.workers.failures import describe_os_error
+from toolchain.goals.build import Build
 from toolchain.goals.test import Test
 from toolchain.goals.tuning_trials import Tuned, Tuner
 from toolchain.plan.chain import Chain
@@ -54,15 +56,19 @@ class Tune(Test):
         for chain in self.chains:
             if tuned := self._tuned.get(chain.name):
                 record.closing_lines.append(self._save(chain, tuned) if tuned.tuning else _failure(chain, tuned))
+        return super().conclude(record)
+
+    @classmethod
+    def after_all(cls, goals: Sequence[Build], record: RunRecord) -> None:
+        every = {name: tuned for goal in goals if isinstance(goal, Tune) for name, tuned in goal._tuned.items()}
         rows = [
             (name, when, *_cells(result))
-            for name, tuned in self._tuned.items()
-            for when, result in (("untuned", tuned.before), ("tuned", tuned.tuning and tuned.after))
+            for name, tuned in every.items()
+            for when, result in (("before", tuned.before), ("after", tuned.tuning and tuned.after))
             if result
         ]
         if rows:
             record.figures.append((("tuning", "", "verdict", "vs float", "delegates", *COST_HEADING), rows))
-        return super().conclude(record)
 
     def _as_it_will_be(self, chain: Chain) -> Chain:
         if (tuned := self._tuned.get(chain.name)) is None or tuned.tuning is None:

@@ -1,5 +1,6 @@
 """The search of `doit tune` for the cheapest settings that are accurate enough. Nothing is lowered here."""
 
+import math
 import time
 from collections.abc import Callable, Iterable
 from typing import Any, get_args
@@ -41,19 +42,24 @@ class Search:
     def candidates(self, start: Tuning, needed_db: float) -> Rounds[list[Tuning]]:
         """Those that reach `needed_db`. It goes from int8 to 16 bits to float, and then narrows what it can."""
         self._measured[_key(start)] = (start, (yield from self._measure(start)))
+        features = self.of(start).features
         narrow = yield from self._improved(start, needed_db)
         if self._score(narrow) >= needed_db:
             return [narrow]
-        wide = replace(narrow, precision="16a8w", int8_matmul=self._int8_matmul)
+        wide = replace(narrow, precision="16a8w", int8_matmul=self._int8_matmul and "matmul" in features)
         if not (yield from self._try([wide])):
             return []
-        wide = yield from self._improved(wide, float("inf"))
+        if "tables" in features:
+            wide = yield from self._best(wide, [replace(wide, narrow_tables=True)])
+        wide = yield from self._improved(wide, math.inf)
         wide = yield from self._with_floats(wide, needed_db)
         if self._score(wide) < needed_db:
             return []
         in_float = [name for name, precision in wide.layers.items() if precision == "float"]
         wide = yield from self._narrowed(wide, in_float, "16a8w", min(needed_db + _MARGIN_DB, self._score(wide)))
         in_16_bits = [name for name in self.of(wide).costs if name not in wide.layers]
+        if self._score(wide) < needed_db + _MARGIN_DB:
+            return [wide]
         mixed = yield from self._narrowed(wide, in_16_bits, "int8", needed_db + _MARGIN_DB)
         return [wide] if mixed == wide else [mixed, wide]
 
@@ -77,7 +83,7 @@ class Search:
 
     def _improved(self, best: Tuning, enough_db: float) -> Rounds[Tuning]:
         """Tries the settings that cost no cycles, one kind at a time."""
-        masks = [{"mask": mask} for mask in _MASKS if self.of(best).has_mask]
+        masks = [{"mask": mask} for mask in _MASKS if "mask" in self.of(best).features]
         ranges = [{"ranges": None if one == "histogram" else one} for one in get_args(Ranges)]
         kinds: list[list[dict[str, Any]]] = [masks, ranges]
         kinds += ([{"equalize": one, "correct_bias": other} for one in (False, True) for other in (False, True)], masks)

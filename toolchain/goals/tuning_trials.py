@@ -81,7 +81,7 @@ class Tuner:
                 return
             tuned.obstacle = f"the best ({winner.describe()}) holds on the calibration data, but {tuned.after.message}"
             # One example says nothing of other data, so more bits would pass only by luck.
-            if tuned.after.blame != "quantization" or not data.has_calibration:
+            if tuned.after.blame not in ("quantization", "lowering") or not data.has_calibration:
                 return
             needed_db = self._snr_db(winner) + _RAISE_DB * tuned.confirmations
 

@@ -74,6 +74,7 @@ class Quantize(Params, frozen=True):
     mask: float | None = None
     equalize: bool = False
     correct_bias: bool = False
+    narrow_tables: bool = False
 
 
 class Lower(Params, frozen=True):

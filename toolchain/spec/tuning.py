@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from toolchain.spec.quantization import ModulePrecision, Ranges
 
+Feature = Literal["mask", "tables", "matmul"]
 INPUTS, OUTPUTS = "inputs", "outputs"
 """They stand among the layers for the model's own ends."""
 
@@ -25,6 +26,7 @@ class Tuning(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     mask: Annotated[float, Meta(lt=0, ge=-1000)] | None = None
     equalize: bool = False
     correct_bias: bool = False
+    narrow_tables: bool = False
     int8_matmul: bool = False
     quantized_io: bool = False
     vela_flags: tuple[str, ...] = ()
@@ -38,7 +40,11 @@ class Tuning(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
             *(f"{chosen.count(one)} of its layers in {one}" for one in dict.fromkeys(chosen)),
             self.ranges and f"{self.ranges} ranges",
             self.mask and f"a mask of {self.mask:g}",
-            *(name for name in ("equalize", "correct_bias", "int8_matmul", "quantized_io") if getattr(self, name)),
+            *(
+                name
+                for name in ("equalize", "correct_bias", "narrow_tables", "int8_matmul", "quantized_io")
+                if getattr(self, name)
+            ),
             *self.vela_flags,
         ]
         return ", ".join(str(word) for word in words if word) or "no settings"
@@ -51,7 +57,8 @@ class Measured(Struct, frozen=True):
     has_collapsed: bool = False
     costs: dict[str, int] = {}
     """A rough measure of each layer's work, in the order of the graph."""
-    has_mask: bool = False
+    features: tuple[Feature, ...] = ()
+    """What the model has, of the things that some settings are for."""
     problem: str | None = None
     """Why it could not be quantized so."""
 

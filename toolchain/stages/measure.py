@@ -9,13 +9,15 @@ from toolchain.engine.job import Job
 from toolchain.engine.workers.failures import root_cause, summarize
 from toolchain.internals.speedups import tracing
 from toolchain.spec.params import Quantize
-from toolchain.spec.tuning import Measured
+from toolchain.spec.tuning import Feature, Measured
 from toolchain.stages import rewrites
 from toolchain.stages.common import graphs
 from toolchain.stages.common.samples import evaluate, read_samples
 from toolchain.stages.quantization.calibration import Calibration
 from toolchain.stages.quantization.layers import layer_costs
 from toolchain.stages.quantization.masks import has_mask
+from toolchain.stages.quantization.rules import has_matmul
+from toolchain.stages.quantization.tables import has_tables
 from toolchain.stages.quantize import quantize
 
 _MOST_DB = 120.0
@@ -32,14 +34,15 @@ def run(job: Job) -> None:
         return
     if rewrites.apply(rewrites.FOR_A_U55 if params.u55_rewrites else (), module):
         module = graphs.runnable(tracing.export(module, samples[0]))
-    costs, is_masked = layer_costs(program.graph_module, module), has_mask(module)
+    tests: dict[Feature, bool] = {"mask": has_mask(module), "tables": has_tables(module), "matmul": has_matmul(module)}
+    costs, features = layer_costs(program.graph_module, module), tuple(name for name in tests if tests[name])
     try:
         converted = quantize(module, program, Calibration(job, program), params)
         found = list(map(as_arrays, evaluate(converted, samples)))
     except (RuntimeError, ValueError, AssertionError, OverflowError, TypeError) as error:
-        measured = Measured(-_MOST_DB, False, costs, is_masked, summarize(root_cause(error)))
+        measured = Measured(-_MOST_DB, False, costs, features, summarize(root_cause(error)))
     else:
-        measured = Measured(*_worst(load_outputs(job.inputs["float.npz"]), found), costs, is_masked)
+        measured = Measured(*_worst(load_outputs(job.inputs["float.npz"]), found), costs, features)
     job.write_json("measured.json", measured)
 
 

@@ -25,6 +25,7 @@ from toolchain.stages.quantization import masks, rules
 from toolchain.stages.quantization.bias_correction import correct_bias
 from toolchain.stages.quantization.calibration import Calibration
 from toolchain.stages.quantization.equalization import equalize
+from toolchain.stages.quantization.tables import narrow_tables
 
 _NARROWEST_INT8_SCALE = 2**-16
 _SAMPLES_FOR_STATISTICS = 64
@@ -103,6 +104,8 @@ def quantize(module: GraphModule, program: ExportedProgram, calibration: Calibra
     if params.correct_bias:
         per_channel = all(rule.scheme.arguments.get("is_per_channel") for rule in params.rules if rule.scheme)
         correct_bias(module, islice(calibration.samples(), _SAMPLES_FOR_STATISTICS), per_channel=per_channel)
+    if params.narrow_tables:
+        narrow_tables(module)
     with faster_passes():
         quantizer = rules.quantizer_for(params, program.graph_module)
         converted = lowering.quantize(quantizer, module, calibration, params.qat, params.fold)

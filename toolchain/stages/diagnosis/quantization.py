@@ -14,6 +14,7 @@ from toolchain.stages.common.outline import INPUT
 from toolchain.stages.diagnosis.layer_values import layer_ends, values_at
 
 _PADS = ("aten.pad.default", "aten.constant_pad_nd.default")
+_LEAST_MASK = 1000
 
 
 def distances(
@@ -116,7 +117,9 @@ def _explained(layer: Layer, distance: Distance, arriving_db: float | None, expo
     clipped = np.linalg.norm(values - values.clip(low, high))
     if np.ptp(distance.raw_actual) == 0 and np.ptp(values) > 0:
         figures += "; the range has collapsed, and every value is the same"
-    if clipped > distance.relative_error * np.linalg.norm(values) / 2:
+    if values.min() <= -_LEAST_MASK and any("softmax" in one.operator for one in exported.layers):
+        remedy = "a mask's huge value takes up its whole range; mask with about -20, as a tuning's `mask` does"
+    elif clipped > distance.relative_error * np.linalg.norm(values) / 2:
         given = "the example inputs were the only calibration data" if exported.calibrated_on_example else ""
         remedy = "; ".join(filter(None, ("its values are clipped", given, "calibrate on data like what it will see")))
     elif (

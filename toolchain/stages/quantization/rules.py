@@ -58,6 +58,12 @@ def quantizer_for(params: Quantize, original: GraphModule) -> Any:
     return quantizer
 
 
+def has_matmul(module: GraphModule) -> bool:
+    """Attention and einsum become matrix products before they are quantized."""
+    hidden = (torch.ops.aten.scaled_dot_product_attention.default, torch.ops.aten.einsum.default)
+    return any(node.target in (*_MATMULS, *hidden) for node in module.graph.nodes)
+
+
 def left_in_float(original: GraphModule, params: Quantize) -> tuple[str, ...]:
     found, layers = [], layer_names(original) if any(rule.layers for rule in params.rules) else {}
     for _, node in graphs.all_nodes(original):

@@ -57,6 +57,9 @@ CASES = {
     "wide_stride": case(lambda: nn.AvgPool1d(7, 5, 2), 2, 3, 33),
     "flip_as_height": case(lambda x: x.flip(-1), 2, 5, 6),
     "transposed_convolution_stride": case(lambda: nn.ConvTranspose1d(4, 2, 8, 4, 2), 1, 4, 9),
+    "constant_mask_as_product": case(lambda x: x.tril(), 2, 6, 6),
+    "constant_indices_as_slices": case(lambda: Then(conv(), lambda x: x[:, [2, 3, 0]]), 1, 3, 6, 6),
+    "nearest_as_copies": case(lambda: Then(conv(), nn.Upsample(scale_factor=3)), 1, 3, 6, 5),
     "constant_subgraph": case(lambda x: x * (torch.ones(6, 6).tril() > 0).float(), 2, 6, 6),
     "bytes_as_levels": Case(Camera, lambda: torch.randint(256, (9, 8, 3)).byte(), targets="u55", cpu_ops=[]),
 }

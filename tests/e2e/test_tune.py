@@ -67,7 +67,7 @@ def test_a_tuning_is_found_written_and_used(warm_space):
     assert tested.ran == set() and tested.result["tuning"] == stored
     space.doit("report:net:u55")
     assert stored["tried"][0]["settings"] in (space / "build/_report/index.html").read_text()
-    space.write("sweep.toml", 'npus = ["ethos-u55-32"]')
+    space.write("sweep.toml", 'accelerators = ["ethos-u55-32"]')
     assert {one["verdict"] for one in space.doit("sweep:net").report["results"]} == {"pass"}
 
     space.edit("models/net.py", "self.body = nn", "self.stem = nn")

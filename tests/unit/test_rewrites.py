@@ -8,7 +8,7 @@ from torch.nn import functional
 from toolchain.stages import rewrites
 from toolchain.stages.common import graphs
 from toolchain.stages.models.source import Function
-from toolchain.stages.rewrites import activations, attention, constants, layers, pixels, pooling, u55
+from toolchain.stages.rewrites import activations, attention, constants, layers, pixels, pooling, selection, u55
 
 
 class Masked(nn.Module):
@@ -50,6 +50,7 @@ def fill_from_the_input(module, x):
 
 
 CAUSAL = torch.ones(3, 3, dtype=torch.bool).triu(1)
+ORDER = torch.tensor([2, 0, 0])
 PADDING = torch.tensor([[False, False, True], [False, False, False]])
 APPLIES = [
     (attention.unfused_encoder_layer, nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), (2, 3, 8)),
@@ -92,6 +93,12 @@ APPLIES = [
     (u55.transposed_convolution_stride, nn.ConvTranspose2d(4, 2, 5, 3, 1), (1, 4, 3, 4)),
     (u55.transposed_convolution_stride, nn.ConvTranspose2d(4, 6, (2, 3), (4, 1), (2, 0), (3, 0), 2), (2, 4, 3, 4)),
     (u55.transposed_convolution_stride, nn.ConvTranspose2d(2, 2, 3, 2, dilation=2, bias=False), (1, 2, 3, 3)),
+    (selection.constant_mask_as_product, Function(lambda x: x.masked_fill(CAUSAL, -torch.inf)), (2, 3, 3)),
+    (selection.constant_mask_as_product, Function(lambda x: x.triu(-1)), (2, 3, 4)),
+    (selection.constant_indices_as_slices, Function(lambda x: x[:, [2, 3, 0, -1]]), (2, 5, 3)),
+    (selection.constant_indices_as_slices, Function(lambda x: x.index_select(-1, ORDER)), (2, 3)),
+    (selection.nearest_as_copies, nn.Upsample(scale_factor=3), (2, 3, 4, 5)),
+    (selection.nearest_as_copies, nn.Upsample((4, 10)), (1, 3, 4, 5)),
 ]
 LEAVES = [
     (nn.AdaptiveAvgPool2d(1), (1, 3, 5, 6)),
@@ -140,6 +147,9 @@ def test_what_is_computed_from_a_buffer_that_changes_is_not_folded():
         (nn.MaxPool2d(3), (2, 2, 9, 9)),
         (nn.ConvTranspose2d(2, 2, 4, 2, 1), (1, 2, 3, 3)),
         (Function(lambda x: x.flip(2)), (1, 2, 3, 3)),
+        (nn.Upsample(scale_factor=2), (1, 2, 3, 3)),
+        (nn.Upsample(scale_factor=3.2), (1, 2, 3, 3)),
+        (Function(lambda x: x.masked_fill(x > 0, 1.0)[x.argmax(0)]), (3, 3)),
     ],
 )
 def test_what_a_u55_has_is_left_alone(model, shape):

@@ -119,7 +119,7 @@ def test_rare_outliers_are_clipped_in_bounded_memory(method):
     observer = ranges._OBSERVERS[method](dtype=torch.int8, quant_min=-128, quant_max=127)
     for _ in range(40):
         observer(torch.randn(100_000))
-    observer(torch.tensor([30.0]))
+    observer(torch.cat((torch.randn(100_000), torch.tensor([30.0]))))
     assert sum(map(len, observer._kept)) <= 2**16
     assert 6 < observer.calculate_qparams()[0] * 255 < 30
 

@@ -16,6 +16,7 @@ from toolchain.spec.target import TargetConfig
 from toolchain.spec.tuning import Tuning
 
 _UNTUNED = Tuning()
+_KEPT_ON_A_U55 = ("pool", "convolution", "flip", "where", "masked_fill", "tril", "triu", "index", "nearest")
 
 
 def build_params(
@@ -75,10 +76,10 @@ def limits(config: TargetConfig, expect: Expect) -> Limits:
 
 
 def _expects_the_cpu(expect: Expect) -> bool:
-    """A case that says that its pool or convolution leaves the NPU would fail if a rewrite kept it there."""
+    """A case that says that an operator leaves the NPU would fail if a rewrite kept it there."""
     if expect.cpu_ops is None:
         return expect.delegates not in (None, 1)
-    return any("pool" in name or "convolution" in name for name in expect.cpu_ops)
+    return any(word in name for name in expect.cpu_ops for word in _KEPT_ON_A_U55)
 
 
 def _rules(

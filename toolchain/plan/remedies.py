@@ -19,7 +19,7 @@ _FIXES = (
     ),
     (r"conv.*: .*[Ss]tride", "a U55 or U65 convolves with strides up to 3; use two layers, or a U85"),
     (r"upsample_bilinear", 'use mode="nearest" with a factor of 2, 4 or 8 on a U55 or U65, or use a U85'),
-    (r"upsample_nearest", "a U55 or U65 upsamples by 2, 4 or 8 only"),
+    (r"upsample_nearest", "a U55 or U65 upsamples by whole factors only"),
     (r"transformer_encoder", "`rewrites = true` in the target takes it apart"),
     (r"int64", "use int32 tensors; TOSA has no int64"),
     (r"float64", "use float32"),

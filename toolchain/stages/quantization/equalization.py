@@ -27,7 +27,7 @@ def equalize(module: GraphModule, samples: Iterable[tuple[Any, ...]]) -> None:
         # Half of the imbalance moves into the readers' weights, as in SmoothQuant.
         factors = (peak / peak.max().clamp(min=1e-12)).sqrt().clamp(min=1 / _MOST_SCALING).where(peak > 0, 1.0)
         _divide_outputs(ends[end], factors)
-        for reader in end.users:
+        for reader in list(end.users):
             _multiply_inputs(reader, factors)
     module.recompile()
 

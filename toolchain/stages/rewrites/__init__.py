@@ -10,7 +10,7 @@ from torch.fx import GraphModule, Node
 from toolchain.internals.fx import is_erased
 from toolchain.spec.stage_reports import AppliedRewrite
 from toolchain.stages.common import graphs
-from toolchain.stages.rewrites import activations, attention, constants, layers, pixels, pooling, scales, u55
+from toolchain.stages.rewrites import activations, attention, constants, layers, pixels, pooling, scales, selection, u55
 
 Rewrite = Callable[[Node], bool]
 
@@ -35,6 +35,9 @@ FOR_A_U55: tuple[Rewrite, ...] = (
     u55.wide_max_pool,
     u55.wide_stride,
     u55.transposed_convolution_stride,
+    selection.constant_mask_as_product,
+    selection.constant_indices_as_slices,
+    selection.nearest_as_copies,
 )
 """These run in `quantize`, before the quantizer, since `rewrite` is shared by all targets."""
 AFTER_QUANTIZATION: tuple[Rewrite, ...] = (

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from toolchain.cli.pytest_api import assert_passes, assert_wrapper_is_current
-    from toolchain.spec.case import Case, depends_on
+    from toolchain.spec.case import Case, Streams, depends_on
     from toolchain.spec.expect import Expect, ExpectedFailure
     from toolchain.spec.quantization import Quantization
 
@@ -17,6 +17,7 @@ __all__ = [
     "Expect",
     "ExpectedFailure",
     "Quantization",
+    "Streams",
     "assert_passes",
     "assert_wrapper_is_current",
     "depends_on",
@@ -27,6 +28,7 @@ _HOMES = {
     "Expect": "spec.expect",
     "ExpectedFailure": "spec.expect",
     "Quantization": "spec.quantization",
+    "Streams": "spec.case",
     "assert_passes": "cli.pytest_api",
     "assert_wrapper_is_current": "cli.pytest_api",
     "depends_on": "spec.case",

@@ -12,7 +12,7 @@ function comparisons(result) {
   const figure = (value) => (value == null ? "" : String(+value.toPrecision(4)));
   return table(["comparison", "output", "data", "SNR", "cosine", "largest error", "steps"], result.comparisons.map((one) => [
     html("td", { class: one.check === result.blame ? "blamed" : "" }, COMPARED[one.check]),
-    one.output, one.data,
+    one.name ? `${one.output} (${one.name})` : one.output, one.data,
     one.max_error === 0 ? "exact" : one.snr_db == null ? "none" : `${one.snr_db.toFixed(1)} dB`,
     figure(one.cosine), figure(one.max_error), figure(one.max_steps),
   ]));
@@ -66,6 +66,8 @@ function detail(result, layers) {
       barChart(costs.map((one) => ({ value: one.cycles, kind: one.node ? "npu" : "idle", title: describe(one) })), "")),
     section("Quantized against float, up to each layer", measured.length, () => barChart(measured.map((layer) => (
       { value: snr[layer.node], kind: `${placeOf(layer)} ${layer.node === bad ? "bad" : ""}`, title: describe(layer) })), " dB")),
+    section("Executed against float, over the calls of each stream", result.streams?.length, () => result.streams.slice(0, 8).map((stream) =>
+      barChart(stream.snr_db.map((value, index) => ({ value, kind: "npu", title: `from call ${index * stream.window}` })), " dB"))),
     section("Tuning", result.tuning, () => tuning(result.tuning)),
     section("Memory", result.cost, () =>
       [memoryBar("RAM", result.cost.ram, result.budget.ram), memoryBar("Flash", result.cost.flash, result.budget.flash)]),

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from toolchain.checks.collapse import collapsed_part
 from toolchain.checks.distance import Distance
 from toolchain.checks.evidence import Evidence
+from toolchain.checks.streams import drift
+from toolchain.spec.expect import Expect
 
 QUANTIZATION_DB = 20.0
 LOWERING_DB = 30.0
@@ -26,12 +28,20 @@ def rewrite(evidence: Evidence) -> Iterator[str]:
             yield f"{names} changed {pair.name}: {difference}; `rewrites = false` in the target avoids it"
 
 
+def least_snr_db(expect: Expect) -> float:
+    return QUANTIZATION_DB if expect.min_snr_db is None else expect.min_snr_db
+
+
 def quantization(evidence: Evidence) -> Iterator[str]:
+    if evidence.quantized and (problems := list(_quantization(evidence))):
+        yield from (*problems, *evidence.quantized.state_overflows)
+
+
+def _quantization(evidence: Evidence) -> Iterator[str]:
     expect = evidence.expect
-    if "quantized" not in evidence.outputs:
-        return
     yield from _on_the_task(evidence, "quantized")
-    least_db = QUANTIZATION_DB if expect.min_snr_db is None else expect.min_snr_db
+    least_db = least_snr_db(expect)
+    yield from drift(evidence, "float", "quantized", least_db)
     for pair in evidence.compare("quantization", "float", "quantized"):
         distance = pair.distance
         figures = f"the quantized model's {pair.name} has"
@@ -60,6 +70,9 @@ def _on_the_task(evidence: Evidence, version: str) -> Iterator[str]:
 
 
 def lowering(evidence: Evidence) -> Iterator[str]:
+    if names := ", ".join(evidence.lowered.state_without_start):
+        problem = f"the program lacks the start value of {names}, so a board starts with whatever is in RAM"
+        yield f"{problem}; `rewrites = true` stores it"
     if fault := evidence.executed.reference_fault:
         yield fault
     elif "reference" in evidence.outputs:

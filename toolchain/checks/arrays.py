@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 Outputs = list[list[np.ndarray]]
+NO_LABEL = -1
 
 
 def as_array(value: Any) -> np.ndarray:

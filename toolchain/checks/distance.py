@@ -67,5 +67,9 @@ class Distance:
     def as_comparison(self, check: Blame | Literal["overall"], output: int, held_out: bool) -> Comparison:
         figures = (self.snr_db, self.cosine, self.relative_error, self.max_error, self.max_steps)
         # Rounded, because the last digits of a sum depend on the machine's vector width.
-        rounded = (float(f"{one:.6g}") if one is not None and math.isfinite(one) else None for one in figures)
-        return Comparison(check, output, "held-out" if held_out else "example", *rounded)
+        snr_db, cosine, relative, largest, steps = (
+            float(f"{one:.6g}") if one is not None and math.isfinite(one) else None for one in figures
+        )
+        return Comparison(
+            check, output, "held-out" if held_out else "example", snr_db, cosine, relative, largest, steps
+        )

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from msgspec.structs import replace
 
-from toolchain.checks.arrays import Outputs, load_outputs, top_classes
+from toolchain.checks.arrays import NO_LABEL, Outputs, load_outputs, top_classes
 from toolchain.checks.cost import total_cycles, whole_cost
 from toolchain.checks.distance import Distance
 from toolchain.engine.job import Job
@@ -102,7 +103,7 @@ class Evidence:
     def _share_of(self, classes: np.ndarray) -> dict[str, float]:
         found = {name: top_classes(self.outputs[key][1:]) for name, key in self._versions().items()}
         return {
-            name: round(100 * float(np.mean(one == classes)), 2)
+            name: round(100 * float(np.mean((one == classes)[classes != NO_LABEL])), 2)
             for name, one in found.items()
             if one.shape == classes.shape
         }
@@ -111,20 +112,22 @@ class Evidence:
         """Also notes each comparison's figures for the result."""
         if reference == "float" and reference not in self.outputs:  # Only a test that compares nothing can lack it.
             return
-        wanted, found = self._matching(reference, actual)
+        wanted, found = self.matching(reference, actual)
         for held_out, samples in ((False, slice(0, 1)), (True, slice(1, None))):
             for position in range(len(wanted[0]) if wanted[samples] else 0):
                 arrays = (np.stack([sample[position] for sample in side[samples]]) for side in (wanted, found))
+                name = next(iter(self.exported.output_names[position:]), None) or None
                 distance = Distance(next(arrays), next(arrays), self._grid(position))
-                self.comparisons.append(distance.as_comparison(check, position, held_out))
-                yield Pair(f"output {position}{' on the held-out data' if held_out else ''}", distance, held_out)
+                self.comparisons.append(replace(distance.as_comparison(check, position, held_out), name=name))
+                title = f"output {position}{f' ({name})' if name else ''}{' on the held-out data' if held_out else ''}"
+                yield Pair(title, distance, held_out)
 
     def distances(self, reference: str, actual: str, sample: int) -> list[Distance]:
-        wanted, found = self._matching(reference, actual)
+        wanted, found = self.matching(reference, actual)
         pairs = enumerate(zip(wanted[sample], found[sample], strict=True))
         return [Distance(*arrays, self._grid(position)) for position, arrays in pairs]
 
-    def _matching(self, reference: str, actual: str) -> tuple[Outputs, Outputs]:
+    def matching(self, reference: str, actual: str) -> tuple[Outputs, Outputs]:
         wanted, found = self.outputs[reference], self.outputs[actual]
         shapes = [[[list(array.shape) for array in sample] for sample in samples] for samples in (wanted, found)]
         if shapes[0] != shapes[1]:

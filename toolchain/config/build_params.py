@@ -31,7 +31,11 @@ def build_params(
     overall = tuning.precision or choices.precision or precision
     precisions = (overall, *choices.by_name.values(), *choices.by_type.values(), *tuning.layers.values())
     dialect = backend.dialect(config, "16a8w" in precisions)
-    lower = Lower(dialect, quantized_io=choices.quantized_io or tuning.quantized_io)
+    lower = Lower(
+        dialect,
+        quantized_io=choices.quantized_io or tuning.quantized_io,
+        start_state="stored" if config.rewrites else "reported",
+    )
     compile_params = backend.compile(config, dialect) if backend.compile else None
     if compile_params and tuning.vela_flags:
         compile_params = replace(compile_params, flags=(*compile_params.flags, *tuning.vela_flags))
@@ -43,6 +47,7 @@ def build_params(
         rewrites=config.rewrites,
         u55_rewrites=config.rewrites and dialect.npu == "u55" and not _expects_the_cpu(expect or Expect()),
         ranges=tuning.ranges or choices.ranges,
+        streams=True,
         mask=tuning.mask,
         equalize=tuning.equalize,
         correct_bias=tuning.correct_bias,

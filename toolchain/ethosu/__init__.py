@@ -5,7 +5,7 @@ It sees only what the NPU would see, never the model or its TOSA graph. docs/sim
 
 from .decoder import disassemble
 from .errors import DamagedPayload, MemoryFault, SimulatorError, UnsupportedCommand, WrongInputs
-from .machine import Simulation, simulate
+from .machine import Simulation, Simulator, simulate
 from .payload import Argument, Payload, read_payload
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "MemoryFault",
     "Payload",
     "Simulation",
+    "Simulator",
     "SimulatorError",
     "UnsupportedCommand",
     "WrongInputs",

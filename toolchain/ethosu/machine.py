@@ -1,7 +1,9 @@
 """One inference: does what ExecuTorch's runtime does around the NPU, and runs the commands one after another."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+
+from numpy.typing import NDArray
 
 from .convolution import convolve, convolve_depthwise
 from .decoder import Command, decode
@@ -39,17 +41,28 @@ def simulate(payload: bytes, inputs: Sequence[bytes], *, fast_scratch_bytes: int
 
     `fast_scratch_bytes` is the size of the SRAM of the Dedicated_Sram memory modes, which no payload declares.
     """
-    contents = read_payload(payload)
-    commands = decode(contents)
-    memory = _allocate(contents, DEFAULT_FAST_SCRATCH_BYTES if fast_scratch_bytes is None else fast_scratch_bytes)
-    _copy_inputs(memory, contents.inputs, inputs)
-    operations = _run(Npu(contents.hardware, memory), commands)
-    memory.accessor = "the runtime"
-    outputs = [
-        memory.read_bytes(SCRATCH, output.offset, output.size, f"output {index}")
-        for index, output in enumerate(contents.outputs)
-    ]
-    return Simulation(outputs, operations, contents.accelerator)
+    return Simulator(payload, fast_scratch_bytes=fast_scratch_bytes).run(inputs)
+
+
+class Simulator:
+    """As `simulate`, for many calls of one delegate. It decodes the commands and the weights only once."""
+
+    def __init__(self, payload: bytes, *, fast_scratch_bytes: int | None = None) -> None:
+        self.payload = read_payload(payload)
+        self._commands = decode(self.payload)
+        self._fast_scratch_bytes = DEFAULT_FAST_SCRATCH_BYTES if fast_scratch_bytes is None else fast_scratch_bytes
+        self._weights: dict[Hashable, NDArray] = {}
+
+    def run(self, inputs: Sequence[bytes]) -> Simulation:
+        memory = _allocate(self.payload, self._fast_scratch_bytes)
+        _copy_inputs(memory, self.payload.inputs, inputs)
+        operations = _run(Npu(self.payload.hardware, memory, decoded_weights=self._weights), self._commands)
+        memory.accessor = "the runtime"
+        outputs = [
+            memory.read_bytes(SCRATCH, output.offset, output.size, f"output {index}")
+            for index, output in enumerate(self.payload.outputs)
+        ]
+        return Simulation(outputs, operations, self.payload.accelerator)
 
 
 def _allocate(payload: Payload, fast_scratch_bytes: int) -> Memory:

@@ -24,7 +24,7 @@ from .window import Window
 
 _STREAMS = ("WEIGHT", "WEIGHT1", "WEIGHT2", "WEIGHT3")
 _U85_CHANNELS_PER_DECODER = 4
-_CACHED_KERNELS = 256
+_CACHED_KERNELS = 4096
 # At best a bit of a stream stands for eight zeros. This bounds what a damaged kernel size can make us allocate.
 _MAX_WEIGHTS_PER_BYTE = 64
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from toolchain.checks.accuracy import QUANTIZATION_DB
+from toolchain.checks.accuracy import least_snr_db
 from toolchain.config.setup import Setup
 from toolchain.engine.graph.goal import Rounds, together
 from toolchain.goals.tuning_search import Search
@@ -181,4 +181,4 @@ def _needed_db(expect: Expect) -> float:
         None if expect.min_cosine is None else math.sqrt(1 - max(0, expect.min_cosine) ** 2),
     ]
     decibels = [-20 * math.log10(max(error, 1e-6)) for error in errors if error is not None]
-    return max([QUANTIZATION_DB if expect.min_snr_db is None else expect.min_snr_db, *decibels])
+    return max([least_snr_db(expect), *decibels])

@@ -1,5 +1,6 @@
 """What rewrites need to know of graphs and operators, and torch keeps private."""
 
+import operator
 from typing import Any
 
 import torch
@@ -34,3 +35,12 @@ def is_erased(node: Node) -> bool:
 
 def argument_names(node: Node) -> list[str]:
     return [one.name for one in node.target._schema.arguments]
+
+
+def is_changed(node: Node) -> bool:
+    """Whether some operator writes to its value, or to a view of it."""
+
+    def is_alias(user: Node) -> bool:
+        return user.target == operator.getitem or (is_view(user) and user.args[0] is node)
+
+    return any(node in written_arguments(user) or (is_alias(user) and is_changed(user)) for user in node.users)

@@ -8,13 +8,13 @@ from unittest import mock
 
 from executorch.backends.arm.arm_vela import VelaCompileResult
 from executorch.backends.arm.ethosu import EthosUBackend
-from executorch.backends.arm.quantizer import TOSAQuantizer
+from executorch.backends.arm.quantizer import TOSAQuantizer, arm_quantizer
 from executorch.backends.arm.tosa import backend as tosa_backend
 from executorch.backends.arm.util._factory import create_partitioner, create_quantizer
 from executorch.backends.arm.vgf import VgfBackend
 from executorch.exir import EdgeCompileConfig
 from executorch.exir.backend.utils import WhyNoPartitionReporter
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 __all__ = [
     "create_partitioner",
@@ -22,6 +22,7 @@ __all__ = [
     "edge_config",
     "keeping_tosa",
     "quantize",
+    "quantize_with",
     "rejections",
     "serialized_nodes",
 ]
@@ -30,6 +31,23 @@ _OPERATOR_REPR = re.compile(r"<EdgeOpOverload: ([\w.]+)>: schema = .*? -> (\(.*?
 
 # Unlike prepare_pt2e and convert_pt2e alone, it reaches into the branches of cond and while_loop.
 quantize = TOSAQuantizer._quantize_with_submodules
+
+
+def quantize_with(quantizer: Any, module: GraphModule, calibrate: Callable[[GraphModule], None]) -> GraphModule:
+    """As `quantize`, but the caller runs the graph that has the observers."""
+    prepared: list[GraphModule] = []
+    prepare = arm_quantizer.prepare_pt2e
+
+    def prepare_and_keep(*args: Any) -> GraphModule:
+        prepared.append(prepare(*args))
+        return prepared[-1]
+
+    def no_samples() -> Iterator[Any]:
+        calibrate(prepared[0])
+        yield from ()
+
+    with mock.patch.object(arm_quantizer, "prepare_pt2e", prepare_and_keep):
+        return quantize(quantizer, module, no_samples())
 
 
 def edge_config() -> EdgeCompileConfig:

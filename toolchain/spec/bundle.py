@@ -42,6 +42,12 @@ class Port(Struct, frozen=True, kw_only=True):
     golden: bytes = b""
     atol: float = 0.0
     rtol: float = 0.0
+    name: str = ""
+    """An output's key or field, if it has one."""
+    macro: str = ""
+    """That name as part of a C macro, unless it cannot be told from another's."""
+    sequence: tuple[bytes, ...] = ()
+    """For a model with state, its value in each call that the self-check makes."""
 
 
 class Npu(Struct, frozen=True):
@@ -64,3 +70,7 @@ class Program(Struct, frozen=True, kw_only=True):
     kernels: list[str]
     backends: list[str]
     npu: Npu | None
+    state_buffers: tuple[str, ...] = ()
+    feedback: tuple[tuple[int, int], ...] = ()
+    """Pairs of an output and the input that it feeds."""
+    sequence_calls: int = 0

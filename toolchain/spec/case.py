@@ -4,13 +4,22 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
 from toolchain.spec.errors import DataError, UserError, suggestion
 from toolchain.spec.expect import Expect
 from toolchain.spec.quantization import Quantization
+
+_Position = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Streams:
+    """Data for a model with state, which starts afresh for each file or item. See docs/streaming.md."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
 
 
 class Case:
@@ -19,19 +28,25 @@ class Case:
     def __init__(
         self,
         model: Any,
-        inputs: Any,
+        inputs: Any = None,
         *,
         targets: str | Iterable[str] | None = None,
         calibration: Any = None,
         held_out: Any = None,
         labels: Any = None,
         metric: Callable[[Any, Any], float] | None = None,
+        prepare: Callable[..., Any] | None = None,
+        classes: Iterable[str] | None = None,
+        feedback: Mapping[int, int] | None = None,
         quantization: Quantization | None = None,
         seed: int | None = None,
         on: Mapping[str, Expect] | None = None,
         **expect: Any,
     ) -> None:
-        if not callable(model):
+        is_exported = hasattr(model, "graph_signature") or (
+            isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".pt2")
+        )
+        if not callable(model) and not is_exported:
             raise UserError(f"a Case's model is a torch.nn.Module or a function, not {type(model).__name__}")
         self.model = model
         self.inputs = inputs
@@ -41,6 +56,18 @@ class Case:
         self.calibration = calibration
         self.held_out = held_out
         self.labels = labels
+        self.prepare = prepare
+        self.classes = None if classes is None else tuple(classes)
+        if prepare is not None and not callable(prepare):
+            raise UserError(f"a Case's prepare is a function of one sample, not {type(prepare).__name__}")
+        try:
+            self.feedback = msgspec.convert(feedback or {}, dict[_Position, _Position])
+        except msgspec.ValidationError:
+            raise UserError(
+                "a Case's feedback maps the position of an output to that of an input, as in {1: 1}"
+            ) from None
+        if len(set(self.feedback.values())) < len(self.feedback):
+            raise UserError("a Case's feedback has two outputs feed the same input")
         if not isinstance(quantization, Quantization | None):
             raise UserError(f"a Case's quantization is a toolchain.Quantization, not {type(quantization).__name__}")
         self.choices = (quantization or Quantization()).choices
@@ -70,6 +97,9 @@ def _validated(expect: Expect | Mapping[str, Any]) -> Expect:
                 "held_out",
                 "labels",
                 "metric",
+                "prepare",
+                "classes",
+                "feedback",
                 "quantization",
                 "seed",
                 "on",

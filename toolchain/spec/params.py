@@ -75,6 +75,8 @@ class Quantize(Params, frozen=True):
     equalize: bool = False
     correct_bias: bool = False
     narrow_tables: bool = False
+    streams: bool = False
+    """State is carried from call to call and reset afterwards, which ExecuTorch's own tests do not do."""
 
 
 class Lower(Params, frozen=True):
@@ -84,6 +86,8 @@ class Lower(Params, frozen=True):
     passes: tuple[str, ...] = ()
     """Passes of ExecuTorch's own to run on the edge graph, each as `module:Class`."""
     quantized_io: bool = False
+    start_state: Literal["stored", "reported"] | None = None
+    """What becomes of the start value of a buffer that calls change. ExecuTorch leaves it out, and says nothing."""
 
 
 class Compile(Params, frozen=True):
@@ -100,9 +104,8 @@ class Compile(Params, frozen=True):
 class Execute(Params, frozen=True):
     runner: str
     accelerator: str | None = None
-
-
-ON_THE_REFERENCE_MODEL = Execute("tosa_reference")
+    has_streams: bool = False
+    """It is false for ExecuTorch's tests, whose state starts as zeros."""
 
 
 class Build(Params, frozen=True):

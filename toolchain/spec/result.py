@@ -38,6 +38,8 @@ class Comparison(Struct, frozen=True):
     relative_error: float | None
     max_error: float | None
     max_steps: float | None
+    name: str | None = None
+    """The output's key or field, if it has one."""
 
 
 def place(module: str | None, source: str | None = None) -> str:
@@ -62,6 +64,16 @@ class Cost(Struct, frozen=True):
     ram: dict[str, int]
     flash: dict[str, int]
     layers: list[LayerCost]
+
+
+class StreamErrors(Struct, frozen=True):
+    """One held-out stream of a model with state: what was executed against float, on the worst output."""
+
+    calls: int
+    window: int
+    snr_db: list[float]
+    """One figure for each `window` calls, against the mean signal of the held-out data."""
+    fails_from_call: int | None
 
 
 class Result(Struct, kw_only=True):
@@ -108,6 +120,7 @@ class Result(Struct, kw_only=True):
     """The percentage of held-out predictions in which what was executed has the float model's top class."""
     metric: dict[str, float] = {}
     """The case's own measure of the `float`, `quantized` and `executed` model, and the `max_drop` that it allows."""
+    streams: list[StreamErrors] = []
 
     @property
     def name(self) -> str:

@@ -41,6 +41,12 @@ class Exported(StageReport, frozen=True):
     output_layers: tuple[str, ...]
     non_finite_weights: tuple[NonFiniteWeight, ...] = ()
     warnings: tuple[str, ...] = ()
+    output_names: tuple[str, ...] = ()
+    """There are none unless some output has a key or is a field."""
+    state_buffers: tuple[str, ...] = ()
+    feedback: tuple[tuple[int, int], ...] = ()
+    stream_lengths: tuple[int, ...] = ()
+    """For a model with state, the number of calls in each held-out stream."""
 
 
 class AppliedRewrite(StageReport, frozen=True):
@@ -78,6 +84,8 @@ class Quantized(StageReport, frozen=True):
     warnings: tuple[str, ...] = ()
     left_in_float: tuple[str, ...] = ()
     """The nodes of the exported graph that a rule keeps out of quantization."""
+    state_overflows: tuple[str, ...] = ()
+    """For each state that leaves its calibrated range on the held-out data, a sentence that says when."""
 
 
 class Ports(StageReport, frozen=True):
@@ -115,6 +123,8 @@ class Lowered(StageReport, frozen=True):
     code: str
     missing_kernels: tuple[str, ...] = ()
     """The CPU kernels that it calls and that ExecuTorch does not build for a board, such as `aten::sort.values`."""
+    state_without_start: tuple[str, ...] = ()
+    """The buffers whose start value the program does not hold."""
 
 
 class NpuStep(StageReport, frozen=True):

@@ -10,6 +10,7 @@ from toolchain.checks.budget import budget
 from toolchain.checks.evidence import Evidence, MismatchError
 from toolchain.checks.non_finite import count_and_warnings, non_finite
 from toolchain.checks.placement import placement
+from toolchain.checks.streams import errors_over_time
 from toolchain.engine.job import Job
 from toolchain.spec.expect import Blame
 from toolchain.spec.result import VERDICT_FILE
@@ -43,9 +44,11 @@ def run(job: Job) -> None:
     found = {blame: _problems(check, evidence) for blame, check in checks.items()}
     problems = {blame: "; ".join(problems) for blame, problems in found.items() if problems}
     findings = Findings(executed=evidence.executed, problems=problems)
+    streams = []
     if version := evidence.executed_version:
         with contextlib.suppress(MismatchError):  # One of the checks has said so.
             list(evidence.compare("overall", "float", version))
+            streams = list(errors_over_time(evidence, "float", version, accuracy.least_snr_db(evidence.expect)))
     quantized, allowed = evidence.quantized, evidence.expect.max_metric_drop
     non_finite_values, warnings = count_and_warnings(evidence) if assertions is None else (0, [])
     result = replace(
@@ -64,6 +67,7 @@ def run(job: Job) -> None:
             for one in evidence.compiled.workarounds
         ],
         waived=evidence.expect.waive or {},
+        streams=streams,
         top1=evidence.top1,
         top1_agreement=evidence.top1_agreement.get("executed"),
         metric=evidence.metric | ({"max_drop": allowed} if evidence.metric and allowed is not None else {}),

@@ -28,6 +28,9 @@ def run(job: Job) -> None:
     model = "quantized" if quantized else "float"
     pair = {"lowering": (model, "reference"), "compiler": ("reference", "compiled")}.get(str(blame), ("float", model))
     sample, worst_db = _worst_sample(job, *pair)
+    # A call from the middle of a stream means nothing without the state that it met.
+    if is_mid_stream := next(islice(read_samples(job.inputs["inputs.samples"]), sample, None)).continues:
+        sample = 0
     inputs = next(islice(graphs.as_arguments(float_program, read_samples(job.inputs["inputs.samples"])), sample, None))
 
     measured = (
@@ -36,7 +39,7 @@ def run(job: Job) -> None:
         else {}
     )
     bad_layer = search = None
-    if blame == "quantization":
+    if blame == "quantization" and not is_mid_stream:
         # A case may fail on a stricter limit than the usual, or on a figure other than this one.
         least_db = max(params.expect.min_snr_db or QUANTIZATION_DB, worst_db + 0.01 if _is_stricter(params) else 0)
         bad_layer = quantization.first_bad_layer(measured, exported, least_db)

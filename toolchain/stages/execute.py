@@ -1,6 +1,7 @@
 """execute: runs the program's TOSA on the reference model, and the compiled program on the target's runner."""
 
 import importlib
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +9,10 @@ import numpy as np
 
 from toolchain.checks.arrays import as_array, as_arrays, save_outputs
 from toolchain.engine.job import Job
-from toolchain.runners import run_module
+from toolchain.runners import run_module, tosa_reference
 from toolchain.runners.common.request import CannotRunError, ProgramFaultError, Run, RunRequest
 from toolchain.runners.tosa_reference.run import run as run_on_reference
-from toolchain.spec.params import ON_THE_REFERENCE_MODEL, Execute
+from toolchain.spec.params import Execute
 from toolchain.spec.stage_reports import Compiled, Executed, NotRun, Ports
 from toolchain.stages.common.quantized_io import dequantize_outputs, quantize_inputs
 from toolchain.stages.common.samples import count_samples, read_samples
@@ -34,13 +35,14 @@ def run(job: Job) -> None:
             facts["not_run"] = NotRun(obstacle.reason, str(obstacle))
             log.append(f"not run: {obstacle}")
         else:
-            result.outputs = [dequantize_outputs(outputs, _ports(job)) for outputs in result.outputs]
+            ports = _ports(job)
+            result.outputs = [dequantize_outputs(outputs, ports) for outputs in result.outputs]
             save_outputs(job.outputs / f"{role}.npz", result.outputs)
             return result
         return None
 
     tosa_program = "skeleton.pte" if "skeleton.pte" in job.inputs else "model.pte"
-    if params == ON_THE_REFERENCE_MODEL:
+    if params.runner == tosa_reference.RUNNER.name:
         result = attempt(run_on_reference, tosa_program, "reference", log)
     else:
         reference = attempt(run_on_reference, tosa_program, "reference", [])
@@ -76,6 +78,8 @@ def _request(job: Job, params: Execute, program: str, log: list[str], unit: str)
         accelerator=params.accelerator,
         files=job.inputs,
         fast_scratch_bytes=tuple(cost.fast_scratch_bytes for cost in compiled.costs),
+        has_streams=any(call.continues for call in read_samples(job.inputs["inputs.samples"])),
+        memory_seed=zlib.crc32(unit.encode()) if params.has_streams else None,
         map=lambda function, samples: job.map(function, samples, total, unit),
         counting=lambda samples: job.counting(samples, total, unit),
     )

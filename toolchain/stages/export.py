@@ -1,6 +1,7 @@
 """export: one case to its graph, its input samples and the float model's outputs for them."""
 
 import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +9,20 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 
-from toolchain.checks.arrays import as_arrays, save_outputs, top_classes
+from toolchain.checks.arrays import as_arrays, save_outputs
 from toolchain.engine.job import Job
 from toolchain.internals.speedups import tracing
-from toolchain.internals.trees import tree_leaves
+from toolchain.internals.trees import leaf_names, tree_leaves, tree_structure, tree_unflatten
+from toolchain.runners.common.calls import Call, Feedback
 from toolchain.spec.errors import DataError, UserError
 from toolchain.spec.params import ExportCase
 from toolchain.spec.stage_reports import Exported
 from toolchain.stages.common import graphs, outline
 from toolchain.stages.common.samples import copied, evaluate, read_with_progress, write_samples
+from toolchain.stages.models.data import NEW_STREAM
+from toolchain.stages.models.fitting import describe
 from toolchain.stages.models.kinds import open_model
+from toolchain.stages.models.labels import class_numbers
 from toolchain.stages.models.source import LoadedCase
 
 _NARROW_FLOATS_WIDEST_FIRST = (torch.float16, torch.bfloat16)
@@ -44,15 +49,22 @@ def export_case(job: Job, subject: LoadedCase, source_lines: outline.SourceLines
     outputs = _first_outputs(subject)
     program = subject.exported or tracing.export(subject.module, copied(subject.inputs))
 
-    write_samples(job.outputs / "inputs.samples", itertools.chain([subject.inputs], subject.held_out))
+    state = list(graphs.state_buffers(program)) if subject.has_streams else []
+    feedback = _checked_feedback(subject, outputs[0]) if subject.feedback else ()
+    lengths: list[int] = []
+    held_out = _as_calls(subject.held_out, bool(state), feedback, lengths)
+    example = Call(tree_leaves(subject.inputs), feedback=feedback)
+    write_samples(job.outputs / "inputs.samples", itertools.chain([example], held_out))
     if subject.calibration is not None:
-        write_samples(job.outputs / "calibration.samples", subject.calibration)
+        write_samples(job.outputs / "calibration.samples", _as_calls(subject.calibration, bool(state), feedback, []))
     held_out = itertools.islice(read_with_progress(job, job.outputs / "inputs.samples"), 1, None)
-    outputs += evaluate(subject.module, graphs.as_arguments(program, held_out))
+    outputs += map(as_arrays, evaluate(subject.module, program.call_spec.in_spec, held_out))
     if outputs:
         save_outputs(job.outputs / "float.npz", outputs)
-    if subject.labels is not None:
-        _save_labels(subject.labels, outputs[1:], job)
+    if (labels := subject.labels()) is not None:
+        np.save(job.outputs / "labels.npy", class_numbers(labels, outputs[1:], subject.classes))
+    if (state or feedback) and not lengths:
+        subject.warnings.append("the model has state but no held-out stream, so only its first call is checked")
 
     if source_lines:
         job.write_json("sources.json", source_lines.of(program, subject.module))
@@ -66,6 +78,10 @@ def export_case(job: Job, subject: LoadedCase, source_lines: outline.SourceLines
         layers=layers,
         output_layers=outline.output_layers(program, layers),
         non_finite_weights=graphs.non_finite_weights(program),
+        output_names=_output_names(program, outputs),
+        state_buffers=tuple(state),
+        feedback=feedback,
+        stream_lengths=tuple(lengths),
         warnings=tuple(dict.fromkeys(subject.warnings)),
     )
     job.write_json("export.json", facts)
@@ -75,7 +91,9 @@ def export_case(job: Job, subject: LoadedCase, source_lines: outline.SourceLines
 
 def _first_outputs(subject: LoadedCase) -> list[list[Any]]:
     try:
-        outputs = list(evaluate(subject.module, [subject.inputs]))
+        outputs = list(
+            evaluate(subject.module, tree_structure((subject.inputs, {})), [Call(tree_leaves(subject.inputs))])
+        )
     except RuntimeError:
         if subject.is_compared:
             raise
@@ -85,19 +103,35 @@ def _first_outputs(subject: LoadedCase) -> list[list[Any]]:
     return outputs
 
 
-def _save_labels(labels: np.ndarray, held_out: list[list[Any]], job: Job) -> None:
-    if not held_out:
-        raise DataError("there are labels, but no held-out data for them to describe")
-    predictions = top_classes([as_arrays(outputs) for outputs in held_out])
-    if len(labels) != len(predictions):
-        raise DataError(f"there are {len(labels)} labels for the {len(predictions)} predictions on the held-out data")
-    classes = np.atleast_2d(as_arrays(held_out[0])[0]).shape[1]
-    if len(wrong := np.flatnonzero((labels < 0) | (labels >= classes))):
-        raise DataError(
-            f"label {wrong[0]} is {labels[wrong[0]]}, but the model's first output scores {classes} classes, "
-            f"from 0 to {classes - 1}; {len(wrong)} of the {len(labels)} labels lie outside"
-        )
-    np.save(job.outputs / "labels.npy", labels.astype(np.int64))
+def _checked_feedback(subject: LoadedCase, outputs: list[Any]) -> Feedback:
+    inputs = tree_leaves(subject.inputs)
+    for output, position in subject.feedback:
+        if output >= len(outputs) or position >= len(inputs):
+            has = f"{len(outputs)} outputs and {len(inputs)} inputs"
+            raise DataError(f"feedback names output {output} and input {position}, but the model has {has}, from 0")
+        given, taken = describe(outputs[output]), describe(inputs[position])
+        if given != taken or not torch.is_tensor(outputs[output]):
+            raise DataError(f"output {output} is {given}, so it cannot feed input {position}, which is {taken}")
+    return subject.feedback
+
+
+def _as_calls(samples: Iterable[Any], has_state: bool, feedback: Feedback, lengths: list[int]) -> Iterator[Call]:
+    """For a model with state, it also adds the length of each stream to `lengths`."""
+    continues = False
+    for sample in samples:
+        if sample is NEW_STREAM:
+            continues = False
+            continue
+        yield Call(tree_leaves(sample), continues, feedback)
+        if has_state or feedback:
+            lengths.append((lengths.pop() if continues else 0) + 1)
+            continues = True
+
+
+def _output_names(program: ExportedProgram, outputs: list[list[Any]]) -> tuple[str, ...]:
+    """An output that is None has no position among the arrays, and so no name."""
+    names = leaf_names(tree_unflatten(outputs[0], program.call_spec.out_spec)) if outputs else []
+    return tuple(name for name, value in zip(names, outputs[0], strict=True) if value is not None) if any(names) else ()
 
 
 def _narrowest_float(program: ExportedProgram) -> str | None:

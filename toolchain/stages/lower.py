@@ -7,7 +7,8 @@ import pkgutil
 from collections import Counter, defaultdict
 from typing import Any
 
-from executorch.exir import EdgeProgramManager, schema, to_edge, to_edge_transform_and_lower
+from executorch.exir import EdgeProgramManager, ExecutorchBackendConfig, schema, to_edge, to_edge_transform_and_lower
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
@@ -39,7 +40,9 @@ def run(job: Job) -> None:
     remainder = edge.exported_program().graph_module
     fallbacks, code = _fallbacks(remainder, reasons), remainder.code
 
-    program = edge.to_executorch().buffer
+    state = graphs.state_buffers(edge.exported_program()) if params.start_state else {}
+    stored = [InitializedMutableBufferPass(list(state.values()))] if state and params.start_state == "stored" else []
+    program = edge.to_executorch(ExecutorchBackendConfig(passes=stored)).buffer
     job.write("skeleton.pte" if BACKENDS[params.dialect.backend].compile else "model.pte", program)
     pte = read_pte(program)
     for number, tosa in enumerate(payloads(pte)):
@@ -57,6 +60,7 @@ def run(job: Job) -> None:
         edge_code=edge_graph.code,
         code=code,
         missing_kernels=missing_on_a_board(plan),
+        state_without_start=() if stored else tuple(state),
     )
     job.write_json("lower.json", facts)
 

@@ -25,20 +25,17 @@ _MOST_DB = 120.0
 
 def run(job: Job) -> None:
     params, program = job.params(Quantize), graphs.load_graph(job.inputs["graph.pt2"])
-    module, samples = (
-        graphs.runnable(program),
-        list(graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"]))),
-    )
+    module, calls = graphs.runnable(program), list(read_samples(job.inputs["inputs.samples"]))
     if any(graphs.is_quantization(node) for _, node in graphs.all_nodes(module)):
         job.write_json("measured.json", Measured(_MOST_DB))
         return
     if rewrites.apply(rewrites.FOR_A_U55 if params.u55_rewrites else (), module):
-        module = graphs.runnable(tracing.export(module, samples[0]))
+        module = graphs.runnable(tracing.export(module, next(graphs.as_arguments(program, calls))))
     tests: dict[Feature, bool] = {"mask": has_mask(module), "tables": has_tables(module), "matmul": has_matmul(module)}
     costs, features = layer_costs(program.graph_module, module), tuple(name for name in tests if tests[name])
     try:
-        converted = quantize(module, program, Calibration(job, program), params)
-        found = list(map(as_arrays, evaluate(converted, samples)))
+        converted = quantize(module, program, Calibration(job, program, has_streams=True), params)
+        found = list(map(as_arrays, evaluate(converted, program.call_spec.in_spec, calls)))
     except (RuntimeError, ValueError, AssertionError, OverflowError, TypeError) as error:
         measured = Measured(-_MOST_DB, False, costs, features, summarize(root_cause(error)))
     else:

@@ -39,17 +39,20 @@ def run(job: Job) -> None:
         ["the model came quantized, so there is no float model to hold it against"],
     )
     applied: tuple[AppliedRewrite, ...] = ()
+    overflows: tuple[str, ...] = ()
     if not any(graphs.is_quantization(node) for _, node in graphs.all_nodes(converted)):
         if applied := rewrites.apply(rewrites.FOR_A_U55 if params.u55_rewrites else (), converted):
             converted = _traced_and_evaluated(converted, program, job)
-        calibration = Calibration(job, program)
+        calibration = Calibration(job, program, has_streams=params.streams)
+        extremes = calibration.state.extremes(converted, read_samples(job.inputs["inputs.samples"]))
         with _naming_non_finite_weights(program):
             converted = quantize(converted, program, calibration, params)
         graphs.restore_origins(program.graph_module, converted)
+        overflows = tuple(calibration.state.overflows(extremes))
         warnings = [*calibration.warnings(), *_collapsed_ranges(converted)]
 
-    samples = graphs.as_arguments(program, read_with_progress(job, job.inputs["inputs.samples"]))
-    save_outputs(job.outputs / "quantized.npz", evaluate(converted, samples))
+    calls = read_with_progress(job, job.inputs["inputs.samples"])
+    save_outputs(job.outputs / "quantized.npz", evaluate(converted, program.call_spec.in_spec, calls))
     # After the outputs were taken, so that `lowering` holds these rewrites to account too.
     applied += rewrites.apply(rewrites.AFTER_QUANTIZATION if params.rewrites else (), converted)
     example = next(graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"])))
@@ -62,6 +65,7 @@ def run(job: Job) -> None:
         code=quantized.graph_module.code,
         rewrites=applied,
         warnings=tuple(warnings),
+        state_overflows=overflows,
         left_in_float=rules.left_in_float(program.graph_module, params),
     )
     job.write_json("quantize.json", facts)
@@ -72,7 +76,7 @@ def _traced_and_evaluated(module: GraphModule, program: ExportedProgram, job: Jo
     """The `rewrite` check holds these outputs against the float model's."""
     samples = job.inputs["inputs.samples"]
     traced = graphs.runnable(tracing.export(module, next(graphs.as_arguments(program, read_samples(samples)))))
-    outputs = evaluate(traced, graphs.as_arguments(program, read_with_progress(job, samples)))
+    outputs = evaluate(traced, program.call_spec.in_spec, read_with_progress(job, samples))
     save_outputs(job.outputs / "adapted.npz", outputs)
     return traced
 
@@ -108,7 +112,10 @@ def quantize(module: GraphModule, program: ExportedProgram, calibration: Calibra
         narrow_tables(module)
     with faster_passes():
         quantizer = rules.quantizer_for(params, program.graph_module)
-        converted = lowering.quantize(quantizer, module, calibration, params.qat, params.fold)
+        if calibration.state:
+            converted = lowering.quantize_with(quantizer, module, calibration.in_streams)
+        else:
+            converted = lowering.quantize(quantizer, module, calibration, params.qat, params.fold)
         DuplicateDynamicQuantChainPass()(converted)
     return converted
 

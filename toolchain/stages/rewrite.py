@@ -22,5 +22,7 @@ def run(job: Job) -> None:
     example = next(graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"])))
     rewritten = tracing.export(module, example)
     graphs.save_graph(rewritten, job.outputs / "rewritten.pt2")
-    samples = graphs.as_arguments(rewritten, read_with_progress(job, job.inputs["inputs.samples"]))
-    save_outputs(job.outputs / "rewritten.npz", evaluate(graphs.runnable(rewritten), samples))
+    calls = read_with_progress(job, job.inputs["inputs.samples"])
+    save_outputs(
+        job.outputs / "rewritten.npz", evaluate(graphs.runnable(rewritten), rewritten.call_spec.in_spec, calls)
+    )

@@ -8,14 +8,19 @@ from toolchain.spec.tuning import GivenData
 from toolchain.stages.common import graphs
 from toolchain.stages.common.samples import count_samples, evaluate, read_samples, write_samples
 
+# Calls that carry state cannot be picked from here and there.
+_MOST_CALLS = 1000
+
 
 def run(job: Job) -> None:
     """It takes the example inputs, and as many calibration samples as its parameter says, spread over them all."""
     most, samples = job.params(int), [next(read_samples(job.inputs["inputs.samples"]))]
     if most and (path := job.inputs.get("calibration.samples")):
-        samples += islice(read_samples(path), 0, None, -(-count_samples(path) // most))
+        has_streams = any(call.continues for call in read_samples(path))
+        stop, step = (_MOST_CALLS, 1) if has_streams else (None, -(-count_samples(path) // most))
+        samples += islice(read_samples(path), 0, stop, step)
     program = graphs.load_graph(job.inputs["exported.pt2"])
-    write_samples(job.outputs / "inputs.samples", map(tuple, samples))
-    save_outputs(job.outputs / "float.npz", evaluate(graphs.runnable(program), graphs.as_arguments(program, samples)))
+    write_samples(job.outputs / "inputs.samples", samples)
+    save_outputs(job.outputs / "float.npz", evaluate(graphs.runnable(program), program.call_spec.in_spec, samples))
     given = (count_samples(job.inputs["inputs.samples"]) > 1, "calibration.samples" in job.inputs)
     job.write_json("data.json", GivenData(*given))

@@ -11,6 +11,7 @@ from executorch.exir import schema
 
 from toolchain.internals.kernels import kernel_arguments
 from toolchain.internals.pte import PTEFile, payloads, read_pte
+from toolchain.runners.common.calls import continues, fed
 from toolchain.runners.common.request import CannotRunError, ProgramFaultError, Run, RunRequest
 from toolchain.runners.common.values import Values, in_memory_order, user_outputs
 
@@ -22,31 +23,36 @@ def interpret(request: RunRequest, run_delegate: RunDelegate, ran_on: str) -> Ru
     pte = read_pte(request.program)
     run = Run(ran_on if payloads(pte) else "cpu")
 
+    method: _Method | None = None
+    outputs: list[Any] = []
+
     def execute(numbered: tuple[int, list[Any]]) -> list[Any]:
-        number, sample = numbered
-        method = _Method(pte, run_delegate, request.log if number == 0 else lambda line: None)
-        outputs = method.execute(sample)
+        nonlocal method, outputs
+        number, call = numbered
+        if method is None or not continues(call):
+            method = _Method(pte, run_delegate, request.memory_seed)
+        outputs = method.execute(fed(call, outputs), request.log if number == 0 else lambda line: None)
         if number == 0:  # The first always runs in this process.
             run.delegate_outputs = method.delegate_outputs
         return outputs
 
-    run.outputs = list(request.map(execute, enumerate(request.samples)))
+    calls = enumerate(request.samples)
+    run.outputs = list(map(execute, request.counting(calls)) if request.has_streams else request.map(execute, calls))
     return run
 
 
 class _Method:
-    """One inference, from fresh state."""
+    """A method as it is once it has been loaded. It keeps its state from call to call."""
 
-    def __init__(self, pte: PTEFile, run_delegate: RunDelegate, log: Callable[[str], None]) -> None:
+    def __init__(self, pte: PTEFile, run_delegate: RunDelegate, memory_seed: int | None) -> None:
         self._plan = pte.program.execution_plan[0]
         self._payloads = payloads(pte)
-        self._values = Values(pte)
+        self._values = Values(pte, memory_seed)
         self._run_delegate = run_delegate
-        self._log = log
         self.delegate_outputs: list[tuple[int, list[Any]]] = []
 
-    def execute(self, inputs: list[Any]) -> list[Any]:
-        values = self._values
+    def execute(self, inputs: list[Any], log: Callable[[str], None]) -> list[Any]:
+        values, self._log, self.delegate_outputs = self._values, log, []
         for index, value in zip(self._plan.inputs, inputs, strict=True):
             if isinstance(value, torch.Tensor):
                 values[index].copy_(value)

@@ -18,6 +18,10 @@ class RunRequest:
     files: Mapping[str, Path] = field(default_factory=dict)
     """The inputs of `execute` by name, the runner's own files among them."""
     fast_scratch_bytes: tuple[int, ...] = ()
+    has_streams: bool = False
+    """Some call meets the state that the one before it left, so they must run in order."""
+    memory_seed: int | None = None
+    """A program with state starts in memory that holds random bytes from this seed, as a board's would."""
     map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]] = map
     """Calls a function for each of the samples, perhaps in forked processes, and shows the progress."""
     counting: Callable[[Iterable[Any]], Iterable[Any]] = iter

@@ -48,13 +48,20 @@ def user_outputs(plan: schema.ExecutionPlan, outputs: list[Any]) -> list[Any]:
     return outputs[len(outputs) - leaves(json.loads(plan.container_meta_type.encoded_out_str)[1]) :]
 
 
+def changes_buffers(pte: PTEFile) -> bool:
+    return bool(pte.mutable_data) or any(one.name == "aten::copy_" for one in pte.program.execution_plan[0].operators)
+
+
 class Values:
     """Views share memory through the plan alone, with no instruction, so the plan has to be followed."""
 
-    def __init__(self, pte: PTEFile) -> None:
+    def __init__(self, pte: PTEFile, memory_seed: int | None = None) -> None:
         plan = pte.program.execution_plan[0]
         self._pte = pte
         self._buffers = [torch.zeros(size, dtype=torch.uint8) for size in plan.non_const_buffer_sizes]
+        if memory_seed is not None and changes_buffers(pte):
+            for buffer in self._buffers:
+                buffer.random_(generator=torch.Generator().manual_seed(memory_seed))
         self._described = [value.val for value in plan.values]
         self._values = [self._initial(described) for described in self._described]
 

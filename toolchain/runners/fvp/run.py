@@ -14,8 +14,17 @@ import torch
 from executorch.exir import schema
 
 from toolchain.internals.pte import read_pte
+from toolchain.runners.common.calls import fed
 from toolchain.runners.common.request import CannotRunError, Run, RunRequest
-from toolchain.runners.common.values import Values, as_laid_out, byte_size, raw_bytes, tensor_from, user_outputs
+from toolchain.runners.common.values import (
+    Values,
+    as_laid_out,
+    byte_size,
+    changes_buffers,
+    raw_bytes,
+    tensor_from,
+    user_outputs,
+)
 from toolchain.runners.fvp import COMMANDS, ELF
 from toolchain.spec.errors import UserError
 from toolchain.spec.target import product_of
@@ -38,7 +47,10 @@ def run(request: RunRequest) -> Run:
     pte = read_pte(request.program)
     plan = pte.program.execution_plan[0]
     result = Run("fvp")
-    for number, sample in enumerate(request.counting(request.samples)):
+    if request.has_streams and changes_buffers(pte):
+        raise CannotRunError("unsupported", "ExecuTorch's runner makes one call, so it cannot carry state in buffers")
+    for number, call in enumerate(request.counting(request.samples)):
+        sample = fed(call, result.outputs[-1] if result.outputs else ())
         folder = Path(f"sample-{number}").absolute()
         folder.mkdir()
         (folder / "program.pte").write_bytes(request.program)

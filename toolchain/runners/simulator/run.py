@@ -11,16 +11,20 @@ from toolchain.runners.common.values import raw_bytes
 
 
 def run(request: RunRequest) -> Run:
+    simulators: dict[int, ethosu.Simulator] = {}
+
     def run_delegate(
         number: int, payload: bytes, tensors: list[torch.Tensor], log: Callable[[str], None]
     ) -> list[bytes]:
         try:
-            ports = ethosu.read_payload(payload)
+            if number not in simulators:
+                simulators[number] = ethosu.Simulator(payload, fast_scratch_bytes=request.fast_scratch_bytes[number])
+            ports = simulators[number].payload
             if len(ports.inputs) + len(ports.outputs) != len(tensors):
                 found = f"{len(ports.inputs)} inputs and {len(ports.outputs)} outputs"
                 raise ProgramFaultError(f"delegate {number} is given {len(tensors)} tensors, but Vela left it {found}")
             inputs = [raw_bytes(tensor) for tensor in tensors[: len(ports.inputs)]]
-            simulation = ethosu.simulate(payload, inputs, fast_scratch_bytes=request.fast_scratch_bytes[number])
+            simulation = simulators[number].run(inputs)
         except ethosu.UnsupportedCommand as error:
             raise CannotRunError("unsupported", f"the simulator cannot execute delegate {number}: {error}") from None
         except ethosu.SimulatorError as error:

@@ -1,6 +1,8 @@
 """Executes TOSA delegates on Arm's reference model, the oracle for everything compiled from them."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,16 +15,23 @@ from toolchain.runners.common.values import in_memory_order
 
 
 def run(request: RunRequest) -> Run:
-    return interpret(request, _run_delegate, "tosa-reference")
+    return interpret(request, functools.partial(_run_delegate, functools.cache(_outline)), "tosa-reference")
 
 
-def _run_delegate(number: int, tosa: bytes, arguments: list[torch.Tensor], log: Callable[[str], None]) -> list[bytes]:
-    names = [name for name, _ in tosa_graph.operators(tosa) if not name.startswith("CONST")]
+def _outline(tosa: bytes) -> tuple[list[str], list[tosa_graph.Port]]:
+    return [name for name, _ in tosa_graph.operators(tosa) if not name.startswith("CONST")], tosa_graph.input_ports(
+        tosa
+    )
+
+
+def _run_delegate(
+    outline: Callable[[bytes], Any], number: int, tosa: bytes, arguments: list[torch.Tensor], log: Callable[[str], None]
+) -> list[bytes]:
+    names, ports = outline(tosa)
     if "CUSTOM" in names:
         raise CannotRunError("unsupported", f"delegate {number} holds a custom shader, which has no TOSA reference")
     for name in names:
         log(name)
-    ports = tosa_graph.input_ports(tosa)
     inputs = [_as_input(argument, port) for argument, port in zip(arguments, ports, strict=False)]
     outputs, status = tosa_reference_model.run(tosa, inputs, initialize_variable_tensor_from_numpy=True)
     if status != tosa_reference_model.GraphStatus.TOSA_VALID:

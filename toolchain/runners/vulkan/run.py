@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from toolchain.internals.pte import payloads, read_pte
+from toolchain.runners.common.calls import continues, fed
 from toolchain.runners.common.request import CannotRunError, ProgramFaultError, Run, RunRequest
-from toolchain.runners.common.values import as_laid_out, user_outputs
+from toolchain.runners.common.values import as_laid_out, changes_buffers, user_outputs
 from toolchain.runners.vulkan.device import find_device
 
 _ADVICE = "install a Vulkan driver; on Debian or Ubuntu: sudo apt-get install mesa-vulkan-drivers libvulkan1"
@@ -32,12 +33,12 @@ def run(request: RunRequest) -> Run:
     from executorch.runtime import Runtime
 
     result = Run("vulkan" if payloads(pte) else "cpu")
-    stateful = bool(pte.mutable_data) or any(operator.name == "aten::copy_" for operator in plan.operators)
-    method = None
-    for sample in request.counting(request.samples):
+    stateful, method = changes_buffers(pte), None
+    for call in request.counting(request.samples):
+        sample = fed(call, result.outputs[-1] if result.outputs else ())
         inputs = [as_laid_out(value, plan.values[index].val) for value, index in zip(sample, plan.inputs, strict=True)]
         try:
-            if method is None or stateful:
+            if method is None or (stateful and not continues(call)):
                 program = Runtime.get().load_program(request.program)
                 method = program.load_method(plan.name)
             outputs = list(method.execute(inputs))

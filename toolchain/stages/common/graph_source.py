@@ -11,7 +11,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx import Interpreter, Node
 
 from toolchain.internals import fx
-from toolchain.internals.trees import tree_leaves, tree_map
+from toolchain.internals.trees import tree_map
 from toolchain.spec.errors import UserError
 from toolchain.spec.shrinking import Reduction
 from toolchain.stages.common import graphs
@@ -133,7 +133,7 @@ def _kept(program: ExportedProgram, dropped: set[str]) -> dict[Node, None]:
 
 
 def _values(program: ExportedProgram, sample: list[Any]) -> dict[Node, Any]:
-    stored, leaves, values = program.state_dict | program.constants, iter(tree_leaves(sample)), {}
+    stored, leaves, values = program.state_dict | program.constants, iter(sample), {}
     specs = program.graph_signature.input_specs
     arguments = [next(leaves) if spec.kind == InputKind.USER_INPUT else stored[spec.target] for spec in specs]
 

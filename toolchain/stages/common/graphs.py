@@ -10,6 +10,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
+from toolchain.internals.fx import is_changed
 from toolchain.internals.speedups import applying, loading
 from toolchain.internals.trees import tree_leaves, tree_unflatten
 from toolchain.spec.stage_reports import Grid, NonFiniteWeight
@@ -124,3 +125,11 @@ def non_finite_weights(program: ExportedProgram) -> tuple[NonFiniteWeight, ...]:
                 nans = int(values.isnan().sum())
                 found.append(NonFiniteWeight(name, value.numel(), nans, count - nans))
     return tuple(found)
+
+
+def state_buffers(program: ExportedProgram) -> dict[str, str]:
+    """The buffers that a call changes. For each, the name of its input in the graph."""
+    buffers = program.graph_signature.inputs_to_buffers
+    written = set(program.graph_signature.buffers_to_mutate.values())
+    inputs = (node for node in program.graph.find_nodes(op="placeholder") if node.name in buffers)
+    return {buffers[node.name]: node.name for node in inputs if buffers[node.name] in written or is_changed(node)}

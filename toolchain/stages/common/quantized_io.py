@@ -7,6 +7,7 @@ import torch
 from executorch.exir.passes.quantize_io_pass import quantize_input, quantize_output
 from torch.export import ExportedProgram
 
+from toolchain.runners.common.calls import Call
 from toolchain.spec.errors import UserError
 from toolchain.spec.stage_reports import Grid, Ports
 from toolchain.stages.common import graphs
@@ -43,9 +44,8 @@ def _is_float(node: Any) -> bool:
 def quantize_inputs(samples: Iterable[list[Any]], ports: Ports) -> Iterator[list[Any]]:
     """Quantizes the inputs as firmware has to, with the arithmetic of the operator that was taken out."""
     for sample in samples:
-        yield [
-            quantize_value(value, ports.inputs[at]) if at in ports.inputs else value for at, value in enumerate(sample)
-        ]
+        values = [quantize_value(one, ports.inputs[at]) if at in ports.inputs else one for at, one in enumerate(sample)]
+        yield sample.with_values(values) if isinstance(sample, Call) else values
 
 
 def dequantize_outputs(outputs: list[Any], ports: Ports) -> list[Any]:

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from toolchain.engine.job import Job
-from toolchain.internals.trees import tree_leaves, tree_map
+from toolchain.internals.trees import tree_leaves, tree_map, tree_unflatten
+from toolchain.runners.common.calls import Call, fed
 
 _LENGTH = struct.Struct("<Q")
 
@@ -19,18 +20,19 @@ def copied(arguments: Any) -> Any:
     return tree_map(lambda leaf: leaf.detach().clone() if isinstance(leaf, torch.Tensor) else leaf, arguments)
 
 
-def write_samples(path: Path, samples: Iterable[tuple[Any, ...]]) -> None:
+def write_samples(path: Path, samples: Iterable[Any]) -> None:
+    """Each is a `Call`, or else the arguments of a call from the start state."""
     with path.open("wb") as file:
         for sample in samples:
-            buffer = io.BytesIO()
-            torch.save(tree_leaves(copied(sample)), buffer)
+            call, buffer = sample if isinstance(sample, Call) else Call(tree_leaves(sample)), io.BytesIO()
+            torch.save([copied(list(call)), call.continues, call.feedback], buffer)
             file.write(_LENGTH.pack(buffer.tell()) + buffer.getvalue())
 
 
-def read_samples(path: Path) -> Iterator[list[Any]]:
+def read_samples(path: Path) -> Iterator[Call]:
     with path.open("rb") as file:
         while header := file.read(_LENGTH.size):
-            yield torch.load(io.BytesIO(file.read(_LENGTH.unpack(header)[0])), weights_only=True)
+            yield Call(*torch.load(io.BytesIO(file.read(_LENGTH.unpack(header)[0])), weights_only=True))
 
 
 def count_samples(path: Path) -> int:
@@ -42,21 +44,30 @@ def count_samples(path: Path) -> int:
     return count
 
 
-def read_with_progress(job: Job, path: Path, unit: str = "samples") -> Iterator[list[Any]]:
+def read_with_progress(job: Job, path: Path, unit: str = "samples") -> Iterator[Call]:
     return job.counting(read_samples(path), count_samples(path), unit)
 
 
-def evaluate(module: torch.nn.Module, samples: Iterable[tuple[Any, ...]]) -> Iterator[list[Any]]:
-    """Each sample meets the model in its first state, as it does in a freshly loaded program."""
-    state = {name: buffer.clone() for name, buffer in module.named_buffers()}
-    for sample in samples:
+def evaluate(
+    module: torch.nn.Module, in_spec: Any, calls: Iterable[Call], buffers: Iterable[str] | None = None
+) -> Iterator[list[Any]]:
+    """Each stream meets the model in its start state, and the last leaves it so. `buffers` are all by default."""
+    names = [name for name, _ in module.named_buffers()] if buffers is None else buffers
+    start = {name: module.get_buffer(name).detach().clone() for name in names}
+    outputs: list[Any] = []
+    for call in calls:
+        if outputs and not call.continues:
+            _reset(module, start)
         with torch.no_grad():
-            outputs = tree_leaves(copied(module(*copied(sample))))
-            for name, first in state.items():
-                owner, _, attribute = name.rpartition(".")
-                buffer = getattr(module.get_submodule(owner), attribute)
-                if buffer.shape == first.shape:
-                    buffer.copy_(first)
-                else:
-                    setattr(module.get_submodule(owner), attribute, first.clone())
+            outputs = tree_leaves(copied(module(*tree_unflatten(copied(fed(call, outputs)), in_spec)[0])))
         yield outputs
+    _reset(module, start)
+
+
+def _reset(module: torch.nn.Module, start: dict[str, torch.Tensor]) -> None:
+    for name, first in start.items():
+        if (buffer := module.get_buffer(name)).shape == first.shape:
+            buffer.detach().copy_(first)
+        else:
+            owner, _, attribute = name.rpartition(".")
+            setattr(module.get_submodule(owner), attribute, first.clone())

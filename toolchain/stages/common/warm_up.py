@@ -13,7 +13,7 @@ import torch
 from toolchain.engine.job import Job
 from toolchain.internals.speedups import tracing
 from toolchain.internals.warm_up import release_graphs, without_fake_devices
-from toolchain.spec.params import ON_THE_REFERENCE_MODEL, Dialect, Lower, Quantize, QuantizeRule, Scheme
+from toolchain.spec.params import Dialect, Execute, Lower, Quantize, QuantizeRule, Scheme
 from toolchain.stages import execute, lower, quantize
 from toolchain.stages.common import graphs
 from toolchain.stages.common.samples import write_samples
@@ -32,7 +32,7 @@ def warm_up() -> None:
         _run(quantize.run, Quantize(dialect, (QuantizeRule("global", Scheme("int8")),)), folder)
         (folder / "quantized.pt2").replace(folder / "graph.pt2")
         _run(lower.run, Lower(dialect), folder)
-        _run(execute.run, ON_THE_REFERENCE_MODEL, folder)
+        _run(execute.run, Execute("tosa_reference"), folder)
     reset()
 
 

@@ -1,5 +1,6 @@
 """A program's inputs and outputs as firmware meets them, read from the .pte itself."""
 
+import re
 import struct
 from typing import Any
 
@@ -39,6 +40,16 @@ def outputs(plan: schema.ExecutionPlan, executed: list[Any], integers: Ports) ->
         else:
             ports.append(_with_grid(_port(plan, at, index, value), plan, _DEQUANTIZE, -1, index))
     return ports
+
+
+def named(ports: list[Port], names: tuple[str, ...]) -> list[Port]:
+    macros = ["_".join(re.findall(r"[A-Za-z0-9]+", name)).upper() for name in names]
+    known = iter(zip(names, macros, strict=True))
+    pairs = (next(known, ("", "")) if port.kind != "none" else ("", "") for port in ports)
+    return [
+        replace(port, name=name, macro=macro if macros.count(macro) == 1 else "")
+        for port, (name, macro) in zip(ports, pairs, strict=True)
+    ]
 
 
 def with_tolerance(port: Port, float_tolerance: float, computes_on_cpu: bool) -> Port:

@@ -1,10 +1,14 @@
 """All that firmware must know to run a program."""
 
+from itertools import islice
+
+from msgspec.structs import replace
+
 from toolchain.checks.accuracy import FLOAT_TOLERANCE
 from toolchain.checks.arrays import load_outputs
 from toolchain.engine.job import Job
 from toolchain.internals.pte import read_pte
-from toolchain.spec.bundle import Npu, Program
+from toolchain.spec.bundle import Npu, Port, Program
 from toolchain.spec.params import Compile
 from toolchain.spec.result import Result
 from toolchain.spec.stage_reports import Compiled, Exported, Ports
@@ -13,19 +17,30 @@ from toolchain.stages.common.board_kernels import kernel_name
 from toolchain.stages.common.samples import read_samples
 from toolchain.stages.firmware import ports
 
+_CALLS_OF_THE_SELF_CHECK = 8
+
 
 def describe(job: Job, params: Compile | None, result: Result) -> Program:
     pte = job.inputs["model.pte"].read_bytes()
     plan = read_pte(pte).program.execution_plan[0]
     compiled = job.read_optional_json("compile.json", Compiled) or Compiled()
     integers = result.ports or Ports()
-    executed = load_outputs(job.inputs.get("compiled.npz") or job.inputs["reference.npz"])[0]
-    tolerance = FLOAT_TOLERANCE[job.read_json("export.json", Exported).narrowest_float]
-    outputs = ports.outputs(plan, executed, integers)
+    executed = load_outputs(job.inputs.get("compiled.npz") or job.inputs["reference.npz"])
+    exported, calls = job.read_json("export.json", Exported), read_samples(job.inputs["inputs.samples"])
+    tolerance = FLOAT_TOLERANCE[exported.narrowest_float]
+    inputs, outputs = ports.inputs(plan, next(calls), integers), ports.outputs(plan, executed[0], integers)
+    if length := min(_CALLS_OF_THE_SELF_CHECK, next(iter(exported.stream_lengths), 0)):
+        results = [ports.outputs(plan, one, integers) for one in executed[1 : length + 1]]
+        given = [ports.inputs(plan, call, integers) for call in islice(calls, length)]
+        for before, call in zip(results, given[1:], strict=False):
+            for output, position in exported.feedback:
+                call[position] = before[output]
+        inputs, outputs = _with_sequence(inputs, given), _with_sequence(outputs, results)
+    outputs = ports.named(outputs, exported.output_names)
     return Program(
         pte=pte,
         method=plan.name,
-        inputs=ports.inputs(plan, next(read_samples(job.inputs["inputs.samples"])), integers),
+        inputs=inputs,
         outputs=[ports.with_tolerance(port, tolerance, bool(result.cpu_ops)) for port in outputs],
         planned_buffers=list(plan.non_const_buffer_sizes[1:]),  # The first is reserved, and the runtime skips it.
         scratch_bytes=compiled.scratch_bytes,
@@ -33,7 +48,14 @@ def describe(job: Job, params: Compile | None, result: Result) -> Program:
         kernels=sorted(map(kernel_name, plan.operators)),
         backends=sorted({delegate.id for delegate in plan.delegates}),
         npu=_npu(params) if params and compiled.costs else None,
+        state_buffers=exported.state_buffers,
+        feedback=exported.feedback,
+        sequence_calls=length,
     )
+
+
+def _with_sequence(example: list[Port], calls: list[list[Port]]) -> list[Port]:
+    return [replace(port, sequence=tuple(call[at].golden for call in calls)) for at, port in enumerate(example)]
 
 
 def unknown_kernels(program: Program) -> list[str]:

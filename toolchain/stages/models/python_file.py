@@ -1,5 +1,7 @@
 """A Python model file: `CASES`, or `ModelUnderTest` and `ModelInputs` as ExecuTorch's aot_arm_compiler takes."""
 
+import collections
+import contextlib
 import inspect
 import os
 import zlib
@@ -14,13 +16,17 @@ from toolchain.spec.case import Case
 from toolchain.spec.errors import DataError, UserError, mistakes_in
 from toolchain.spec.listing import ListedCase, Listing
 from toolchain.spec.names import escape
-from toolchain.stages.models.data import labels_of, many_samples, one_sample
+from toolchain.stages.models.data import Reader
+from toolchain.stages.models.exported_file import exported_case, load_program
+from toolchain.stages.models.labels import given_labels
+from toolchain.stages.models.signature import Positional, Signature
 from toolchain.stages.models.source import Function, LoadedCase, import_file, seed_everything
 
 _AOT_NAMES = {
     "calibration": "CalibrationInputs",
     "held_out": "HeldOutInputs",
     "labels": "HeldOutLabels",
+    "prepare": "PrepareSample",
     "metric": "HeldOutMetric",
     "quantization": "ModelQuantization",
 }
@@ -54,35 +60,72 @@ class PythonFile:
 
     def subject(self, case: str) -> LoadedCase:
         chosen = self._cases[case]
-        # By its name, so that adding, removing or editing a case never changes the values of another.
-        seed_everything(zlib.crc32(case.encode()) if chosen.seed is None else chosen.seed)
-        inputs = one_sample(chosen.inputs)
-        with mistakes_in("code"):
-            subject = LoadedCase(_as_module(chosen.model).eval(), inputs)
+        subject, reader = self._opened(case)
         if chosen.calibration is not None:
-            subject.calibration = many_samples(
-                chosen.calibration, inputs, "the calibration data", subject.warnings.append
-            )
-        if chosen.held_out is not None:
-            subject.held_out = many_samples(chosen.held_out, inputs, "the held-out data", subject.warnings.append)
+            subject.calibration = reader.samples(chosen.calibration, "the calibration data")
         wants_top1 = any(one.max_top1_drop is not None for one in (chosen.expect, *chosen.on.values()))
-        # A metric's labels may be boxes or words.
-        subject.labels = labels_of(chosen.labels, chosen.held_out) if wants_top1 or chosen.metric is None else None
-        if subject.labels is None and wants_top1:
-            raise DataError("max_top1_drop is set, but there are no labels; give `labels` for the held-out data")
+        found: list[Any] = []
+
+        def held_out() -> Iterator[Any]:
+            yield from reader.samples(chosen.held_out, "the held-out data") if chosen.held_out is not None else ()
+            found[:] = _labels(chosen, reader) or ()
+            if wants_top1 and not found:
+                raise DataError("max_top1_drop is set, but there are no labels; give `labels` for the held-out data")
+
+        subject.held_out = held_out()
+        if wants_top1 or chosen.metric is None:  # A metric's labels may be boxes or words.
+            subject.labels = lambda: found or None
         return subject
 
     def metric(self, case: str) -> Callable[[list[Any]], Any]:
         """The case's metric, as a function of the held-out outputs alone."""
         chosen = self._cases[case]
-        seed_everything(zlib.crc32(case.encode()) if chosen.seed is None else chosen.seed)
-        with mistakes_in("data"):
-            labels = chosen.labels() if callable(chosen.labels) else chosen.labels
-            if labels is None or isinstance(labels, str | os.PathLike):
-                labels = labels_of(labels, chosen.held_out)
-            elif isinstance(labels, Iterator):
-                labels = list(labels)
+        if chosen.labels is None:
+            _, reader = self._opened(case)
+            collections.deque(reader.samples(chosen.held_out, "the held-out data"), maxlen=0)
+            labels = _labels(chosen, reader)
+        else:
+            self._seed(case)
+            labels = given_labels(chosen.labels)
         return lambda outputs: chosen.metric(outputs, labels)  # type: ignore[misc]
+
+    def _seed(self, case: str) -> None:
+        """By its name, so that adding, removing or editing a case never changes the values of another."""
+        seed = self._cases[case].seed
+        seed_everything(zlib.crc32(case.encode()) if seed is None else seed)
+
+    def _opened(self, case: str) -> tuple[LoadedCase, Reader]:
+        chosen = self._cases[case]
+        self._seed(case)
+        with mistakes_in("data"):
+            inputs = chosen.inputs() if callable(chosen.inputs) else chosen.inputs
+        with mistakes_in("code"):
+            model = _made(chosen.model)
+        if isinstance(model, torch.export.ExportedProgram):
+            subject, signature = exported_case(model, inputs)
+        elif inputs is None:
+            raise DataError("a Case needs inputs, unless its model is an exported program that holds them")
+        else:
+            signature = Signature(inputs, model.function if isinstance(model, Function) else model.forward)
+            # What torch.export gave was put in its mode before it was exported, and refuses to be again.
+            with contextlib.suppress(NotImplementedError):
+                model.eval()
+            subject = LoadedCase(
+                Positional(model, signature.keywords) if signature.keywords else model, signature.example
+            )
+        subject.classes, subject.feedback = chosen.classes, tuple(chosen.feedback.items())
+        return subject, Reader(signature, chosen.feedback.values(), chosen.prepare, subject.warnings.append)
+
+
+def _labels(chosen: Case, reader: Reader) -> list[Any] | None:
+    """Those given apart, which for `Streams` may be one for each, or else those that came with the samples."""
+    if chosen.labels is None:
+        return reader.labels if any(label is not None for label in reader.labels) else None
+    labels = given_labels(chosen.labels)
+    if len(labels) != len(reader.stream_ends):
+        return labels
+    at_ends = dict(zip(reader.stream_ends, labels, strict=True))
+    return [at_ends.get(number) for number in range(len(reader.labels))]
 
 
 def _cases_of(module: ModuleType) -> Mapping[str, Case]:
@@ -103,15 +146,18 @@ def _cases_of(module: ModuleType) -> Mapping[str, Case]:
     return {"default": Case(names["ModelUnderTest"], names["ModelInputs"], **data)}
 
 
-def _as_module(model: Any) -> torch.nn.Module:
-    if isinstance(model, torch.nn.Module):
+def _made(model: Any) -> Any:
+    """A module, or an exported program."""
+    if isinstance(model, str | os.PathLike):
+        return load_program(Path(model))
+    if isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
         return model
     if not _makes_a_module(model):
         return Function(model)
-    module = model()
-    if not isinstance(module, torch.nn.Module):
-        raise UserError(f"a function without parameters must make a torch.nn.Module, not {type(module).__name__}")
-    return module
+    made = model()
+    if not isinstance(made, torch.nn.Module | torch.export.ExportedProgram):
+        raise UserError(f"a function without parameters must make a torch.nn.Module, not {type(made).__name__}")
+    return made
 
 
 def _makes_a_module(model: Any) -> bool:

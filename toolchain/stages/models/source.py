@@ -5,7 +5,7 @@ import importlib.util
 import os
 import random
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -26,10 +26,15 @@ class LoadedCase:
 
     module: torch.nn.Module
     inputs: tuple[Any, ...]
-    calibration: Iterable[tuple[Any, ...]] | None = None
-    held_out: Iterable[tuple[Any, ...]] = ()
+    calibration: Iterable[Any] | None = None
+    held_out: Iterable[Any] = ()
     exported: torch.export.ExportedProgram | None = None
-    labels: np.ndarray | None = None
+    labels: Callable[[], Any] = lambda: None
+    """It is called once the held-out data has been read, since that may hold them."""
+    classes: Sequence[str] | None = None
+    feedback: tuple[tuple[int, int], ...] = ()
+    has_streams: bool = True
+    """False for one of ExecuTorch's tests, whose samples each meet the start state."""
     warnings: list[str] = field(default_factory=list)
     training: bool = False
     is_compared: bool = True
@@ -49,8 +54,8 @@ class Function(torch.nn.Module):
         super().__init__()
         self.function = function
 
-    def forward(self, *arguments: Any) -> Any:
-        return self.function(*arguments)
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.function(*arguments, **keywords)
 
 
 def seed_everything(seed: int) -> None:

@@ -1,18 +1,22 @@
 """The calibration data, which is the example inputs alone if the case gives none."""
 
+from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.fx import GraphModule
 
 from toolchain.engine.job import Job
+from toolchain.runners.common.calls import Call
 from toolchain.stages.common import graphs
-from toolchain.stages.common.samples import copied, read_samples, read_with_progress
+from toolchain.stages.common.samples import copied, evaluate, read_samples, read_with_progress
+from toolchain.stages.quantization.state import State
 
 
-def calibration_samples(job: Job) -> Iterator[list[Any]]:
+def calibration_samples(job: Job) -> Iterator[Call]:
     if given := job.inputs.get("calibration.samples"):
         return read_with_progress(job, given, "calibration samples")
     return islice(read_samples(job.inputs["inputs.samples"]), 1)
@@ -21,8 +25,10 @@ def calibration_samples(job: Job) -> Iterator[list[Any]]:
 class Calibration:
     """The samples to calibrate on, and what can be told about them as they pass."""
 
-    def __init__(self, job: Job, program: ExportedProgram) -> None:
+    def __init__(self, job: Job, program: ExportedProgram, *, has_streams: bool) -> None:
         self._job = job
+        feedback = next(read_samples(job.inputs["inputs.samples"])).feedback
+        self.state = State(program, list(graphs.state_buffers(program)) if has_streams else [], feedback)
         self._program = program
         self._first: list[torch.Tensor] = []
         self._count = 0
@@ -33,12 +39,20 @@ class Calibration:
         return graphs.as_arguments(self._program, calibration_samples(self._job))
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return graphs.as_arguments(self._program, self._noted())
+
+    def in_streams(self, prepared: GraphModule) -> None:
+        """Runs a model with state in closed loop, and leaves it in its start state."""
+        deque(evaluate(prepared, self._program.call_spec.in_spec, self._noted(), self.state.buffers), maxlen=0)
+        self.state.share_scales(prepared)
+
+    def _noted(self) -> Iterator[Call]:
         for leaves in calibration_samples(self._job):
             self._count += 1
             tensors = [leaf for leaf in leaves if torch.is_tensor(leaf) and leaf.is_floating_point()]
             self._first = self._first or copied(tensors)
             self._varies = self._varies or not all(map(torch.equal, tensors, self._first))
-            yield from graphs.as_arguments(self._program, [leaves])
+            yield leaves
 
     def warnings(self) -> Iterator[str]:
         if self._varies or not self._first:

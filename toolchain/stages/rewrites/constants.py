@@ -7,7 +7,7 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from toolchain.internals.fx import is_view, is_whole_program, written_arguments
+from toolchain.internals.fx import is_changed, is_view, is_whole_program, written_arguments
 from toolchain.stages.common.graphs import operator_name
 from toolchain.stages.rewrites.editing import arguments, constant, erase_unused, shape
 
@@ -52,7 +52,7 @@ def constant_attention_mask(node: Node) -> bool:
 
 def constant_value(node: Node) -> Any:
     """A node's value if it is the same in every run and nothing changes it in place, or else None."""
-    if _is_changed(node) or not _is_constant(node):
+    if is_changed(node) or not _is_constant(node):
         return None
     with torch.no_grad():
         return _evaluate(node)
@@ -60,13 +60,6 @@ def constant_value(node: Node) -> Any:
 
 def _short_name(node: Node) -> str:
     return (operator_name(node) or ".").split(".")[1]
-
-
-def _is_changed(node: Node) -> bool:
-    def is_alias(user: Node) -> bool:
-        return user.target == operator.getitem or (is_view(user) and user.args[0] is node)
-
-    return any(node in written_arguments(user) or (is_alias(user) and _is_changed(user)) for user in node.users)
 
 
 def _is_constant(node: Node) -> bool:
@@ -82,7 +75,7 @@ def _is_constant(node: Node) -> bool:
     for source in node.all_input_nodes:
         # It may work in place on a value that is its alone.
         is_own = source in written_arguments(node) and _is_private(source)
-        if not (is_own or not _is_changed(source)) or not _may_be_constant(source) or not _is_constant(source):
+        if not (is_own or not is_changed(source)) or not _may_be_constant(source) or not _is_constant(source):
             return False
     return True
 
@@ -95,7 +88,7 @@ def _may_be_constant(node: Node) -> bool:
     """Any other operator would have been folded already, so the search need not go on through the whole model."""
     is_left_alone = _short_name(node) in (*_FILLS, *_NEED_ONLY_A_SHAPE) or not torch.is_tensor(node.meta.get("val"))
     return (
-        node.op == "get_attr" or is_left_alone or is_view(node) or node.target == operator.getitem or _is_changed(node)
+        node.op == "get_attr" or is_left_alone or is_view(node) or node.target == operator.getitem or is_changed(node)
     )
 
 

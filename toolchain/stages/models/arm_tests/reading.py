@@ -12,7 +12,7 @@ from toolchain.internals.trees import tree_leaves
 from toolchain.spec.arm_test import Assertions, Closeness, Graph, Likeness, Occurrences, TosaCount
 from toolchain.spec.params import Build, Lower, Quantize
 from toolchain.stages.models.arm_tests.configuration import compile_params, pass_names, quantize_params
-from toolchain.stages.models.data import check_like_example
+from toolchain.stages.models.fitting import check_like_example
 from toolchain.stages.models.source import LoadedCase
 
 _GRAPH_AFTER: dict[str, Graph | None] = {
@@ -41,7 +41,9 @@ class Reading:
         self._found: dict[str, list[Any]] = {"occurrences": [], "tosa_counts": [], "closeness": [], "likeness": []}
         self._other_inputs: list[tuple[Any, ...]] = []
         self._executes = False
-        self.subject = LoadedCase(tester.original_module, tuple(tester.example_inputs), held_out=self._other_inputs)
+        self.subject = LoadedCase(
+            tester.original_module, tuple(tester.example_inputs), held_out=self._other_inputs, has_streams=False
+        )
 
         for call in calls(pipeline):
             self._read(call)

@@ -63,6 +63,7 @@ int main(int, char **arguments) {
     for (size_t number = 0; number != MACRO(_PLANNED_BUFFER_COUNT); number++) {
         if (size_t(meta.memory_planned_buffer_size(number).get()) != sizes[number]) return std::puts("other sizes"), 0;
         buffers.emplace_back(static_cast<uint8_t *>(std::aligned_alloc(16, sizes[number])), sizes[number] - short_by);
+        for (uint8_t &byte : buffers.back()) byte = uint8_t(std::rand());  // A board's RAM starts as anything.
     }
     static uint8_t method_pool[1 << 16], kernel_pool[1 << 16];
     MemoryAllocator method_allocator(sizeof method_pool, method_pool), temp_allocator(sizeof kernel_pool, kernel_pool);

@@ -19,6 +19,7 @@ from toolchain.spec.params import ExportCase
 from toolchain.spec.stage_reports import Exported
 from toolchain.stages.common import graphs, outline
 from toolchain.stages.common.samples import copied, evaluate, read_with_progress, write_samples
+from toolchain.stages.models.assignments import Assignments
 from toolchain.stages.models.data import NEW_STREAM
 from toolchain.stages.models.fitting import describe
 from toolchain.stages.models.kinds import open_model
@@ -46,8 +47,12 @@ def export_case(job: Job, subject: LoadedCase, source_lines: outline.SourceLines
         subject.module.train()
 
     # The model runs before it is traced: its own error is clearer than the tracer's account of it.
+    assignments = Assignments(subject.module)
     outputs = _first_outputs(subject)
-    program = subject.exported or tracing.export(subject.module, copied(subject.inputs))
+    if subject.has_streams and _assigns_buffers(subject, assignments):
+        program = torch.export.export(subject.module, copied(subject.inputs), strict=False)
+    else:
+        program = subject.exported or tracing.export(subject.module, copied(subject.inputs))
 
     state = list(graphs.state_buffers(program)) if subject.has_streams else []
     feedback = _checked_feedback(subject, outputs[0]) if subject.feedback else ()
@@ -101,6 +106,22 @@ def _first_outputs(subject: LoadedCase) -> list[list[Any]]:
     if not any(isinstance(output, torch.Tensor) for output in outputs[0]):
         raise UserError("the model returns no tensor, so there would be nothing to check")
     return outputs
+
+
+def _assigns_buffers(subject: LoadedCase, assignments: Assignments) -> bool:
+    """Any other attribute may serve as a cache or a record, but must not change what the next call gives."""
+    buffers, others = assignments.undo()
+    if others:
+        first = _first_outputs(subject)[0]
+        second = _first_outputs(subject)[0]
+        assignments.undo()
+        if not all(
+            np.array_equal(a, b, equal_nan=True) for a, b in zip(as_arrays(first), as_arrays(second), strict=True)
+        ):
+            raise UserError(
+                f"the model keeps state in {others[0]}, which export drops; make it a buffer with register_buffer"
+            )
+    return bool(buffers)
 
 
 def _checked_feedback(subject: LoadedCase, outputs: list[Any]) -> Feedback:

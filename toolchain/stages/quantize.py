@@ -48,6 +48,7 @@ def run(job: Job) -> None:
         with _naming_non_finite_weights(program):
             converted = quantize(converted, program, calibration, params)
         graphs.restore_origins(program.graph_module, converted)
+        applied += tuple(AppliedRewrite("slow_state_in_16_bits", node) for node in calibration.widened)
         overflows = tuple(calibration.state.overflows(extremes))
         warnings = [*calibration.warnings(), *_collapsed_ranges(converted)]
 
@@ -110,8 +111,11 @@ def quantize(module: GraphModule, program: ExportedProgram, calibration: Calibra
         correct_bias(module, islice(calibration.samples(), _SAMPLES_FOR_STATISTICS), per_channel=per_channel)
     if params.narrow_tables:
         narrow_tables(module)
+    # Every NPU has 16 bits, while TOSA has them only as an extension.
+    if calibration.state and params.rewrites and params.dialect.npu:
+        calibration.find_slow_states(module)
     with faster_passes():
-        quantizer = rules.quantizer_for(params, program.graph_module)
+        quantizer = rules.quantizer_for(params, program.graph_module, calibration.widened)
         if calibration.state:
             converted = lowering.quantize_with(quantizer, module, calibration.in_streams)
         else:

@@ -95,7 +95,8 @@ class Connector:
                 return
             if status > 0:  # It would fail in the same way again.
                 log = files.read(self._address + ".log") or b""
-                cause = log.decode(errors="replace").strip().rpartition("\n")[2]
+                # Triton's bindings list their leaks as the interpreter exits, after the cause.
+                cause = log.decode(errors="replace").partition("nanobind: leaked")[0].strip().rpartition("\n")[2]
                 raise ActionError(f"the fork server could not start: {cause}", log=log)
         sockets.retire(self._family, keep=self._name)
         arguments = [self._address, msgspec.json.encode(self._image).decode(), self._cache]

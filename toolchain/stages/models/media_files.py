@@ -58,12 +58,12 @@ def _sound(file: Path) -> Decoded:
 
 def _table(file: Path) -> Decoded:
     lines = [line for line in file.read_text("utf-8-sig", errors="replace").splitlines() if line.strip(" \t,;")]
-    separator = next((one for one in "\t;," if lines and one in lines[-1]), " ")
+    separator = next((one for one in "\t;," if lines and one in lines[len(lines) // 2] + lines[-1]), " ")
     rows = [
         [cell.strip() for cell in row]
         for row in csv.reader(map(str.strip, lines), delimiter=separator, skipinitialspace=True)
     ]
-    first = next((at for at, row in enumerate(rows) if len(row) == len(rows[-1]) and any(map(_is_number, row))), None)
+    first = next((at for at, row in enumerate(rows) if _is_data(row)), None)
     if first is None:
         raise DataError("it holds no row of numbers")
     header, rows = [name.lower() for name in rows[first - 1]] if first else [], rows[first:]
@@ -78,6 +78,12 @@ def _table(file: Path) -> Decoded:
     labels = None if label_at is None else [row.pop(label_at) for row in rows]
     values = torch.tensor([[float(cell.replace(",", ".")) for cell in row] for row in rows], dtype=torch.float64)
     return Decoded(values[:, 0] if values.shape[1] == 1 else values, labels=labels)
+
+
+def _is_data(row: list[str]) -> bool:
+    """A row of numbers may hold one word, which is its label."""
+    words = sum(not _is_number(cell) for cell in row)
+    return words == 0 or (words == 1 and len(row) > 1)
 
 
 def _is_number(cell: str) -> bool:

@@ -13,6 +13,7 @@ from toolchain.engine.job import Job
 from toolchain.runners.common.calls import Call
 from toolchain.stages.common import graphs
 from toolchain.stages.common.samples import copied, evaluate, read_samples, read_with_progress
+from toolchain.stages.quantization.slow_state import nodes_of_slow_states
 from toolchain.stages.quantization.state import State
 
 
@@ -32,6 +33,8 @@ class Calibration:
         self._program = program
         self._first: list[torch.Tensor] = []
         self._count = 0
+        self.widened: list[str] = []
+        """The nodes that were given 16 bits because they update a slow state."""
         self._varies = False
 
     def samples(self) -> Iterator[tuple[Any, ...]]:
@@ -40,6 +43,9 @@ class Calibration:
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         return graphs.as_arguments(self._program, self._noted())
+
+    def find_slow_states(self, module: GraphModule) -> None:
+        self.widened = nodes_of_slow_states(module, self._program, self.state, calibration_samples(self._job))
 
     def in_streams(self, prepared: GraphModule) -> None:
         """Runs a model with state in closed loop, and leaves it in its start state."""

@@ -31,8 +31,8 @@ class _Finder(NodeFinder):
         return filter(self._is_wanted, model.graph.nodes)
 
 
-def quantizer_for(params: Quantize, original: GraphModule) -> Any:
-    """`original` is the float graph, and stays as it is while a copy of it is quantized."""
+def quantizer_for(params: Quantize, original: GraphModule, widened: list[str]) -> Any:
+    """`original` is the float graph, of which a copy is quantized. Any rule but the global one overrides `widened`."""
     quantizer = lowering.create_quantizer(compile_specs.for_dialect(params.dialect))
     for rule in params.rules:
         if rule.must_match:
@@ -41,6 +41,11 @@ def quantizer_for(params: Quantize, original: GraphModule) -> Any:
         match rule.scope:
             case "global":
                 quantizer.set_global(config)
+                if widened and rule.scheme:
+                    wide = _config(Scheme("16a8w", rule.scheme.arguments | {"epsilon": 2**-16}), params)
+                    quantizer.quantizer.set_node_finder(
+                        wide, _Finder(original, lambda node: graphs.origin(node) in widened)
+                    )
             case "io":
                 quantizer.set_io(config)
             case "module_name":

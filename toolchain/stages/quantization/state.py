@@ -26,10 +26,15 @@ class State:
     def __bool__(self) -> bool:
         return bool(self.buffers or self._feedback)
 
+    def values(self, module: GraphModule, outputs: list[Any]) -> dict[str, torch.Tensor]:
+        """What a call that gave these outputs has left for the next."""
+        fed = {f"input {position}": outputs[output] for output, position in self._feedback}
+        return {name: module.get_buffer(name) for name in self.buffers} | fed
+
     def share_scales(self, prepared: GraphModule) -> None:
         """Gives each state one grid where it is read and where it is written, so that carrying it rounds nothing."""
         groups: list[tuple[list[str], list[Any]]] = []
-        for name, read, written in self._ends(prepared):
+        for name, read, written in self.ends(prepared):
             observers = [*filter(None, (_observer(one, prepared) for one in (*read.users, *written)))]
             joined = [group for group in groups if any(one in group[1] for one in observers)]
             groups = [group for group in groups if group not in joined]
@@ -57,8 +62,7 @@ class State:
         stream, number = -1, 0
         for outputs, call in zip(evaluate(module, self._in_spec, theirs, self.buffers), ours, strict=True):
             stream, number = (stream, number + 1) if call.continues else (stream + 1, 0)
-            values = {name: module.get_buffer(name) for name in self.buffers}
-            for name, value in (values | {f"input {at}": outputs[output] for output, at in self._feedback}).items():
+            for name, value in self.values(module, outputs).items():
                 low, high, records = float(value.min()), float(value.max()), found.setdefault(name, [])
                 known_low, known_high = records[-1][:2] if records else (low, high)
                 if not records or low < known_low or high > known_high:
@@ -74,7 +78,7 @@ class State:
                 problem = f"the state in {name} leaves its calibrated range of {low:.3g} to {high:.3g} {when}, {reach}"
                 yield f"{problem}; calibrate on streams as long as those that it will meet"
 
-    def _ends(self, prepared: GraphModule) -> Iterator[tuple[str, Node, list[Node]]]:
+    def ends(self, prepared: GraphModule) -> Iterator[tuple[str, Node, list[Node]]]:
         """Each state's name, the node that reads it, and the nodes whose values it takes."""
         graph = prepared.graph
         inputs, outputs = graph.find_nodes(op="placeholder"), tree_leaves(graph.output_node().args[0])

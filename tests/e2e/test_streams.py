@@ -1,9 +1,12 @@
 """Models that carry state from call to call, in buffers or from outputs to inputs."""
 
+import shutil
+import sys
+
 import numpy as np
 import pytest
 from support.firmware import build_on_executorch, build_with_cmake
-from support.space import Space, call, needs
+from support.space import REPOSITORY, Space, call, needs
 
 MODELS = """
 from toolchain import Quantization, Streams
@@ -54,7 +57,7 @@ CASES = {
     "ring": case(Ring, 1, 4, 3, cpu_ops=[]),
     "start": case(lambda: Leaky(0.5, 0.75), 1, 8),
     "drift": case(lambda: Leaky(0.99, 0.0), 1, 8, calibration=8, held_out=80),
-    "slow": case(lambda: Leaky(0.998, 0.0), 1, 8, calibration=300, held_out=250, min_snr_db=30),
+    "slow": case(lambda: Leaky(0.998, 1.0), 1, 8, calibration=300, held_out=250, min_snr_db=30),
     "twice": Case(
         lambda: Leaky(0.5, 0.75),
         (torch.ones(1, 8),),
@@ -152,7 +155,7 @@ def exported():
 CASES = {
     "attribute": Case(Forgetful, (torch.ones(2),)),
     "keywords": Case(named, both, held_out=[{"x": torch.ones(3), "shift": torch.zeros(3), "id": 7}]),
-    "dict": Case(lambda batch: batch["x"] - batch["shift"], both, held_out=[{"x": torch.ones(3), "shift": torch.zeros(3)}]),
+    "dict": Case(lambda b: b["x"] - b["shift"], both, held_out=[{"x": torch.ones(3), "shift": torch.zeros(3)}]),
     "dynamic": Case(exported),
     "sized": Case(exported, lambda: torch.ones(5, 3), held_out=lambda: [(torch.rand(5, 3), torch.ones(5).long())]),
     "module": Case(lambda: exported().module(), lambda: torch.ones(2, 3)),
@@ -169,3 +172,22 @@ def test_keywords_dicts_and_exported_programs(warm_space):
         assert np.load(warm_space / f"build/net/{case}/tosa-fp/held_out.npz")["arr_0"].tolist() == [[wanted] * 3]
     assert "axis 0 of input 0 is dynamic, and was fixed at 2" in results["dynamic"]["warnings"][0]
     assert results["sized"]["warnings"] == [] and "executed" in results["sized"]["top1"]
+
+
+def test_the_guide_takes_wav_files_to_a_bundle(warm_space):
+    guide = (REPOSITORY / "docs/streaming.md").read_text()
+    warm_space.write("models/kws.py", guide.split("```python")[1].partition("```")[0])
+    for name, copy in (("streaming_kws", "_spotter"), ("_networks", "_networks")):
+        shutil.copy(REPOSITORY / f"models/{name}.py", warm_space / f"models/{copy}.py")
+    record = """
+import os, soundfile, torch, _spotter
+torch.manual_seed(1)
+for folder, count in (("calibration", 5), ("held_out", 2)):
+    for word in _spotter.WORDS:
+        os.makedirs(f"../clips/{folder}/{word}")
+        for number in range(count):
+            soundfile.write(f"../clips/{folder}/{word}/{number}.wav", _spotter.say(word).numpy(), _spotter.RATE)
+"""
+    call(sys.executable, "-c", record, cwd=warm_space / "models")
+    result = warm_space.doit("bundle:kws:u55").result
+    assert result["top1"]["executed"] == 100 and [one["calls"] for one in result["streams"]] == [16] * 6

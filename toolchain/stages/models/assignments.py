@@ -14,7 +14,9 @@ class Assignments:
 
     def undo(self) -> tuple[list[str], list[str]]:
         """Puts back what was there at first. Returns the names of the buffers and of the other attributes."""
-        buffers, others, known = [], [], dict(self._model.named_buffers(remove_duplicate=False))
+        buffers: list[str] = []
+        others: list[str] = []
+        known = dict(self._model.named_buffers(remove_duplicate=False))
         for name, value in self._attributes().items():
             if (first := self._before.get(name, _ABSENT)) is not value and _holds_tensors(value):
                 (buffers if name in known and torch.is_tensor(first) else others).append(name)

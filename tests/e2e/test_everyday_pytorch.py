@@ -60,6 +60,7 @@ CASES = {
     "constant_mask_as_product": case(lambda x: x.tril(), 2, 6, 6),
     "constant_indices_as_slices": case(lambda: Then(conv(), lambda x: x[:, [2, 3, 0]]), 1, 3, 6, 6),
     "nearest_as_copies": case(lambda: Then(conv(), nn.Upsample(scale_factor=3)), 1, 3, 6, 5),
+    "transposed_convolution_in_16_bits": case(lambda: nn.ConvTranspose2d(3, 2, 2, 2), 1, 3, 4, 5, targets="u55-a16w8"),
     "constant_subgraph": case(lambda x: x * (torch.ones(6, 6).tril() > 0).float(), 2, 6, 6),
     "bytes_as_levels": Case(Camera, lambda: torch.randint(256, (9, 8, 3)).byte(), targets="u55", cpu_ops=[]),
 }

@@ -41,7 +41,7 @@ def run(job: Job) -> None:
     applied: tuple[AppliedRewrite, ...] = ()
     overflows: tuple[str, ...] = ()
     if not any(graphs.is_quantization(node) for _, node in graphs.all_nodes(converted)):
-        if applied := rewrites.apply(rewrites.FOR_A_U55 if params.u55_rewrites else (), converted):
+        if applied := rewrites.apply(rewrites.for_the_npu(params), converted):
             converted = _traced_and_evaluated(converted, program, job)
         calibration = Calibration(job, program, has_streams=params.streams)
         extremes = calibration.state.extremes(converted, read_samples(job.inputs["inputs.samples"]))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from torch.fx import GraphModule, Node
 
 from toolchain.internals.fx import is_erased
+from toolchain.spec.params import Quantize
 from toolchain.spec.stage_reports import AppliedRewrite
 from toolchain.stages.common import graphs
 from toolchain.stages.rewrites import activations, attention, constants, layers, pixels, pooling, scales, selection, u55
@@ -46,6 +47,13 @@ AFTER_QUANTIZATION: tuple[Rewrite, ...] = (
     scales.bytes_as_levels,
     scales.quantized_bias,
 )
+
+
+def for_the_npu(params: Quantize) -> tuple[Rewrite, ...]:
+    if not params.u55_rewrites:
+        return ()
+    has_16_bits = any(rule.scheme and rule.scheme.precision == "16a8w" for rule in params.rules)
+    return (*FOR_A_U55, u55.transposed_convolution_in_16_bits) if has_16_bits else FOR_A_U55
 
 
 def apply(rewrites: tuple[Rewrite, ...], module: GraphModule) -> tuple[AppliedRewrite, ...]:

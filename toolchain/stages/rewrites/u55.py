@@ -96,13 +96,22 @@ def wide_stride(node: Node) -> bool:
 
 
 def transposed_convolution_stride(node: Node) -> bool:
+    return _as_convolution(node, native_strides=([1, 1], [2, 2]))
+
+
+def transposed_convolution_in_16_bits(node: Node) -> bool:
+    """Vela refuses to put zeros between 16-bit elements."""
+    return _as_convolution(node, native_strides=([1, 1],))
+
+
+def _as_convolution(node: Node, native_strides: tuple[list[int], ...]) -> bool:
     """It is an ordinary convolution, by the mirrored kernel, of the input with zeros between its elements."""
     if node.target not in _FORWARDS or not is_whole_program(node.graph):
         return False
     given = arguments(node)
     rank, sizes = len(shape(given["weight"])) - 2, list(shape(given["input"]))
     stride, padding, dilation = (listed(given[name], rank) for name in ("stride", "padding", "dilation"))
-    is_native = rank == 2 and stride in ([1, 1], [2, 2]) and dilation == [1, 1] and given["groups"] == 1
+    is_native = rank == 2 and stride in native_strides and dilation == [1, 1] and given["groups"] == 1
     is_native = is_native and not (1 in sizes[2:] and any(padding))  # Vela refuses to crop what one element gives.
     if is_native or len(sizes) != rank + 2 or (weight := constant_value(given["weight"])) is None:
         return False

@@ -87,6 +87,24 @@ torch.manual_seed(0)
 save("one", [nn.Conv1d(3, 4, 3, bias=False), nn.BatchNorm1d(4), nn.ReLU()], (2, 3, 9), True)
 save("two", [nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4)], (2, 3, 6, 6), False)
 """
+QUANTIZATION_AWARE_TRAINING = """
+import numpy as np
+
+torch.manual_seed(0)
+x = torch.randn(300, 4)
+y = (x[:, 0] + x[:, 1] > 0).long()
+quantizer = EthosUQuantizer(EthosUCompileSpec("ethos-u55-128"))
+quantizer.set_global(get_symmetric_quantization_config(is_qat=True))
+net = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+model = prepare_qat_pt2e(torch.export.export(net, (x[:1],)).module(check_guards=False), quantizer)
+optimizer = torch.optim.Adam(model.parameters(), 0.02)
+for row, label in zip(x[:260], y):
+    optimizer.zero_grad()
+    nn.functional.cross_entropy(model(row[None]), label[None]).backward()
+    optimizer.step()
+torch.export.save(torch.export.export(convert_pt2e(model), (x[:1],)), "qat.pt2")
+np.savez("held.npz", x=x[260:].double(), y=y[260:].double())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -130,3 +148,15 @@ def test_a_bias_that_training_left_in_float_is_quantized(space):
 def test_a_sample_of_random_programs_passes(warm_space):
     write_programs(warm_space.root, range(10))
     assert set(warm_space.doit("test:*:*:npu-*").verdicts.values()) == {"pass"}
+
+
+def test_a_trained_pt2_takes_data_labels_and_integer_ports(space):
+    space.write("train.py", TRAINED.partition("def save")[0] + QUANTIZATION_AWARE_TRAINING)
+    call(sys.executable, "train.py", cwd=space.root)
+    space.model("""
+        from toolchain import Quantization
+        integers = Quantization(quantized_io=True)
+        CASES = {"qat": Case("qat.pt2", held_out="held.npz", max_top1_drop=0, quantization=integers, cpu_ops=[])}
+    """)
+    result = space.doit("bundle:u55").result
+    assert result["top1"]["executed"] >= 90 and result["ports"]["inputs"]

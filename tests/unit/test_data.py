@@ -195,3 +195,24 @@ def test_data_files_are_dependencies_and_labels_give_top1(space):
     assert space.doit("test:u55").result["top1"] == {"float": 66.67, "quantized": 66.67, "executed": 66.67}
     np.save(space / "data/more.npy", np.float32([[0, 0, 1000]]))
     assert space.doit("test:u55", status=1).result["top1"]["quantized"] == 33.33
+
+
+def test_each_form_gives_the_same_quantized_graph(warm_space):
+    np.save(warm_space / "clean.npy", ROWS)
+    np.savez(warm_space / "pair.npz", x=np.float64(ROWS), y=[0, 1, 0])
+    as_text("a;b\n0;1\n2;3\n4;5")(warm_space / "rows.csv")
+    as_classes(as_sound)(warm_space / "sounds")
+    as_classes(as_image)(warm_space / "images")
+    warm_space.model("""
+        from torch.utils.data import DataLoader
+        FORMS = {name: name for name in ("clean.npy", "pair.npz", "rows.csv", "sounds", "images")}
+        FORMS["loader"] = lambda: DataLoader([(row, 0) for row in torch.arange(6.0).view(3, 2)], 2)
+        PREPARE = {"images": lambda x: x.float()}
+        CASES = {
+            name: Case(torch.tanh, (torch.ones(1, 2),), calibration=data, prepare=PREPARE.get(name))
+            for name, data in FORMS.items()
+        }
+    """)
+    warm_space.doit("quantize:u55")
+    graphs = [path.read_bytes() for path in warm_space.root.glob("build/net/*/u55/quantized.pt2")]
+    assert len(graphs) == 6 and len(set(graphs)) == 1

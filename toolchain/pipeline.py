@@ -7,6 +7,7 @@ from this page. config/stage.py explains each field, and each stage's function i
 from toolchain.config.setup import Setup
 from toolchain.config.stage import Latest, Pipeline, Stage
 from toolchain.spec import tools
+from toolchain.spec.bundle import Bundled
 from toolchain.spec.diagnosis import CutComparison, LayerErrors
 from toolchain.spec.listing import Listing
 from toolchain.spec.result import Result
@@ -65,7 +66,7 @@ PIPELINE = Pipeline(
         shows=("delegate-N.tosa", "skeleton.pte", "model.pte"),
         makes=("ports.json", "lower.json"),
         only_on={"skeleton.pte": COMPILED, "model.pte": ("tosa",)},
-        tools=tools.TORCH + tools.EXECUTORCH_PASSES + tools.TOSA_SERIALIZER + tools.BOARD_KERNELS,
+        tools=tools.TORCH + tools.EXECUTORCH_PASSES + tools.TOSA_SERIALIZER + tools.BOARD_KERNELS + tools.CORTEX_M,
     ),
     Stage(
         name="compile",
@@ -142,8 +143,8 @@ PIPELINE = Pipeline(
         ),
         subfolder="bundle",
         names_are_open=True,
-        makes=("notes.json",),
-        report=("notes.json", list[str]),
+        makes=("bundle.json",),
+        report=("bundle.json", Bundled),
         tools=tools.TORCH + tools.JINJA + tools.EXECUTORCH_RUNTIME + tools.VELA_OPTIONS,
     ),
     Stage(

@@ -64,9 +64,7 @@ def test_cases_that_crash_hang_or_do_not_export(space):
     assert messages["hang"].startswith("models/net.py:8: export: timed out after 12 s")
     assert messages["branches"].startswith("models/net.py:10: export: ")
     assert messages["shape"].startswith("models/net.py:15: export: RuntimeError: addmm: mat1 and mat2")
-    assert (
-        "sample 1 of the calibration data are (float32[3]), but the example inputs are (float32[2])" in messages["data"]
-    )
+    assert "sample 1 of the calibration data: its shape is [3], but the example's is [2]" in messages["data"]
     assert messages[None].startswith("models/other.py:4")
     assert run.verdicts["good"] == "pass"
     assert "Segmentation fault" in (space / run.by_case["segfault"]["log"]).read_text()
@@ -79,7 +77,7 @@ def test_a_pt2_that_is_damaged_or_has_no_inputs(space):
     program.example_inputs = None
     torch.export.save(program, space / "models/bare.pt2")
     output = space.doit("export", status=2).output
-    assert "models/cut.pt2: list: not a .pt2 archive" in output
+    assert "models/cut.pt2: list: cut.pt2 is not a .pt2 archive" in output
     assert "models/bare.pt2: export: it holds no example inputs" in output
 
 

@@ -128,7 +128,7 @@ def test_quantization_by_module(built):
     assert results["wide"]["verdict"] == "pass"
     assert snr("wide") > snr("relu")
     assert (results["by_name"]["verdict"], results["by_name"]["cpu_ops"]) == ("pass", ["aten.tanh.default"])
-    assert results["by_name"]["fallbacks"][0]["fix"] == "the case's Quantization leaves it in float"
+    assert results["by_name"]["fallbacks"][0]["fix"] == "the case's Quantization or tuning leaves it in float"
     assert results["by_type"]["verdict"] == "pass"
     assert snr("by_type") != snr("plain")
     assert "Quantization names 12, but no operator is in such a module" in results["misspelt"]["message"]

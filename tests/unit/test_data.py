@@ -143,7 +143,7 @@ def test_labels_as_names_or_whole_floats():
 @pytest.mark.parametrize(
     ("name", "save", "message"),
     [
-        ("a.npy", lambda path: np.save(path, ROWS.T), "a.npy: sample 0 cannot have the shape [1, 2]"),
+        ("a.npy", lambda path: np.save(path, ROWS.T), "but the example's is [1, 2]"),
         ("a.csv", as_text("1,2\n3,n/a"), "a.csv: row 2 of its numbers holds 'n/a'"),
         ("a.csv", as_text("1,2\n3,4\n5"), "a.csv: row 3 of its numbers has 1 cells"),
         ("a.png", as_text("text"), "a.png: cannot be read as an image"),

@@ -6,9 +6,7 @@ from toolchain.checks.collapse import collapsed_part
 from toolchain.checks.distance import Distance
 from toolchain.checks.evidence import Evidence
 from toolchain.checks.streams import drift
-from toolchain.spec.expect import Expect
 
-QUANTIZATION_DB = 20.0
 LOWERING_DB = 30.0
 FLOAT_TOLERANCE = {None: 1e-3, "float16": 4e-3, "bfloat16": 2e-2}
 _REWRITE_TOLERANCE = {None: 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
@@ -28,10 +26,6 @@ def rewrite(evidence: Evidence) -> Iterator[str]:
             yield f"{names} changed {pair.name}: {difference}; `rewrites = false` in the target avoids it"
 
 
-def least_snr_db(expect: Expect) -> float:
-    return QUANTIZATION_DB if expect.min_snr_db is None else expect.min_snr_db
-
-
 def quantization(evidence: Evidence) -> Iterator[str]:
     if evidence.quantized and (problems := list(_quantization(evidence))):
         yield from (*problems, *evidence.quantized.state_overflows)
@@ -40,7 +34,7 @@ def quantization(evidence: Evidence) -> Iterator[str]:
 def _quantization(evidence: Evidence) -> Iterator[str]:
     expect = evidence.expect
     yield from _on_the_task(evidence, "quantized")
-    least_db = least_snr_db(expect)
+    least_db = expect.least_snr_db
     yield from drift(evidence, "float", "quantized", least_db)
     for pair in evidence.compare("quantization", "float", "quantized"):
         distance = pair.distance

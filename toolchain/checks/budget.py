@@ -1,4 +1,4 @@
-"""RAM, flash and cycles against the budgets of the target and of the case."""
+"""What a program costs, against the budgets of the target and of the case."""
 
 from collections.abc import Callable, Iterator
 
@@ -19,6 +19,27 @@ def budget(evidence: Evidence) -> Iterator[str]:
     if limits.cycles is not None and (cycles := evidence.cycles or 0) > limits.cycles:
         layers = _largest_layers(cost.layers, lambda layer: layer.cycles)
         yield _over(cycles, limits.cycles, "cycles by Vela's estimate", f"most go to {layers}")
+    if (use := evidence.executed.cpu_use) is None:
+        return
+    if limits.cpu_instructions is not None and use.instructions > limits.cpu_instructions:
+        steps = sorted(use.steps, key=lambda step: -step.instructions)[:_CONTRIBUTORS]
+        largest = ", ".join(f"{step.operator} ({step.instructions:,})" for step in steps)
+        yield _over(use.instructions, limits.cpu_instructions, "CPU instructions", largest or "it has branches")
+    if limits.method_pool is not None and use.method_pool_bytes > limits.method_pool:
+        planned = f"the planned buffers take {evidence.lowered.planned_bytes:,}"
+        yield _over(use.method_pool_bytes, limits.method_pool, "bytes in the method pool", planned)
+    if limits.temp_pool is not None and use.temp_pool_bytes > limits.temp_pool:
+        scratch = f"the NPU's scratch takes {evidence.compiled.scratch_bytes:,}"
+        yield _over(use.temp_pool_bytes, limits.temp_pool, "bytes in the temp pool", scratch)
+
+
+def unchecked_budgets(evidence: Evidence) -> list[str]:
+    """A warning, so that a budget which nothing measured does not read as kept."""
+    limits = evidence.check.limits
+    names = [name for name in ("cpu_instructions", "method_pool", "temp_pool") if getattr(limits, name) is not None]
+    if not names or evidence.executed.cpu_use or evidence.executed.ran_on is None:
+        return []
+    return [f'the budget for {" and ".join(names)} was not checked; only runner = "qemu" measures that']
 
 
 def _over(needed: int, limit: int, unit: str, contributors: str) -> str:

@@ -18,7 +18,7 @@ from toolchain.cli.errors import as_doits_error
 from toolchain.goals.verbs import for_file, is_selector
 
 # doit refuses a task with the name of a command, but a dodo.py may be older than these; see LaterCommand.
-_LATER_COMMANDS = ("diff", "graph", "merge")
+_LATER_COMMANDS = ("diff", "fetch", "graph", "merge")
 
 
 class Loader(DodoTaskLoader):

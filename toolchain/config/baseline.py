@@ -29,6 +29,9 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     non_finite: int = 0
     metric: float | None = None
     max_metric_drop: float = 0
+    cpu_instructions: int | None = None
+    method_pool_bytes: int | None = None
+    temp_pool_bytes: int | None = None
 
     @classmethod
     def of(cls, result: Result) -> "Entry":
@@ -46,6 +49,9 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             non_finite=result.non_finite,
             metric=result.metric.get("executed"),
             max_metric_drop=result.metric.get("max_drop", 0),
+            cpu_instructions=result.cpu_instructions,
+            method_pool_bytes=result.method_pool_bytes,
+            temp_pool_bytes=result.temp_pool_bytes,
         )
 
 

@@ -35,6 +35,7 @@ def build_params(
         dialect,
         quantized_io=choices.quantized_io or tuning.quantized_io,
         start_state="stored" if config.rewrites else "reported",
+        cortex_m_kernels=config.cpu_kernels == "cortex-m",
     )
     compile_params = backend.compile(config, dialect) if backend.compile else None
     if compile_params and tuning.vela_flags:
@@ -75,8 +76,7 @@ def test_seed() -> int:
 
 def limits(config: TargetConfig, expect: Expect) -> Limits:
     """The tighter of the target's budget and the case's."""
-    budget = config.budget
-    pairs = ((budget.ram, expect.max_ram), (budget.flash, expect.max_flash), (budget.cycles, expect.max_cycles))
+    pairs = ((getattr(config.budget, name), getattr(expect, f"max_{name}")) for name in Limits.__struct_fields__)
     return Limits(*(min((parse_size(one) for one in pair if one is not None), default=None) for pair in pairs))
 
 

@@ -44,7 +44,8 @@ class Setup(Struct, frozen=True):
         return ExportCase(self.file.path, self.file.digest, self.file.seed, self.case.name)
 
     def execute_params(self) -> Execute:
-        return Execute(self.runner.name, self.accelerator, has_streams=not self.case.test)
+        board = self.runner.board(self.target.config) if self.runner.board else None
+        return Execute(self.runner.name, self.accelerator, has_streams=not self.case.test, board=board)
 
     def check_params(self) -> Check:
         if test := self.case.test:

@@ -9,9 +9,7 @@ from toolchain.config.toml_files import TomlFile
 from toolchain.runners.table import runners_of
 from toolchain.spec.errors import suggestion
 from toolchain.spec.names import escape
-from toolchain.spec.target import Target, TargetConfig
-
-_PATH_KEYS = (("ethos_u", "vela_ini"), ("fvp", "elf"))
+from toolchain.spec.target import PATH_KEYS, Target, TargetConfig
 
 
 class TargetFiles:
@@ -66,7 +64,7 @@ def _toml_files(folder: Path) -> dict[str, Path]:
 
 
 def _anchor_paths(file: TomlFile, folder: Path) -> None:
-    for section, key in _PATH_KEYS:
+    for section, key in PATH_KEYS:
         if (written := file.table.get(section, {}).get(key)) is not None:
             path = folder / Path(written).expanduser()
             if not path.is_file():

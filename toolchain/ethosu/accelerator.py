@@ -22,6 +22,16 @@ class Accelerator:
             raise UnsupportedCommand(f"the driver header names an unknown NPU: product {word >> 28} with {macs} MACs")
         return cls(product, macs)
 
+    @classmethod
+    def named(cls, name: str) -> "Accelerator":
+        _, product, macs = name.split("-")
+        return cls(product, int(macs))
+
+    @property
+    def config(self) -> int:
+        """The bits of the CONFIG register that give the product and the MAC count."""
+        return list(_PRODUCTS.values()).index(self.product) << 28 | self.macs.bit_length() - 1
+
     @property
     def name(self) -> str:
         return f"ethos-{self.product}-{self.macs}"

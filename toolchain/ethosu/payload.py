@@ -41,6 +41,7 @@ class Payload:
     outputs: tuple[Argument, ...]
     persistent_size: int = 0
     persistent_init: bytes = b""
+    identity: tuple[int, int] = (0, 0)  # what the driver must find in the NPU's CONFIG and ID registers
 
     @property
     def accelerator(self) -> str:
@@ -49,11 +50,12 @@ class Payload:
 
 def read_payload(payload: bytes) -> Payload:
     """Takes apart the bytes of an Ethos-U delegate."""
-    blocks = _read_blocks(bytes(payload))
+    payload = bytes(payload)
+    blocks = {name: payload[place] for name, place in locate_blocks(payload).items()}
     for name in _REQUIRED_BLOCKS:
         if name not in blocks:
             raise DamagedPayload(f"the payload has no {name} block")
-    hardware, commands = _read_driver_actions(blocks["cmd_data"])
+    hardware, identity, commands = _read_driver_actions(blocks["cmd_data"])
     return Payload(
         hardware,
         commands,
@@ -63,13 +65,14 @@ def read_payload(payload: bytes) -> Payload:
         _read_arguments("outputs", blocks["outputs"]),
         _read_size("persistent_size", blocks.get("persistent_size", bytes(4))),
         blocks.get("persistent_init", b""),
+        identity,
     )
 
 
-def _read_blocks(payload: bytes) -> dict[str, bytes]:
+def locate_blocks(payload: bytes) -> dict[str, slice]:
     if not payload.startswith(_FIRST_BLOCK.encode()):
         raise DamagedPayload(f"not an Ethos-U payload: it does not begin with {_FIRST_BLOCK}")
-    blocks: dict[str, bytes] = {}
+    blocks: dict[str, slice] = {}
     offset = 0
     while _LAST_BLOCK not in blocks:
         if offset + _BLOCK_HEADER.size > len(payload):
@@ -83,7 +86,7 @@ def _read_blocks(payload: bytes) -> dict[str, bytes]:
         offset += _BLOCK_HEADER.size
         if offset + length > len(payload):
             raise DamagedPayload(f"the {name} block claims {length} bytes, but only {len(payload) - offset} remain")
-        blocks[name] = payload[offset : offset + length]
+        blocks[name] = slice(offset, offset + length)
         offset += length + -length % 16
     return blocks
 
@@ -108,25 +111,26 @@ def _read_arguments(name: str, block: bytes) -> tuple[Argument, ...]:
     return arguments
 
 
-def _read_driver_actions(block: bytes) -> tuple[Accelerator, bytes]:
+def _read_driver_actions(block: bytes) -> tuple[Accelerator, tuple[int, int], bytes]:
     """The driver reads a list of actions: check the NPU's configuration, do nothing, and run these commands."""
     if block.startswith(b"COP2"):
         raise UnsupportedCommand("the driver header has the COP2 format; only COP1 is known")
     if not block.startswith(b"COP1"):
         raise DamagedPayload("cmd_data does not begin with the driver header COP1")
-    hardware = None
+    hardware, identity = None, (0, 0)
     offset = 4
     while offset + 4 <= len(block):
         action, words_high, words_low = struct.unpack_from("<BBH", block, offset)
         offset += 4
         if action == _ACTION_CONFIG:
-            hardware = Accelerator.from_config(int.from_bytes(block[offset : offset + 4], "little"))
+            config, version = (int.from_bytes(block[at : at + 4], "little") for at in (offset, offset + 4))
+            hardware, identity = Accelerator.from_config(config), (config, version)
             offset += 8
         elif action == _ACTION_COMMANDS and hardware:
             length = 4 * (words_high << 16 | words_low)
             if offset + length != len(block):
                 raise DamagedPayload(f"the driver header claims {length} bytes of commands, not {len(block) - offset}")
-            return hardware, block[offset:]
+            return hardware, identity, block[offset:]
         elif action != _ACTION_NOP:
             raise DamagedPayload(f"unexpected driver action {action} at byte {offset - 4} of cmd_data")
     raise DamagedPayload("cmd_data holds no command stream")

@@ -10,22 +10,27 @@ from toolchain.plan.rules import tool_versions
 from toolchain.reports.run_record import RunRecord
 from toolchain.spec import bundle
 from toolchain.spec.c_names import CaseName, distinct_identifiers, may_collide
+from toolchain.spec.cross_tools import firmware_tools
 from toolchain.spec.result import Result
 
 
 class Bundle(Test):
     def plan(self) -> list[Chain]:
-        chains, sources = super().plan(), self.context.workspace.templates("bundle")
-        templates = [Constant.of(bundle.TEMPLATE_PREFIX + name, data) for name, data in sources.items()]
+        chains, templates, programs = super().plan(), self._templates("bundle", bundle.TEMPLATE_PREFIX), {}
+        if self.context.options.of_verbs.get("firmware"):
+            templates, programs = templates + self._templates("firmware", bundle.FIRMWARE_PREFIX), firmware_tools()
         identifiers = self._identifiers()
         for chain in (chain for chain in chains if "check" in chain.tasks):
             setup, tools = chain.setup, tool_versions(task.step.rule for task in chain.tasks.values())
             names = (setup.model, setup.case.name, setup.target.name)
             options = setup.target.config.bundle
             name = options.name or identifiers[setup.model, setup.case.name]
-            params = bundle.Bundle(*names, options, setup.build.compile, tools, name)
+            params = bundle.Bundle(*names, options, setup.build.compile, tools, name, programs)
             self.context.planner.add(chain, "bundle", params, templates)
         return chains
+
+    def _templates(self, folder: str, prefix: str) -> list[Constant]:
+        return [Constant.of(prefix + name, data) for name, data in self.context.workspace.templates(folder).items()]
 
     def _identifiers(self) -> dict[CaseName, str]:
         """They do not depend on the selector, so models that are not selected are listed too if they could collide."""
@@ -44,7 +49,9 @@ class Bundle(Test):
             return self.context.results.of_crash(chain, task, outcome.error)
         if outcome.report and task.layout and result.verdict == "pass":
             result.bundle = f"{BUILD}/{chain.folder}/{task.layout.subfolder}"
-            result.warnings += msgspec.json.decode(outcome.report, type=list[str])
+            bundled = msgspec.json.decode(outcome.report, type=bundle.Bundled)
+            result.warnings += bundled.notes
+            result.firmware = bundled.firmware
         return result
 
     def fails_the_run(self, result: Result) -> bool:
@@ -54,3 +61,8 @@ class Bundle(Test):
         super().note(result, record)
         missing = f"No bundle for {result.name}: its verdict is {result.verdict}"
         record.closing_lines.append(f"Wrote {result.bundle}/" if result.bundle else missing)
+        if sizes := result.firmware:
+            flash = f"{sizes.flash_bytes:,} bytes of flash ({sizes.code_bytes:,} of them code)"
+            record.closing_lines.append(
+                f"Its firmware passed the self-check on QEMU: {flash}, {sizes.ram_bytes:,} of RAM"
+            )

@@ -79,5 +79,4 @@ class Lower(_WithFigures):
         )
         flash = (self.context.workspace.root / BUILD / chain.folder / "model.pte").stat().st_size
         cost, cpu_ops = whole_cost(exported, lowered, compiled, flash), {one.operator for one in lowered.fallbacks}
-        figures = (total_cycles(lowered, compiled), cost.seconds, sum(cost.ram.values()), flash, sorted(cpu_ops))
-        return str(lowered.delegates), *cost_cells(*figures)
+        return str(lowered.delegates), *cost_cells(total_cycles(lowered, compiled), cost, sorted(cpu_ops))

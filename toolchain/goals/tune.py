@@ -103,10 +103,9 @@ def _failure(chain: Chain, tuned: Tuned) -> str:
 
 
 def _cells(result: Result) -> tuple[str, ...]:
-    seconds = result.cost.seconds if result.cost else None
     return (
         f"{result.verdict} ({result.blame})" if result.blame else result.verdict,
         "" if result.snr_db is None else f"{result.snr_db:.1f} dB",
         "" if result.delegates is None else str(result.delegates),
-        *cost_cells(result.cycles, seconds, result.ram_bytes, result.flash_bytes, result.cpu_ops),
+        *cost_cells(result.cycles, result.cost, result.cpu_ops),
     )

@@ -7,7 +7,6 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from toolchain.checks.accuracy import least_snr_db
 from toolchain.config.setup import Setup
 from toolchain.engine.graph.goal import Rounds, together
 from toolchain.goals.tuning_search import Search
@@ -164,9 +163,10 @@ def _rank(result: Result) -> tuple[object, ...]:
     if result.verdict == "pass":
         return 0, len(result.fallbacks), result.cycles or 0, result.ram_bytes
     figures = (result.ram_bytes, result.flash_bytes, result.cycles)
+    measured = (result.cpu_instructions, result.method_pool_bytes, result.temp_pool_bytes)
     shares = [
         figure / limit
-        for figure, limit in zip(figures, msgspec.structs.astuple(result.budget), strict=True)
+        for figure, limit in zip(figures + measured, msgspec.structs.astuple(result.budget), strict=True)
         if figure and limit
     ]
     return (1, max(shares, default=0)) if result.blame == "budget" else (2,)
@@ -181,4 +181,4 @@ def _needed_db(expect: Expect) -> float:
         None if expect.min_cosine is None else math.sqrt(1 - max(0, expect.min_cosine) ** 2),
     ]
     decibels = [-20 * math.log10(max(error, 1e-6)) for error in errors if error is not None]
-    return max([least_snr_db(expect), *decibels])
+    return max([expect.least_snr_db, *decibels])

@@ -38,7 +38,12 @@ VERBS = {
         "report:Report", "check", "test and diagnose, and write an HTML page, JUnit XML and Markdown to build/_report"
     ),
     "wrappers": Verb("wrappers:Wrappers", "list", "generate a pytest file for each model in build/_wrappers"),
-    "bundle": Verb("bundle:Bundle", "check", "test, and write a folder of C for firmware if it passes"),
+    "bundle": Verb(
+        "bundle:Bundle",
+        "check",
+        "test, and write a folder of C for firmware if it passes",
+        options=(Option("firmware", "link it without a runtime, and run its self-check on QEMU", is_flag=True),),
+    ),
     "tune": Verb(
         "tune:Tune",
         "check",

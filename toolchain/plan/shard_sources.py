@@ -49,6 +49,7 @@ def describe_source(question: str) -> str:
 def _digest(target: Target, probes: Probes) -> str:
     """The files that it names count by their content, since their paths are each machine's own."""
     config = target.config
-    ini, elf = (path and probes.answer(f"file:{path}") for path in (config.ethos_u.vela_ini, config.fvp.elf))
-    config = replace(config, ethos_u=replace(config.ethos_u, vela_ini=ini), fvp=replace(config.fvp, elf=elf))
+    for (section, key), path in config.files.items():
+        digested = replace(getattr(config, section), **{key: probes.answer(f"file:{path}")})
+        config = replace(config, **{section: digested})
     return digest_bytes(msgspec.json.encode((target.lineage, config), order="deterministic"))

@@ -5,10 +5,10 @@ from typing import get_args
 
 from toolchain.reports.last_run import LastRun
 from toolchain.reports.text import Printer, printable
-from toolchain.spec.result import Result, Verdict, place
+from toolchain.spec.result import Cost, Result, Verdict, place
 from toolchain.spec.sizes import format_size
 
-COST_HEADING = ("est. cycles", "est. time", "RAM", "flash", "on the CPU")
+COST_HEADING = ("est. cycles", "est. NPU time", "RAM", "flash", "on the CPU")
 MOST_ROWS_OF_SINGLE_CASES = 24
 _MOST_FALLBACKS = 8
 _ALWAYS = ("ran", "cached")
@@ -42,12 +42,19 @@ def action_tally(run: LastRun) -> str:
     return f"Actions: {', '.join(counts)}, in {run.seconds:.2f} s."
 
 
-def cost_cells(
+def cost_cells(cycles: int | None, cost: Cost | None, cpu_ops: list[str]) -> tuple[str, ...]:
+    if cost is None:
+        return ("",) * len(COST_HEADING)
+    *figures, on_cpu = figure_cells(cycles, cost.seconds, sum(cost.ram.values()), sum(cost.flash.values()), cpu_ops)
+    return *figures, on_cpu and f"{on_cpu} ({cost.cpu.multiply_adds:,} multiply-adds, {cost.cpu.elements:,} elements)"
+
+
+def figure_cells(
     cycles: int | None, seconds: float | None, ram: int | None, flash: int | None, cpu_ops: list[str]
 ) -> tuple[str, ...]:
     return (
         f"{cycles:,}" if cycles else "",
-        f"{seconds * 1000:.3f} ms" if seconds else "",
+        f"{seconds * 1000:.3f} ms{' + CPU' * bool(cpu_ops)}" if seconds else "",
         format_size(ram) if ram else "",
         format_size(flash) if flash else "",
         " ".join(name.split(".")[1] for name in cpu_ops),
@@ -65,18 +72,13 @@ def _table_of_cases(printer: Printer, results: list[Result]) -> None:
             "" if result.delegates is None else str(result.delegates),
             "" if result.snr_db is None else f"{result.snr_db:.1f} dB",
             f"{result.top1['executed']:g}% ({result.top1['float']:g}%)" if "executed" in result.top1 else "",
-            *cost_cells(
-                result.cycles,
-                result.cost.seconds if result.cost else None,
-                result.ram_bytes,
-                result.flash_bytes,
-                result.cpu_ops,
-            ),
+            "" if result.cpu_instructions is None else f"{result.cpu_instructions:,}",
+            *cost_cells(result.cycles, result.cost, result.cpu_ops),
         )
         for result in results
     ]
-    accuracy = ("vs float", "top-1 (float)")
-    printer.table(("model", "case", "target", "verdict", "ran on", "delegates", *accuracy, *COST_HEADING), rows)
+    measured = ("vs float", "top-1 (float)", "CPU instructions")
+    printer.table(("model", "case", "target", "verdict", "ran on", "delegates", *measured, *COST_HEADING), rows)
 
 
 def _table_of_counts(printer: Printer, results: list[Result]) -> None:

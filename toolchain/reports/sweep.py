@@ -8,7 +8,7 @@ from toolchain.engine.graph.build_folder import BuildFolder
 from toolchain.plan.layouts import RESULT
 from toolchain.reports.axis import Axis
 from toolchain.reports.markup import page_templates
-from toolchain.reports.summary import COST_HEADING, cost_cells
+from toolchain.reports.summary import COST_HEADING, figure_cells
 from toolchain.reports.text import Printer, printable
 from toolchain.reports.trade_offs import Row, fastest, rows_of
 from toolchain.spec.names import unescape
@@ -78,5 +78,5 @@ def _marks(row: Row) -> str:
 
 
 def _cells(row: Row) -> tuple[str, ...]:
-    cost = cost_cells(row.cycles, row.seconds, row.ram_bytes, row.flash_bytes, row.cpu_ops)
+    cost = figure_cells(row.cycles, row.seconds, row.ram_bytes, row.flash_bytes, row.cpu_ops)
     return row.name, *cost, _marks(row), row.reason

@@ -30,6 +30,8 @@ class Runner(Struct, frozen=True):
     """It leaves threads or other state behind, so its process must not run another action."""
     needs_accelerator: bool = False
     """It is told which NPU to be, since it does not read that from the program."""
+    board: Callable[[TargetConfig], str | None] | None = None
+    """The NPU of its board, where a target can make that another than the one that it compiles for."""
     files: Callable[[TargetConfig], dict[str, str]] | None = None
     """The paths of the user's files that it is given, by the names that it reads them under."""
     doctor: Callable[[], Iterable[tuple[str, str, str]]] | None = None

@@ -1,8 +1,8 @@
 """Every runner. A backend's first is its default."""
 
-from toolchain.runners import Runner, fvp, simulator, tosa_reference, vulkan
+from toolchain.runners import Runner, fvp, qemu, simulator, tosa_reference, vulkan
 
-RUNNERS = {runner.name: runner for runner in (tosa_reference.RUNNER, simulator.RUNNER, fvp.RUNNER, vulkan.RUNNER)}
+RUNNERS = {one.RUNNER.name: one.RUNNER for one in (tosa_reference, simulator, fvp, qemu, vulkan)}
 
 
 def runners_of(backend: str | None) -> dict[str, Runner]:

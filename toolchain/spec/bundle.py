@@ -8,7 +8,8 @@ from toolchain.spec.params import Compile
 from toolchain.spec.target import BundleOptions
 
 TEMPLATE_PREFIX = "template "
-"""Tells the templates from the other inputs of the stage."""
+FIRMWARE_PREFIX = "firmware "
+"""These tell the templates, and the sources of the test firmware, from the other inputs of the stage."""
 
 
 class Bundle(Struct, frozen=True):
@@ -22,6 +23,22 @@ class Bundle(Struct, frozen=True):
     tools: dict[str, str]
     name: str
     """The C identifier."""
+    firmware_tools: dict[str, str] = {}
+    """With `--firmware`, the version of each program that links or runs it."""
+
+
+class LinkedFirmware(Struct, frozen=True):
+    """The sizes of a firmware that passed its self-check on QEMU."""
+
+    flash_bytes: int
+    code_bytes: int
+    """The part of the flash that is neither the model nor the self-check's data."""
+    ram_bytes: int
+
+
+class Bundled(Struct, frozen=True):
+    notes: list[str] = []
+    firmware: LinkedFirmware | None = None
 
 
 class Port(Struct, frozen=True, kw_only=True):
@@ -59,6 +76,20 @@ class Npu(Struct, frozen=True):
     flags: tuple[str, ...]
 
 
+class DriverCall(Struct, frozen=True):
+    """A program that is one call of the NPU's driver."""
+
+    commands_offset: int
+    commands_bytes: int
+    weights_offset: int
+    weights_bytes: int
+    """All four are places in the .pte."""
+    inputs: list[tuple[int, int]]
+    """Pairs of an input's number and its offset in scratch."""
+    outputs: list[int]
+    """Each output's offset in scratch."""
+
+
 class Program(Struct, frozen=True, kw_only=True):
     pte: bytes
     method: str
@@ -74,3 +105,5 @@ class Program(Struct, frozen=True, kw_only=True):
     feedback: tuple[tuple[int, int], ...] = ()
     """Pairs of an output and the input that it feeds."""
     sequence_calls: int = 0
+    driver_call: DriverCall | None = None
+    """It is None for a program that needs ExecuTorch's runtime."""

@@ -55,6 +55,9 @@ class Expect(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     max_ram: int | str | None = None
     max_flash: int | str | None = None
     max_cycles: Annotated[int, Meta(ge=0)] | None = None
+    max_cpu_instructions: Annotated[int, Meta(ge=0)] | None = None
+    max_method_pool: int | str | None = None
+    max_temp_pool: int | str | None = None
     max_top1_drop: Tolerance | None = None
     min_top1_agreement: Annotated[float, Meta(ge=0, le=100)] | None = None
     max_metric_drop: Tolerance | None = None
@@ -64,9 +67,13 @@ class Expect(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     skip: Reason | None = None
 
     def __post_init__(self) -> None:
-        for size in (self.max_ram, self.max_flash):
+        for size in (self.max_ram, self.max_flash, self.max_method_pool, self.max_temp_pool):
             if size is not None:
                 parse_size(size)
+
+    @property
+    def least_snr_db(self) -> float:
+        return 20.0 if self.min_snr_db is None else self.min_snr_db
 
     def updated(self, other: "Expect") -> "Expect":
         changes = {name: value for name, value in structs.asdict(other).items() if value is not None}

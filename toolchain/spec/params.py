@@ -88,6 +88,7 @@ class Lower(Params, frozen=True):
     quantized_io: bool = False
     start_state: Literal["stored", "reported"] | None = None
     """What becomes of the start value of a buffer that calls change. ExecuTorch leaves it out, and says nothing."""
+    cortex_m_kernels: bool = False
 
 
 class Compile(Params, frozen=True):
@@ -106,6 +107,7 @@ class Execute(Params, frozen=True):
     accelerator: str | None = None
     has_streams: bool = False
     """It is false for ExecuTorch's tests, whose state starts as zeros."""
+    board: str | None = None
 
 
 class Build(Params, frozen=True):
@@ -121,6 +123,9 @@ class Limits(Params, frozen=True):
     ram: int | None = None
     flash: int | None = None
     cycles: int | None = None
+    cpu_instructions: int | None = None
+    method_pool: int | None = None
+    temp_pool: int | None = None
 
 
 class WrappedTest(Params, frozen=True):

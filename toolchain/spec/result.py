@@ -5,10 +5,11 @@ from typing import Literal
 from msgspec import Struct
 
 from toolchain.spec.arm_test import Assertions
+from toolchain.spec.bundle import LinkedFirmware
 from toolchain.spec.diagnosis import BadLayer
 from toolchain.spec.expect import Blame, Expect
 from toolchain.spec.params import Limits
-from toolchain.spec.stage_reports import AppliedRewrite, Fallback, NotRunReason, Ports
+from toolchain.spec.stage_reports import AppliedRewrite, CpuStep, CpuWork, Fallback, NotRunReason, Ports
 from toolchain.spec.tuning import Tuning
 
 Verdict = Literal["pass", "fail", "error", "expected-failure", "skipped", "not-run"]
@@ -61,9 +62,11 @@ class LayerCost(Struct, frozen=True):
 
 class Cost(Struct, frozen=True):
     seconds: float | None
+    """The NPU's alone."""
     ram: dict[str, int]
     flash: dict[str, int]
     layers: list[LayerCost]
+    cpu: CpuWork = CpuWork()
 
 
 class StreamErrors(Struct, frozen=True):
@@ -121,6 +124,12 @@ class Result(Struct, kw_only=True):
     metric: dict[str, float] = {}
     """The case's own measure of the `float`, `quantized` and `executed` model, and the `max_drop` that it allows."""
     streams: list[StreamErrors] = []
+    cpu_instructions: int | None = None
+    """For one call, as QEMU counted them. They are not cycles."""
+    cpu_steps: list[CpuStep] = []
+    method_pool_bytes: int | None = None
+    temp_pool_bytes: int | None = None
+    firmware: LinkedFirmware | None = None
 
     @property
     def name(self) -> str:

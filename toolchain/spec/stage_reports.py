@@ -108,6 +108,14 @@ class Fallback(StageReport, frozen=True):
     fix: str | None = None
 
 
+class CpuWork(StageReport, frozen=True):
+    """What one call leaves to the CPU, quantizing and dequantizing included."""
+
+    elements: int = 0
+    """How many values its operators write."""
+    multiply_adds: int = 0
+
+
 class Lowered(StageReport, frozen=True):
     delegates: int
     delegate_calls: tuple[int, ...]
@@ -125,6 +133,7 @@ class Lowered(StageReport, frozen=True):
     """The CPU kernels that it calls and that ExecuTorch does not build for a board, such as `aten::sort.values`."""
     state_without_start: tuple[str, ...] = ()
     """The buffers whose start value the program does not hold."""
+    cpu_work: CpuWork = CpuWork()
 
 
 class NpuStep(StageReport, frozen=True):
@@ -170,6 +179,22 @@ class NotRun(StageReport, frozen=True):
     message: str
 
 
+class CpuStep(StageReport, frozen=True):
+    operator: str
+    """A kernel, or `delegate N` for the copies and the driver's work around the NPU."""
+    instructions: int
+
+
+class CpuUse(StageReport, frozen=True):
+    """What the real runtime took on an emulated Cortex-M55. Instructions are not cycles."""
+
+    instructions: int
+    """For one call on the example."""
+    steps: tuple[CpuStep, ...]
+    method_pool_bytes: int
+    temp_pool_bytes: int
+
+
 class Executed(StageReport, frozen=True):
     ran_on: str | None = None
     not_run: NotRun | None = None
@@ -178,3 +203,4 @@ class Executed(StageReport, frozen=True):
     compiled_fault: str | None = None
     """The compiled program misbehaved, or one of its delegates differed from the reference."""
     measured_cycles: int | None = None
+    cpu_use: CpuUse | None = None

@@ -22,6 +22,7 @@ Accelerator = Literal[
     "ethos-u85-2048",
 ]
 ONE_OF_EACH_NPU: tuple[Accelerator, ...] = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-128")
+PATH_KEYS = (("ethos_u", "vela_ini"), ("fvp", "elf"), ("qemu", "elf"))
 
 
 def product_of(accelerator: str | None) -> str:
@@ -66,13 +67,21 @@ class Fvp(Section, frozen=True):
     elf: str | None = None
 
 
+class Qemu(Section, frozen=True):
+    elf: str | None = None
+    accelerator: Accelerator | None = None
+
+
 class Budget(Section, frozen=True):
     ram: int | str | None = None
     flash: int | str | None = None
     cycles: Annotated[int, Meta(ge=0)] | None = None
+    cpu_instructions: Annotated[int, Meta(ge=0)] | None = None
+    method_pool: int | str | None = None
+    temp_pool: int | str | None = None
 
     def __post_init__(self) -> None:
-        for size in (self.ram, self.flash):
+        for size in (self.ram, self.flash, self.method_pool, self.temp_pool):
             if size is not None:
                 parse_size(size)
 
@@ -105,6 +114,14 @@ class TargetConfig(Section, frozen=True):
     fvp: Fvp = Fvp()
     budget: Budget = Budget()
     bundle: BundleOptions = BundleOptions()
+    qemu: Qemu = Qemu()
+    cpu_kernels: Literal["portable", "cortex-m"] = "portable"
+
+    @property
+    def files(self) -> dict[tuple[str, str], str]:
+        """The paths that it names, by their sections and keys."""
+        paths = {(section, key): getattr(getattr(self, section), key) for section, key in PATH_KEYS}
+        return {place: path for place, path in paths.items() if path}
 
 
 class Target(Struct, frozen=True):

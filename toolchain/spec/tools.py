@@ -31,6 +31,7 @@ EXECUTORCH_PASSES = Tools(
     ("torchao",), ("exir", "backends/arm", "backends/transforms", "extension/pytree", "extension/flat_tensor")
 )
 BOARD_KERNELS = Tools(executorch=("kernels/portable/functions.yaml", "kernels/quantized/quantized.yaml"))
+CORTEX_M = Tools(executorch=("backends/cortex_m",))
 TOSA_SERIALIZER = Tools(("tosa_serializer",))
 TOSA_REFERENCE_MODEL = Tools(("tosa_reference_model",))
 TOSA_EDITING = Tools(("flatbuffers",)) + TOSA_REFERENCE_MODEL
@@ -44,6 +45,6 @@ CPU_KERNELS = _PTE_FORMAT + Tools(executorch=("exir/passes", "exir/operator", "k
 EXECUTORCH_RUNTIME = CPU_KERNELS + Tools(executorch=("runtime", "extension/pybindings"))
 
 _TEST_HARNESS = _arm("test/tester", "test/common.py", "test/conftest.py", "test/runner_utils.py")
-_OTHER_PARTS = ("backends/test", "kernels/quantized", "runtime", "extension/pybindings")
+_OTHER_PARTS = ("backends/test", "backends/cortex_m", "kernels/quantized", "runtime", "extension/pybindings")
 EDITED_IN_PLACE = {"executorch": (*EXECUTORCH_PASSES.executorch, *_TEST_HARNESS.executorch, *_OTHER_PARTS)}
 """All the parts that a stage or a model may use. A model that imports the package depends on every one."""

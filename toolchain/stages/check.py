@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from toolchain.checks import accuracy, arm_test
-from toolchain.checks.budget import budget
+from toolchain.checks.budget import budget, unchecked_budgets
 from toolchain.checks.evidence import Evidence, MismatchError
 from toolchain.checks.non_finite import count_and_warnings, non_finite
 from toolchain.checks.placement import placement
@@ -48,9 +48,10 @@ def run(job: Job) -> None:
     if version := evidence.executed_version:
         with contextlib.suppress(MismatchError):  # One of the checks has said so.
             list(evidence.compare("overall", "float", version))
-            streams = list(errors_over_time(evidence, "float", version, accuracy.least_snr_db(evidence.expect)))
+            streams = list(errors_over_time(evidence, "float", version, evidence.expect.least_snr_db))
     quantized, allowed = evidence.quantized, evidence.expect.max_metric_drop
     non_finite_values, warnings = count_and_warnings(evidence) if assertions is None else (0, [])
+    warnings += unchecked_budgets(evidence)
     result = replace(
         decide(findings, evidence.expect, assertions.xfail if assertions else None),
         ran_on=evidence.executed.ran_on,
@@ -78,6 +79,9 @@ def run(job: Job) -> None:
         ports=evidence.ports,
         comparisons=evidence.comparisons,
     )
+    if use := evidence.executed.cpu_use:
+        result.cpu_instructions, result.cpu_steps = use.instructions, list(use.steps)
+        result.method_pool_bytes, result.temp_pool_bytes = use.method_pool_bytes, use.temp_pool_bytes
     job.cacheable = result.verdict != "not-run"
     job.write_json(VERDICT_FILE, result)
 

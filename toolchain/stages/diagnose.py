@@ -4,7 +4,6 @@ import math
 import sys
 from itertools import islice
 
-from toolchain.checks.accuracy import QUANTIZATION_DB
 from toolchain.checks.arrays import load_outputs
 from toolchain.checks.distance import Distance
 from toolchain.engine.job import Job
@@ -41,7 +40,7 @@ def run(job: Job) -> None:
     bad_layer = search = None
     if blame == "quantization" and not is_mid_stream:
         # A case may fail on a stricter limit than the usual, or on a figure other than this one.
-        least_db = max(params.expect.min_snr_db or QUANTIZATION_DB, worst_db + 0.01 if _is_stricter(params) else 0)
+        least_db = max(params.expect.least_snr_db, worst_db + 0.01 if _is_stricter(params) else 0)
         bad_layer = quantization.first_bad_layer(measured, exported, least_db)
     elif blame in ("lowering", "compiler"):
         points = cut_points(graphs.runnable(quantized or float_program), exported)

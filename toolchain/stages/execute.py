@@ -54,7 +54,7 @@ def run(job: Job) -> None:
             facts["compiled_fault"] = difference
 
     if result:
-        facts |= {"ran_on": result.ran_on, "measured_cycles": result.cycles}
+        facts |= {"ran_on": result.ran_on, "measured_cycles": result.cycles, "cpu_use": result.cpu_use}
         np.savez(job.outputs / "outputs.npz", *as_arrays(result.outputs[0]))
         if held_out := list(map(as_arrays, result.outputs[1:])):
             np.savez(job.outputs / "held_out.npz", *map(np.stack, zip(*held_out, strict=True)))
@@ -76,6 +76,7 @@ def _request(job: Job, params: Execute, program: str, log: list[str], unit: str)
         log=log.append,
         timeout=job.timeout,
         accelerator=params.accelerator,
+        board=params.board,
         files=job.inputs,
         fast_scratch_bytes=tuple(cost.fast_scratch_bytes for cost in compiled.costs),
         has_streams=any(call.continues for call in read_samples(job.inputs["inputs.samples"])),

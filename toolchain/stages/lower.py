@@ -10,7 +10,7 @@ from typing import Any
 from executorch.exir import EdgeProgramManager, ExecutorchBackendConfig, schema, to_edge, to_edge_transform_and_lower
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from toolchain.backends.table import BACKENDS
 from toolchain.engine.job import Job
@@ -22,6 +22,7 @@ from toolchain.spec.params import Lower
 from toolchain.spec.stage_reports import Fallback, Lowered
 from toolchain.stages.common import compile_specs, graphs
 from toolchain.stages.common.board_kernels import missing_on_a_board
+from toolchain.stages.common.cpu_work import cpu_work
 from toolchain.stages.common.quantized_io import quantize_ports
 
 _DELEGATE_CALL = "executorch_call_delegate"
@@ -38,7 +39,13 @@ def run(job: Job) -> None:
     if params.quantized_io:
         job.write_json("ports.json", quantize_ports(edge.exported_program()))
     remainder = edge.exported_program().graph_module
-    fallbacks, code = _fallbacks(remainder, reasons), remainder.code
+    on_cpu = _operators_on_the_cpu(remainder)
+    fallbacks, work, code = _fallbacks(on_cpu, reasons), cpu_work(on_cpu), remainder.code
+    if params.cortex_m_kernels:
+        # It is imported late, since it registers operators that no other program needs.
+        from executorch.backends.cortex_m.passes.replace_quant_nodes_pass import ReplaceQuantNodesPass
+
+        edge = edge.transform([ReplaceQuantNodesPass()])
 
     state = graphs.state_buffers(edge.exported_program()) if params.start_state else {}
     stored = [InitializedMutableBufferPass(list(state.values()))] if state and params.start_state == "stored" else []
@@ -61,6 +68,7 @@ def run(job: Job) -> None:
         code=code,
         missing_kernels=missing_on_a_board(plan),
         state_without_start=() if stored else tuple(state),
+        cpu_work=work,
     )
     job.write_json("lower.json", facts)
 
@@ -95,12 +103,15 @@ def _count_tosa_operators(delegates: list[bytes]) -> dict[str, dict[str, int]]:
     return {name: dict(by_type) for name, by_type in counts.items()}
 
 
-def _fallbacks(remainder: GraphModule, reasons: dict[str, str]) -> tuple[Fallback, ...]:
-    """The operators on the CPU. Quantize and dequantize are left out, since every integer delegate has them."""
+def _operators_on_the_cpu(remainder: GraphModule) -> list[Node]:
+    nodes = (node for _, node in graphs.all_nodes(remainder))
+    return [node for node in nodes if (name := graphs.operator_name(node)) and not name.endswith(_DELEGATE_CALL)]
+
+
+def _fallbacks(on_cpu: list[Node], reasons: dict[str, str]) -> tuple[Fallback, ...]:
+    """Quantize and dequantize are left out, since every integer delegate has them."""
     return tuple(
-        Fallback(name, graphs.origin(node), reasons.get(node.name))
-        for _, node in graphs.all_nodes(remainder)
-        if (name := graphs.operator_name(node))
-        and not graphs.is_quantization(node)
-        and not name.endswith(_DELEGATE_CALL)
+        Fallback(str(graphs.operator_name(node)), graphs.origin(node), reasons.get(node.name))
+        for node in on_cpu
+        if not graphs.is_quantization(node)
     )

@@ -4,6 +4,7 @@ from typing import Any
 
 from doit.cmd_base import Command
 
+from toolchain.cli.doit.parsing import options_and_words
 from toolchain.cli.doit.variables import watch_variables
 from toolchain.cli.errors import guarded
 from toolchain.spec.errors import UsageError
@@ -11,6 +12,10 @@ from toolchain.spec.errors import UsageError
 
 class _Command(Command):
     takes_selectors = False
+
+    def parse_execute(self, in_args: list[str]) -> int:
+        """doit's own takes no option after the first selector."""
+        return self.execute(*options_and_words(self.cmdparser, in_args, self.cmdparser.parse([])[0]))
 
     def execute(self, params: dict[str, Any], words: list[str]) -> int:
         return guarded(lambda: self.perform(params, self._checked(words)))
@@ -51,14 +56,17 @@ class Watch(_Command):
 
 
 class Crosscheck(_Command):
-    doc_purpose = "execute Ethos-U cases on both the simulator and the FVP, and compare them"
-    doc_usage = "[SELECTOR ...]"
+    doc_purpose = "execute Ethos-U cases on two runners, and compare their outputs"
+    doc_usage = "[--runners A,B] [SELECTOR ...]"
     takes_selectors = True
+    cmd_options = (
+        {"name": "runners", "long": "runners", "default": "simulator,fvp", "help": "two of simulator, qemu and fvp"},
+    )
 
     def perform(self, params: dict[str, Any], words: list[str]) -> int:
         from toolchain.cli.commands.crosscheck import crosscheck
 
-        return crosscheck(words or ["execute"])
+        return crosscheck(words or ["execute"], params["runners"])
 
 
 class Doctor(_Command):

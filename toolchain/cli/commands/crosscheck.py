@@ -1,4 +1,4 @@
-"""`doit crosscheck`: our simulator against Arm's FVP, on the same bytes."""
+"""`doit crosscheck`: one runner against another, on the same bytes."""
 
 import io
 import sys
@@ -10,14 +10,16 @@ from msgspec.structs import replace
 from toolchain.config.workspace import Workspace
 from toolchain.engine.graph.scheduler import Scheduler
 from toolchain.goals.build import Build
-from toolchain.goals.context import open_context
+from toolchain.goals.context import Context, open_context
 from toolchain.goals.main import run_goals
 from toolchain.goals.verbs import parse
 from toolchain.plan.chain import Chain
+from toolchain.plan.selection import Selector
 from toolchain.reports.last_run import remove_last_run
 from toolchain.reports.progress import Progress
 from toolchain.reports.text import Printer
-from toolchain.runners import fvp, simulator
+from toolchain.runners import Runner
+from toolchain.runners.table import runners_of
 from toolchain.spec.errors import ERROR, FAILURE, UsageError
 from toolchain.spec.stage_reports import Executed
 
@@ -25,22 +27,29 @@ _STATUS = {"pass": 0, "fail": FAILURE, "not-run": FAILURE, "error": ERROR}
 
 
 class _OnBothRunners(Build):
+    def __init__(self, selector: Selector, context: Context, runners: list[Runner]) -> None:
+        self._runners = runners
+        super().__init__(selector, context)
+
     def plan(self) -> list[Chain]:
         planner = self.context.planner
         chains = (
             planner.chain(replace(setup, forced_runner=runner), "execute")
             for setup in map(planner.setup, self.selection.picks)
-            for runner in (simulator.RUNNER, fvp.RUNNER)
+            for runner in self._runners
             if setup.build.lower.dialect.backend == runner.backend
         )
         return [chain for chain in chains if "execute" in chain.tasks]
 
 
-def crosscheck(selectors: list[str]) -> int:
+def crosscheck(selectors: list[str], pair_of_runners: str = "simulator,fvp") -> int:
+    known, names = runners_of("ethos-u"), pair_of_runners.lower().replace(",", " ").split()
+    if len(names) != 2 or len(known.keys() & names) != 2:
+        raise UsageError(f"--runners {pair_of_runners}: name two of {', '.join(known)}, as in simulator,qemu")
     context = open_context(Workspace("."))
     remove_last_run(context.workspace.root)
     with Progress(sys.stdout) as progress, context.scheduler.telling(progress):
-        goals = [_OnBothRunners(parse(selector), context) for selector in selectors]
+        goals = [_OnBothRunners(parse(selector), context, [known[name] for name in names]) for selector in selectors]
         run_goals(goals, context)
     rows = [(result.model, "error", result.message) for goal in goals for result in goal.model_errors()]
     chains = [chain for goal in goals for chain in goal.chains]
@@ -48,7 +57,7 @@ def crosscheck(selectors: list[str]) -> int:
         rows.append((pair[0].name, *_compare(pair, context.scheduler)))
     if not rows:
         raise UsageError(f"{' '.join(selectors)}: no selected case has an Ethos-U target")
-    Printer(sys.stdout).table(("case", "verdict", "simulator against FVP"), rows)
+    Printer(sys.stdout).table(("case", "verdict", " against ".join(names)), rows)
     return max(_STATUS[verdict] for _, verdict, _ in rows)
 
 

@@ -58,7 +58,7 @@ def _paths(root: Path) -> set[str]:
         scheduler = open_context(workspace).scheduler
         paths |= {str(root / folder) for folder in workspace.settings.model_folders}
         for config in (workspace.targets[name].config for name in workspace.targets.names):
-            paths |= {path for path in (config.ethos_u.vela_ini, config.fvp.elf) if path}
+            paths |= set(config.files.values())
         paths |= {
             path
             for path in (PACKAGE_FOLDER, *scheduler.builder.probes.packages.source_paths("executorch"))

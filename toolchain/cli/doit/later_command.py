@@ -4,6 +4,7 @@ from typing import Any
 
 from doit.cmdparse import CmdOption
 
+from toolchain.cli.doit.parsing import options_and_words
 from toolchain.cli.errors import guarded
 from toolchain.cli.loader import Loader
 from toolchain.cli.run import Run
@@ -32,9 +33,4 @@ class LaterCommand(Run):
         self._loader.setup(params)
         if any(task.name == self.name for task in self._loader.users_tasks(self, [self.name])):
             return Run(self._loader, **self._kwargs).parse_execute([self.name, *in_args])
-        params, rest = self.cmdparser.parse_only(in_args, params)
-        words = []
-        while rest:
-            words.append(rest.pop(0))
-            params, rest = self.cmdparser.parse_only(rest, params)
-        return self.perform(params, words)
+        return self.perform(*options_and_words(self.cmdparser, in_args, params))

@@ -98,12 +98,16 @@ class _Method:
             values[result] = values[source].reshape(values[shape])
             return
         namespace, _, short_name = operator.name.partition("::")
+        if namespace == "cortex_m":  # ExecuTorch defines its quantize and dequantize as these, with equal arguments.
+            namespace = "quantized_decomposed"
         try:
             kernel = getattr(getattr(getattr(torch.ops, namespace), short_name), operator.overload or "default")
         except AttributeError:
             raise CannotRunError("unsupported", f"the host has no kernel for the CPU operator {name}") from None
         arguments = kernel_arguments(kernel)
         given = {argument.name: values[index] for argument, index in zip(arguments, indices, strict=False)}
+        if operator.name == "cortex_m::dequantize_per_tensor":  # It lacks the `out_dtype` before its `out`.
+            given |= {"out": given["out_dtype"], "out_dtype": None}
         outs = {argument.name: given[argument.name] for argument in arguments if argument.is_out}
         if not outs:  # It works in place, as the write-back of a buffer does.
             result = kernel(**given)

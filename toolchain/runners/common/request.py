@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from toolchain.spec.stage_reports import NotRunReason
+from toolchain.spec.stage_reports import CpuUse, NotRunReason
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,8 @@ class RunRequest:
     log: Callable[[str], None]
     timeout: float
     accelerator: str | None = None
+    board: str | None = None
+    """The NPU that the board has, if the target names one."""
     files: Mapping[str, Path] = field(default_factory=dict)
     """The inputs of `execute` by name, the runner's own files among them."""
     fast_scratch_bytes: tuple[int, ...] = ()
@@ -37,6 +39,7 @@ class Run:
     delegate_outputs: list[tuple[int, list[Any]]] = field(default_factory=list)
     """The delegate and its outputs for each call on the first sample, where the runner can see them."""
     cycles: int | None = None
+    cpu_use: CpuUse | None = None
 
 
 class CannotRunError(Exception):

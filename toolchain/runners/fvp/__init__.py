@@ -37,11 +37,19 @@ def _identify(accelerator: str | None, memo: Memo) -> str:
 
 
 def _files(config: TargetConfig) -> dict[str, str]:
-    """A target's own ELF comes first: each is built for one NPU, while the variable applies to all targets."""
-    chosen = config.fvp.elf or os.environ.get("LOWERIT_FVP_ELF")
-    if chosen and not os.path.isfile(chosen):
-        raise UsageError(f"LOWERIT_FVP_ELF: there is no file {chosen}")
-    return {ELF: chosen} if chosen else {}
+    """Each ELF is built for one NPU, so the most particular choice comes first."""
+    if config.fvp.elf:
+        return {ELF: config.fvp.elf}
+    for variable in (variable_for(config.ethos_u.accelerator), "LOWERIT_FVP_ELF"):
+        if chosen := os.environ.get(variable):
+            if not os.path.isfile(chosen):
+                raise UsageError(f"{variable}: there is no file {chosen}")
+            return {ELF: chosen}
+    return {}
+
+
+def variable_for(accelerator: str | None) -> str:
+    return f"LOWERIT_FVP_ELF_{product_of(accelerator).upper()}"
 
 
 def _doctor() -> Iterator[tuple[str, str, str]]:

@@ -25,13 +25,15 @@ from toolchain.runners.common.values import (
     tensor_from,
     user_outputs,
 )
-from toolchain.runners.fvp import COMMANDS, ELF
+from toolchain.runners.fvp import COMMANDS, ELF, variable_for
 from toolchain.spec.errors import UserError
 from toolchain.spec.target import product_of
 
 _LONGEST_COMMAND_LINE = 256
 _CLOSING_LINE = "Program complete, exiting."
 _FAULT = re.compile(r"^[EF][: ].*|.*(Hard fault|Assertion|\[critical\]|CPU time has been exceeded).*", re.MULTILINE)
+# The driver's messages hold the name of its source file, of which there is one for each kind of NPU.
+_DRIVER = re.compile(rb"ethosu_device_(u55_u65|u85)\.c")
 _CYCLES = re.compile(r"ethosu_pmu_cycle_cntr\s*:\s*(\d+)")
 
 
@@ -40,9 +42,14 @@ def run(request: RunRequest) -> Run:
     name = COMMANDS[product_of(request.accelerator)]
     if shutil.which(name) is None:
         raise CannotRunError("missing-tool", f"{name} is not on PATH; install it from Arm (docs/runners.md)")
+    advice = f"set `elf` under [fvp] in the target, or {variable_for(request.accelerator)} (docs/runners.md)"
     if ELF not in request.files:
-        advice = "set `elf` under [fvp] in the target, or LOWERIT_FVP_ELF (docs/runners.md)"
         raise CannotRunError("missing-tool", f"the FVP needs your semihosting runner; {advice}")
+    drivers = set(_DRIVER.findall(request.files[ELF].read_bytes()))
+    if drivers and product_of(request.accelerator).encode() not in b" ".join(drivers):
+        raise CannotRunError(
+            "missing-tool", f"the ELF has the driver of another NPU than {request.accelerator}; {advice}"
+        )
     shutil.copyfile(request.files[ELF], ELF)
     pte = read_pte(request.program)
     plan = pte.program.execution_plan[0]

@@ -7,7 +7,7 @@ from pathlib import Path
 import executorch.exir
 from executorch.exir import schema
 
-_LISTS = ("kernels/portable/functions.yaml", "kernels/quantized/quantized.yaml")
+_LISTS = ("kernels/portable/functions.yaml", "kernels/quantized/quantized.yaml", "backends/cortex_m/ops/operators.yaml")
 # The runtime registers these itself, in kernels/prim_ops/register_prim_ops.cpp.
 _PRIMITIVES = ("executorch_prim::", "aten::sym_size", "aten::sym_numel", "aten::_local_scalar_dense")
 

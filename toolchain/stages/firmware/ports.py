@@ -12,9 +12,10 @@ from toolchain.runners.common.values import as_laid_out, raw_bytes, user_outputs
 from toolchain.spec.bundle import Port
 from toolchain.spec.errors import UserError
 from toolchain.spec.stage_reports import Ports
+from toolchain.stages.common.board_kernels import kernel_name
 from toolchain.stages.common.quantized_io import quantize_inputs, quantize_value
 
-_QUANTIZE, _DEQUANTIZE = "quantized_decomposed::quantize_per_tensor", "quantized_decomposed::dequantize_per_tensor"
+_QUANTIZE, _DEQUANTIZE = "quantize_per_tensor", "dequantize_per_tensor"
 _CHANNELS_LAST = ((0, 2, 3, 1), (0, 2, 3, 4, 1))
 _DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 
@@ -93,7 +94,7 @@ def _with_grid(port: Port, plan: schema.ExecutionPlan, kernel: str, side: int, i
         (float(plan.values[call.args[1]].val.double_val), plan.values[call.args[2]].val.int_val)
         for call in calls
         if isinstance(call, schema.KernelCall)
-        and (plan.operators[call.op_index].name, plan.operators[call.op_index].overload) == (kernel, "out")
+        and kernel_name(plan.operators[call.op_index]).endswith(f"::{kernel}.out")
         and call.args[side] == index
     }
     if port.quantized or len(grids) != 1:

@@ -16,13 +16,15 @@ from toolchain.stages.common import compile_specs
 from toolchain.stages.common.board_kernels import kernel_name
 from toolchain.stages.common.samples import read_samples
 from toolchain.stages.firmware import ports
+from toolchain.stages.firmware.driver_call import driver_call
 
 _CALLS_OF_THE_SELF_CHECK = 8
 
 
 def describe(job: Job, params: Compile | None, result: Result) -> Program:
     pte = job.inputs["model.pte"].read_bytes()
-    plan = read_pte(pte).program.execution_plan[0]
+    parsed = read_pte(pte)
+    plan = parsed.program.execution_plan[0]
     compiled = job.read_optional_json("compile.json", Compiled) or Compiled()
     integers = result.ports or Ports()
     executed = load_outputs(job.inputs.get("compiled.npz") or job.inputs["reference.npz"])
@@ -51,6 +53,7 @@ def describe(job: Job, params: Compile | None, result: Result) -> Program:
         state_buffers=exported.state_buffers,
         feedback=exported.feedback,
         sequence_calls=length,
+        driver_call=driver_call(parsed, pte),
     )
 
 
@@ -64,7 +67,7 @@ def unknown_kernels(program: Program) -> list[str]:
     from executorch.runtime import Runtime
 
     known = Runtime.get().operator_registry.operator_names
-    return [kernel for kernel in program.kernels if kernel not in known]
+    return [kernel for kernel in program.kernels if kernel not in known and not kernel.startswith("cortex_m::")]
 
 
 def _npu(params: Compile) -> Npu:

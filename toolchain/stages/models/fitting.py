@@ -65,11 +65,11 @@ def _count(found: tuple[int, ...], wanted: tuple[int, ...]) -> int:
             return 1
         if found and found[1:] == form:
             return found[0]
-    problem = f"sample 0 cannot have the shape {list(wanted)}: the array is {list(found)}"
+    problem = f"its shape is {list(found)}, but the example's is {list(wanted)}"
     if len(found) > 2 and len(wanted) > 2 and found[-1] == wanted[-3] != wanted[-1]:
         resize = "" if found[-3:-1] == wanted[-2:] else ", and resize it there"
         raise DataError(f"{problem}. Its channels come last; {_advice('x.movedim(-1, -3)')}{resize}")
-    if found[1:] == wanted[1:] and len(found) == len(wanted):
+    if found[1:] == wanted[1:] and len(found) == len(wanted) > 1:
         raise DataError(f"{problem}. The model takes batches of {wanted[0]}; give it batches of just that size")
     raise DataError(
         f"{problem}. To crop, pad, resize or resample it, {_advice(f'x[..., :{wanted[-1] if wanted else 1}]')}"

@@ -1,0 +1,124 @@
+"""Executes the final .pte on ExecuTorch's own runtime and Arm's driver, in QEMU."""
+
+import contextlib
+import hashlib
+import re
+import shutil
+from collections.abc import Iterator
+
+from executorch.exir import schema
+
+from toolchain.internals.pte import PTEFile, get_scalar_type, payloads, read_pte
+from toolchain.runners.common.calls import continues, fed
+from toolchain.runners.common.request import CannotRunError, Run, RunRequest
+from toolchain.runners.common.values import (
+    as_laid_out,
+    byte_size,
+    changes_buffers,
+    raw_bytes,
+    tensor_from,
+    user_outputs,
+)
+from toolchain.runners.qemu import NO_ELF, NO_QEMU, OWN_ELF, PREBUILT_ELF, QEMU, board, inference_runner, prebuilt
+from toolchain.runners.qemu.elf import Elf
+from toolchain.runners.qemu.firmware import Firmware, FirmwareError
+from toolchain.runners.qemu.inference_runner import InferenceRunner
+from toolchain.runners.qemu.npu import Npu
+from toolchain.spec.stage_reports import CpuStep, CpuUse
+
+_MISSING_KERNEL = re.compile(r"Missing operator: \[\d+\] ([\w:.]+)")
+_OLDER = "the prebuilt runner, which is older than this ExecuTorch,"
+
+
+def run(request: RunRequest) -> Run:
+    elf, pte = _elf(request), read_pte(request.program)
+    plan = pte.program.execution_plan[0]
+    npu = Npu(payloads(pte), request.fast_scratch_bytes, request.board)
+    inputs, outputs = ([plan.values[index].val for index in side] for side in (plan.inputs, plan.outputs))
+    _refuse_unsupported(request, plan, npu)
+    result, peaks, counts = Run("qemu"), [0, 0], []
+    with contextlib.ExitStack() as loaded:
+        for number, call in enumerate(request.counting(request.samples)):
+            if number == 0 or (changes_buffers(pte) and not continues(call)):
+                loaded.close()
+                runner = loaded.enter_context(_loaded(request, pte, elf, npu, peaks, keeps_log=number == 0))
+            if number == 0:
+                counts = runner.count_next_call()
+            sample = fed(call, result.outputs[-1] if result.outputs else ())
+            given = [raw_bytes(as_laid_out(*pair)) for pair in zip(sample, inputs, strict=True)]
+            found = runner.infer(given, list(map(byte_size, outputs)))
+            result.outputs.append(user_outputs(plan, list(map(tensor_from, found, outputs))))
+    result.cpu_use = CpuUse(counts[-1], _steps(plan, counts[:-1]), *peaks)
+    return result
+
+
+def _elf(request: RunRequest) -> Elf:
+    has_elf = OWN_ELF in request.files or PREBUILT_ELF in request.files
+    if missing := [what for what, is_there in ((NO_QEMU, shutil.which(QEMU)), (NO_ELF, has_elf)) if not is_there]:
+        raise CannotRunError("missing-tool", ". And ".join(missing))
+    if OWN_ELF in request.files:
+        return Elf(request.files[OWN_ELF], "the `elf` under [qemu]")
+    if hashlib.sha256(request.files[PREBUILT_ELF].read_bytes()).hexdigest() != prebuilt.ELF_SHA256:
+        raise CannotRunError("missing-tool", "Arm's prebuilt runner is damaged; `doit fetch` gets it again")
+    return Elf(request.files[PREBUILT_ELF], "the prebuilt runner")
+
+
+def _refuse_unsupported(request: RunRequest, plan: schema.ExecutionPlan, npu: Npu) -> None:
+    def refuse(what: str) -> None:
+        raise CannotRunError("unsupported", what)
+
+    if len(request.program) > inference_runner.MOST_PROGRAM_BYTES:
+        refuse(f"the runner has room for a program of 32 MiB, and this one has {len(request.program):,} bytes")
+    for side, indices in (("input", plan.inputs), ("output", plan.outputs)):
+        ports = [plan.values[index].val for index in indices]
+        if not all(isinstance(port, schema.Tensor) for port in ports):
+            refuse(f"the runner takes and gives only tensors, and an {side} is a number or None")
+        if sum(map(byte_size, ports)) > inference_runner.MOST_PORT_BYTES:
+            refuse(f"the runner has room for 16 MiB of {side}s")
+    if any(payload.persistent_size for payload in npu.payloads):
+        refuse("the NPU on QEMU has no region for state that a delegate keeps to itself")
+    if OWN_ELF in request.files:
+        return
+    for call in (one.instr_args for one in plan.chains[0].instructions):
+        if isinstance(call, schema.KernelCall) and plan.operators[call.op_index].name.startswith("cortex_m::"):
+            types = [plan.values[call.args[end]].val.scalar_type for end in (0, -1)]
+            if any(get_scalar_type(one).itemsize == 2 for one in types):
+                refuse(f"{_OLDER} has the cortex_m kernels for 8 bits only")
+
+
+@contextlib.contextmanager
+def _loaded(
+    request: RunRequest, pte: PTEFile, elf: Elf, npu: Npu, peaks: list[int], keeps_log: bool
+) -> Iterator[InferenceRunner]:
+    """A board that has loaded the method. On leaving, `peaks` is raised to what its pools held."""
+    is_prebuilt = OWN_ELF not in request.files
+    junk = inference_runner.junk_bytes(sum(pte.program.execution_plan[0].non_const_buffer_sizes), request.memory_seed)
+    with board.started(elf.path, {inference_runner.PROGRAM: request.program}, request.timeout / 2) as started:
+        try:
+            firmware, fast = Firmware(started, elf, npu), max(request.fast_scratch_bytes, default=0)
+            runner = InferenceRunner(firmware, large_pools=is_prebuilt, fast_scratch_bytes=fast, junk=junk)
+            yield runner
+            peaks[:] = map(max, peaks, runner.peaks())
+            firmware.check_log()
+        except FirmwareError as error:
+            print(started.log)
+            if is_prebuilt and (kernels := _MISSING_KERNEL.findall(started.log)):
+                raise CannotRunError("unsupported", f"{_OLDER} has no kernel {', '.join(kernels)}") from None
+            raise error
+        finally:
+            if keeps_log:
+                request.log(started.log.rstrip("\n"))
+
+
+def _steps(plan: schema.ExecutionPlan, counts: list[int]) -> tuple[CpuStep, ...]:
+    """After a jump the counts no longer follow the order of the program, so they are given no names."""
+    calls = [instruction.instr_args for instruction in plan.chains[0].instructions]
+    if any(isinstance(call, schema.JumpFalseCall) for call in calls):
+        return ()
+    return tuple(
+        CpuStep(plan.operators[call.op_index].name, count)
+        if isinstance(call, schema.KernelCall)
+        else CpuStep(f"delegate {call.delegate_index}", count)
+        for call, count in zip(calls, counts, strict=True)
+        if isinstance(call, schema.KernelCall | schema.DelegateCall)
+    )

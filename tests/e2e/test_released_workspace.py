@@ -26,6 +26,15 @@ def released(tmp_path_factory):
     return space
 
 
+def without_additions(new, old):
+    """A later release may add fields, at any depth."""
+    if isinstance(old, dict):
+        return {name: without_additions(new[name], value) for name, value in old.items()}
+    if isinstance(old, list):
+        return [without_additions(*pair) for pair in zip(new, old, strict=True)]
+    return new
+
+
 def test_its_own_task_runs_and_gets_the_same_program(released):
     before = (released / "shipped.pte").read_bytes()
     (released / "shipped.pte").unlink()
@@ -45,19 +54,22 @@ def test_its_results_keep_every_field(released):
     stored = released.files[f"{FOLDER}/result.json"]
     old = json.loads(stored, parse_float=lambda text: pytest.approx(float(text), rel=1e-4))
     new = released.doit("test").result
-    assert {name: new[name] for name in old} == old
+    assert without_additions(new, old) == old
 
 
 def test_its_baseline_sweep_and_bundle(released):
     assert "no regression in 1 result" in released.doit("diff").output
     released.doit("sweep", "bundle")
     now = released.built_files()
-    assert now.keys() - released.files.keys() == {"build/_report/diff.md"} and released.files.keys() < now.keys()
-    kept = [name for name in now if "/bundle/" in name or name.endswith(("sweep.json", ".toml", ".pte"))]
-    manifest = f"{FOLDER}/bundle/manifest.json"
-    assert len(kept) > 10 and [name for name in kept if now[name] != released.files[name]] == [manifest]
+    manifest, cmake = (f"{FOLDER}/bundle/{name}" for name in ("manifest.json", "CMakeLists.txt"))
+    added = {"build/_report/diff.md", *(f"{FOLDER}/bundle/example_small_infer.{suffix}" for suffix in ("h", "cpp"))}
+    assert now.keys() == released.files.keys() | added
+    kept = [name for name in released.files if "/bundle/" in name or name.endswith(("sweep.json", ".toml", ".pte"))]
+    assert len(kept) > 10 and {name for name in kept if now[name] != released.files[name]} == {manifest, cmake}
+    assert set(released.files[cmake].splitlines()) < set(now[cmake].splitlines())
     old, new = (json.loads(files[manifest]) for files in (released.files, now))
-    assert old["tools"].items() < new["tools"].items() and old == new | {"tools": old["tools"]}
+    del old["sha256"]["CMakeLists.txt"]
+    assert without_additions(new, old) == old
 
 
 def test_its_wrappers_pass(released):

@@ -80,7 +80,8 @@ def test_a_tuning_is_found_written_and_used(warm_space):
 def test_the_search_never_sees_the_held_out_data(space):
     space.model(MIXED)
     space.doit("tune:net:tosa-int")
-    space.edit("models/net.py", "images(2)", "images(3)")
+    # It draws as many random numbers as before, so the calibration data stays as it was.
+    space.edit("models/net.py", "images(2)", "lambda: [1 - image for image in images(2)()]")
     again = space.doit("tune:net:tosa-int").actions("ran")
     assert again and not [action for action in again if action["task"].endswith(":measure")]
 

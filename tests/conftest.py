@@ -7,7 +7,7 @@ from support.space import TWO_CASES, Space
 
 # xdist hands out files in this order, and a long one that started last would leave the other core idle.
 LONGEST_FIRST = ("one_shot", "cluster", "repairs", "histories", "shared_cache", "executorch_tests", "everyday_pytorch")
-LONGEST_FIRST += ("shrink", "tune", "streams", "npu_random_graphs")
+LONGEST_FIRST += ("qemu", "shrink", "tune", "streams", "npu_random_graphs")
 
 
 def pytest_collection_modifyitems(items):

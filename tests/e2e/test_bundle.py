@@ -115,6 +115,13 @@ def test_executorch_runs_an_undelegated_bundle_in_exactly_the_planned_memory(bui
     assert "not loaded" in call(host, "16")
 
 
+@pytest.mark.parametrize("case", ["cpu", "kinds"])
+def test_the_generated_infer_passes_the_self_check_on_executorch(built, tmp_path, case):
+    host = build_on_executorch(built.bundles[case], tmp_path, "generated_infer.cpp")
+    assert "self-check 0" in call(host, "65536")
+    assert "not loaded" in call(host, "500")
+
+
 @pytest.mark.parametrize("case", ["floats", "integers"])
 def test_the_simulator_runs_the_c_array_in_exactly_the_headers_scratch(built, tmp_path, case):
     import executorch.kernels.quantized  # noqa: F401

@@ -93,6 +93,15 @@ def test_without_an_fvp_nothing_reads_as_passed(bench):
     assert "execute" in bench.doit("execute:board", status=1).ran
 
 
+def test_each_npu_takes_its_own_elf_and_none_with_another_npus_driver(bench):
+    bench.write("other.elf", "ethosu_device_u85.c")
+    bench.environment["LOWERIT_FVP_ELF_U55"] = "other.elf"
+    assert bench.on_fvp(target="u65").result["verdict"] == "pass"
+    result = bench.on_fvp(status=1).result
+    del bench.environment["LOWERIT_FVP_ELF_U55"]
+    assert result["verdict"] == "not-run" and "the driver of another NPU" in result["message"]
+
+
 def test_crosscheck_holds_the_simulator_against_the_fvp(bench):
     assert "all 3 values are equal" in bench.on_fvp("crosscheck", "u55").output
     assert "3 of 3 values differ" in bench.on_fvp("crosscheck", "u55", fault="wrong output", status=1).output

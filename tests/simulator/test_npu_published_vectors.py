@@ -1,14 +1,19 @@
-"""A network that others compiled, from TensorFlow Lite, gives the outputs that they published."""
+"""Networks from TensorFlow Lite give the outputs that others published, or that its reference kernels computed."""
 
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from ethosu.vela.tflite.Model import Model
 from npu_streams import pack_blocks
+from npu_vela import SYSTEMS
+from support.space import call
 
-from toolchain.ethosu import simulate
+from toolchain.ethosu import Simulator, simulate
 
 VECTORS = Path(__file__).resolve().parents[3] / "shared" / "ethos-u-vectors"
+pytestmark = pytest.mark.skipif(not VECTORS.is_dir(), reason="../shared/ethos-u-vectors is not beside the checkout")
 
 
 def as_payload(tflite):
@@ -29,10 +34,27 @@ def as_payload(tflite):
     return pack_blocks(data(commands), data(weights), place(scratch)[1], [place(network_input)], outputs)
 
 
-@pytest.mark.skipif(not VECTORS.is_dir(), reason="../shared/ethos-u-vectors is not beside the checkout")
-@pytest.mark.parametrize("name", ["u55_128", "u55_256", "u85_256"])
-def test_keyword_spotting_gives_the_published_output(name):
+@pytest.mark.parametrize(
+    ("name", "npu"),
+    [("u55_128", "u55-128"), ("u55_256", "u55-256"), ("u85_256", "u85-256"), ("tflm-person-detect", "u55-256")],
+)
+def test_what_others_compiled_gives_the_published_output(name, npu):
     payload = as_payload((VECTORS / name / "model.tflite").read_bytes())
     simulation = simulate(payload, [(VECTORS / name / "input.bin").read_bytes()])
-    assert simulation.accelerator == "ethos-" + name.replace("_", "-")
+    assert simulation.accelerator == f"ethos-{npu}"
     assert simulation.outputs == [(VECTORS / name / "output.bin").read_bytes()]
+
+
+@pytest.mark.parametrize("npu", ["u55-128", "u65-256", "u85-256"])
+@pytest.mark.parametrize(
+    "name",
+    ["ad01_int8", "kws_ref_model", "pretrainedResnet_large_int8", "pretrainedResnet_quant", "str_ww_ref_model", "vww_96_int8"],
+)
+def test_mlperf_tiny_gives_the_outputs_of_tflites_reference_kernels(name, npu, tmp_path):
+    folder = VECTORS / "mlperf-tiny" / name
+    options = [f"--accelerator-config=ethos-{npu}", f"--system-config={SYSTEMS[npu[:3]]}", "--memory-mode=Shared_Sram"]
+    options += ["--config=Arm/vela.ini", f"--output-dir={tmp_path}"]
+    call(sys.executable, "-m", "ethosu.vela", *options, folder / "model.tflite")
+    simulator = Simulator(as_payload((tmp_path / "model_vela.tflite").read_bytes()))
+    found = [simulator.run([sample.tobytes()]).outputs[0] for sample in np.load(folder / "inputs.npy")]
+    assert found == [output.tobytes() for output in np.load(folder / "outputs.npy")]

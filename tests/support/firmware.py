@@ -49,15 +49,15 @@ def build_with_cmake(bundles, folder, *, language="C", arm=False, main="", defin
     return folder / "out/firmware", said + call("cmake", "--build", folder / "out", "--parallel", "2")
 
 
-def build_on_executorch(bundle, folder):
+def build_on_executorch(bundle, folder, main="host_firmware.cpp"):
     home, name = Path(next(iter(importlib.util.find_spec("executorch").submodule_search_locations))), name_of(bundle)
     includes = (bundle, home / "include", home / "include/executorch/runtime/core/portable_type/c10")
     libraries = ("executorch", "executorch_kernels_optimized", "executorch_kernels_quantized")
     call(
         *("g++", "-std=c++20", "-DC10_USING_CUSTOM_GENERATED_MACROS", "-o", folder / "host"),
-        *(f'-DHEADER="{name}_model.h"', f"-Dname_prefix={name}", f"-DNAME_PREFIX={name.upper()}"),
+        *(f'-DHEADER="{name}_infer.h"', f"-Dname_prefix={name}", f"-DNAME_PREFIX={name.upper()}"),
         *(f"-I{path}" for path in includes),
-        *(Path(__file__).with_name("host_firmware.cpp"), *bundle.glob("*.c")),
+        *(Path(__file__).with_name(main), *bundle.glob("*.c"), *bundle.glob("*.cpp")),
         *(f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", "-Wl,--no-as-needed", *(f"-l{one}" for one in libraries)),
     )
     return folder / "host"

@@ -15,7 +15,10 @@ The dots are samples, outputs and reports that stay in the cache. toolchain.pipe
 `doit test:u55`. Tasks of your own go here, and may name any selector in `task_dep` or any built file in `file_dep`.
 """
 
+from toolchain.cli.subfolders import allow_subfolders
 from toolchain.pipeline import PIPELINE
+
+allow_subfolders(__name__)
 
 DOIT_CONFIG = {"default_tasks": ["test"]}
 

@@ -1,77 +1,81 @@
-const WIDTH = 760;
-const describe = (layer) => [layer.node, layer.operator, layer.module, layer.source].filter(Boolean).join("\n");
+// Charts are tables with a bar in each row, so they can be read on a phone, by keyboard and by a screen reader.
+const FIRST_ROWS = 12;
 
-// Left to right by depth. A layer takes the highest row that no connection from further back passes through.
-function graphPicture(layers, placeOf, badNode) {
-  const [width, height, gap] = [78, 24, 14];
-  const at = new Map();
-  const rowEnds = [];
-  for (const layer of layers) {
-    const inputs = (layer.inputs ?? []).map((name) => at.get(name)).filter(Boolean);
-    const column = Math.max(-1, ...inputs.map((input) => input.column)) + 1;
-    let row = rowEnds.findIndex((end) => end < column);
-    if (row < 0) row = rowEnds.length;
-    rowEnds[row] = column;
-    at.set(layer.node, { column, row, inputs, x: 2 + column * (width + gap), y: 16 + row * (height + gap) });
-  }
-  const edges = [...at.values()].flatMap((to) => to.inputs.map((from) => {
-    const [x1, y1, x2, y2] = [from.x + width, from.y + height / 2, to.x, to.y + height / 2];
-    const lift = to.column - from.column > 1 ? 36 : 0;
-    return svg("path", { d: `M${x1} ${y1}C${x1 + gap} ${y1 - lift} ${x2 - gap} ${y2 - lift} ${x2} ${y2}` });
-  }));
-  const boxes = layers.map((layer) => {
-    const { x, y } = at.get(layer.node);
-    const name = layer.operator.split(".")[1] ?? layer.node;
-    return svg("g", {}, svg("title", {}, describe(layer)),
-      svg("rect", { x, y, width, height, rx: 5, class: `${placeOf(layer)} ${layer.node === badNode ? "bad" : ""}` }),
-      svg("text", { x: x + width / 2, y: y + 16, class: "label" }, name.length > 11 ? `${name.slice(0, 10)}…` : name));
-  });
-  const size = { width: (Math.max(...rowEnds) + 1) * (width + gap), height: rowEnds.length * (height + gap) + 8 };
-  return html("div", { class: "scroll" }, svg("svg", size, edges, boxes));
+function bar(value, top, text, kind = "npu") {
+  const share = top > 0 ? (100 * Math.max(0, value)) / top : 0;
+  return html("div", { class: "bar" },
+    html("span", { class: "track" }, html("span", { class: kind, style: `width: ${share}%` })),
+    html("span", { class: "figure" }, text));
 }
 
-// Each bar is {value, kind, title}, in the order of the layers.
-function barChart(bars, unit) {
-  const [height, left] = [84, 74];
-  const top = Math.max(1, ...bars.map((bar) => bar.value));
-  const step = Math.min(40, (WIDTH - left) / bars.length);
-  return svg("svg", { viewBox: `0 0 ${WIDTH} ${height + 8}`, role: "img" },
-    svg("text", { x: 0, y: 12 }, `${number(top)}${unit}`), svg("text", { x: 0, y: height + 4 }, `0${unit}`),
-    svg("line", { x1: left, x2: left + step * bars.length, y1: height + 4, y2: height + 4 }),
-    bars.map((bar, index) => {
-      const length = Math.max(1, (height * bar.value) / top);
-      const place = { x: left + index * step, y: height + 4 - length, width: step * 0.8, height: length };
-      return svg("rect", { ...place, class: bar.kind }, svg("title", {}, `${bar.title}\n${number(bar.value)}${unit}`));
-    }));
+const layerLabel = (layer) => [layer.title, layer.source && html("div", { class: "faint" }, layer.source)];
+
+// Of many rows it shows those with the highest `rank` first, and folds the whole table away.
+function barTable(heading, items, cells, rank) {
+  const tableOf = (some) => table(heading, some.map(cells), { class: "bars" });
+  if (items.length <= FIRST_ROWS + 4) return tableOf(items);
+  const first = items.toSorted((a, b) => rank(b) - rank(a)).slice(0, FIRST_ROWS);
+  return [tableOf(first), folded(`all ${items.length}, in order`, tableOf(items))];
+}
+
+const [ROW_HEIGHT, LANE_WIDTH] = [24, 12];
+
+// A layer's result keeps a lane from its own row down to that of its last reader.
+function lanesOf(layers) {
+  const lastReader = new Map(layers.flatMap((layer, row) => (layer.inputs ?? []).map((name) => [name, row])));
+  const busyUntil = [];
+  return new Map(layers.map((layer, row) => {
+    const free = busyUntil.findIndex((end) => end <= row);
+    const lane = free < 0 ? busyUntil.length : free;
+    busyUntil[lane] = lastReader.get(layer.node) ?? row;
+    return [layer.node, { x: (lane + 0.5) * LANE_WIDTH, y: (row + 0.5) * ROW_HEIGHT }];
+  }));
+}
+
+// From top to bottom, a line of text for each layer, beside the lanes that connect them.
+function graphPicture(layers, placeOf, badNode) {
+  const at = lanesOf(layers);
+  const edges = layers.flatMap((layer) => (layer.inputs ?? []).filter((name) => at.has(name)).map((name) => {
+    const [from, to] = [at.get(name), at.get(layer.node)];
+    return svg("path", { d: `M${from.x} ${from.y}V${to.y - ROW_HEIGHT / 2}L${to.x} ${to.y}` });
+  }));
+  const dots = layers.map((layer) => {
+    const { x, y } = at.get(layer.node);
+    return svg("circle", { cx: x, cy: y, r: 4, class: placeOf(layer).kind });
+  });
+  const lines = layers.map((layer) => {
+    const { kind, text } = placeOf(layer);
+    const isBad = layer.node === badNode;
+    return html("li", { id: isBad && "blamed-layer" }, layer.title, " ",
+      kind === "cpu" ? badge(kind, text) : faint(text), isBad && badge("fail", "first bad layer"), " ", faint(layer.source));
+  });
+  const width = largest([...at.values()].map((point) => point.x)) + LANE_WIDTH;
+  const lanes = svg("svg", { width, height: layers.length * ROW_HEIGHT, "aria-hidden": "true" }, edges, dots);
+  return scrolling("Graph", html("div", { class: "graph" }, lanes, html("ol", {}, lines)));
+}
+
+function showBlamedLayer() {
+  const line = byId("blamed-layer");
+  if (line) line.closest(".scroll").scrollTop = line.offsetTop - 4 * ROW_HEIGHT;
 }
 
 // Accuracy against cycles, both from zero. Each point has the number of its row in the table below.
 function candidatesPlot(tried) {
-  const [height, left, right] = [120, 74, WIDTH - 30];
-  const [cycles, decibels] = ["cycles", "snr_db"].map((field) => Math.max(1, ...tried.map((one) => one[field])));
-  return svg("svg", { viewBox: `0 0 ${WIDTH} ${height + 34}`, role: "img", "aria-label": "Accuracy against cycles" },
-    svg("text", { x: 0, y: 16 }, `${decibels.toFixed(1)} dB`), svg("text", { x: 0, y: height + 12 }, "0 dB"),
-    svg("text", { x: right, y: height + 30, "text-anchor": "end" }, `${number(cycles)} cycles`),
-    svg("line", { x1: left, x2: right, y1: height + 12, y2: height + 12 }), svg("line", { x1: left, x2: left, y1: 12, y2: height + 12 }),
-    tried.map((one, index) => {
-      const [x, y] = [left + ((right - left) * one.cycles) / cycles, 12 + height * (1 - Math.max(0, one.snr_db) / decibels)];
-      return [svg("circle", { cx: x, cy: y, r: 4, class: "npu" }, svg("title", {}, one.settings)), svg("text", { x: x + 7, y: y + 4 }, index + 1)];
-    }));
+  const [cycles, snr] = ["cycles", "snr_db"].map((field) => Math.max(1, largest(tried.map((one) => one[field]))));
+  const points = tried.map((one, index) => {
+    const place = { x: `${(92 * one.cycles) / cycles}%`, y: `${100 - (85 * Math.max(0, one.snr_db)) / snr}%` };
+    return svg("svg", place, svg("circle", { r: 4, class: "npu" }), svg("text", { x: 7, y: 4 }, index + 1));
+  });
+  return html("figure", {}, svg("svg", { class: "plot", "aria-hidden": "true" }, points),
+    html("figcaption", { class: "faint" }, `Up: 0 to ${decibels(snr)}. Across: 0 to ${number(cycles)} cycles.`));
 }
 
-function memoryBar(name, parts, budget) {
-  const total = Object.values(parts).reduce((sum, size) => sum + size, 0);
-  const scale = (WIDTH - 4) / Math.max(1, total, budget ?? 0);
-  const caption = Object.entries(parts).map(([part, size]) => `${part} ${bytes(size)}`).join(", ");
-  let x = 0;
-  const pieces = Object.entries(parts).map(([part, size]) => {
-    const kind = /NPU|scratch/.test(part) ? "npu" : "idle";
-    x += size * scale;
-    return svg("rect", { x: x - size * scale, y: 3, width: Math.max(1, size * scale - 1), height: 12, class: kind });
-  });
-  const mark = budget == null ? null : svg("line", { x1: budget * scale, x2: budget * scale, y1: 0, y2: 18, class: "over" });
-  return [
-    html("div", {}, `${name} ${bytes(total)}${budget == null ? "" : ` of ${bytes(budget)}`} `, html("span", { class: "faint" }, caption)),
-    svg("svg", { viewBox: `0 0 ${WIDTH} 22` }, pieces, mark),
-  ];
+function memoryTable(name, parts, budget) {
+  const total = sum(Object.values(parts));
+  const top = Math.max(total, budget ?? 0);
+  const whole = budget == null ? bytes(total) : `${bytes(total)} of ${bytes(budget)}`;
+  return table([name, "size"], [
+    ["in all", bar(total, top, whole, total > (budget ?? total) ? "fail" : "npu")],
+    ...Object.entries(parts).map(([part, size]) => [part, bar(size, top, bytes(size), "idle")]),
+  ], { class: "bars" });
 }

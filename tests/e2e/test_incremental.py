@@ -74,7 +74,7 @@ def test_the_content_of_a_vela_ini_is_in_the_key_and_its_path_is_not(built):
     built.write("targets/board.toml", 'extends = "u55"\n[ethos_u]\nvela_ini = "my chip.ini"')
     before = built.doit("test:net:conv:board").result
     assert b"my chip" not in (built / "build/net/conv/board/model.pte").read_bytes()
-    built.edit("targets/my chip.ini", "OffChipFlash_clock_scale=0.125", "OffChipFlash_clock_scale=0.005")
+    built.edit("targets/my chip.ini", "OffChipFlash_clock_scale=0.125", "\toffchipflash_clock_scale = 0.005 ; slow")
     run = built.doit("test:net:conv:board")
     assert "compile" in run.ran
     assert run.result["cycles"] > before["cycles"]

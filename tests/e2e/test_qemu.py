@@ -81,7 +81,9 @@ def test_instructions_are_counted_for_each_operator_and_repeat_exactly(space):
     assert (first["cpu_instructions"], first["cpu_steps"]) == (again["cpu_instructions"], again["cpu_steps"])
     steps = {step["operator"]: step["instructions"] for step in first["cpu_steps"]}
     assert steps["aten::avg_pool2d"] > steps["delegate 0"] > 0
-    assert sum(step["instructions"] for step in first["cpu_steps"]) == pytest.approx(first["cpu_instructions"], rel=0.05)
+    assert sum(step["instructions"] for step in first["cpu_steps"]) == pytest.approx(
+        first["cpu_instructions"], rel=0.05
+    )
     assert first["temp_pool_bytes"] == first["cost"]["ram"]["scratch"]
     assert first["method_pool_bytes"] > first["cost"]["ram"]["planned buffers"]
     assert "ms + CPU" in space.doit("test:net:split:u55").output

@@ -48,7 +48,14 @@ def test_what_others_compiled_gives_the_published_output(name, npu):
 @pytest.mark.parametrize("npu", ["u55-128", "u65-256", "u85-256"])
 @pytest.mark.parametrize(
     "name",
-    ["ad01_int8", "kws_ref_model", "pretrainedResnet_large_int8", "pretrainedResnet_quant", "str_ww_ref_model", "vww_96_int8"],
+    [
+        "ad01_int8",
+        "kws_ref_model",
+        "pretrainedResnet_large_int8",
+        "pretrainedResnet_quant",
+        "str_ww_ref_model",
+        "vww_96_int8",
+    ],
 )
 def test_mlperf_tiny_gives_the_outputs_of_tflites_reference_kernels(name, npu, tmp_path):
     folder = VECTORS / "mlperf-tiny" / name

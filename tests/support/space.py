@@ -73,6 +73,7 @@ class Space:
         self.python = sys.executable
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("LOWERIT_")}
         self.environment["LOWERIT_CACHE"] = str(cache)
+        self.environment["SOURCE_DATE_EPOCH"] = "1700000000"
         if not root.exists():
             write_workspace(root)
             (root / "models/example.py").unlink()

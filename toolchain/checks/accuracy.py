@@ -23,7 +23,9 @@ def rewrite(evidence: Evidence) -> Iterator[str]:
         # Against the whole output: a sum in another order moves its small values by more than their own share.
         if pair.distance.relative_error > (tolerance if pair.distance.is_float else 0):
             difference = pair.distance.describe(pair.distance.outliers())
-            yield f"{names} changed {pair.name}: {difference}; `rewrites = false` in the target avoids it"
+            yield evidence.failed(
+                f"{names} changed {pair.name}: {difference}; `rewrites = false` in the target avoids it"
+            )
 
 
 def quantization(evidence: Evidence) -> Iterator[str]:
@@ -42,13 +44,17 @@ def _quantization(evidence: Evidence) -> Iterator[str]:
         if distance.snr_db < least_db:
             uncalibrated = pair.held_out and evidence.exported.calibrated_on_example
             cause = "; the example inputs were the only calibration data" if uncalibrated else ""
-            yield f"{figures} {distance.snr_db:.1f} dB against float, below {least_db:g} dB{cause}"
+            yield evidence.failed(f"{figures} {distance.snr_db:.1f} dB against float, below {least_db:g} dB{cause}")
         elif part := collapsed_part(distance.raw_reference, distance.raw_actual):
-            yield f"{figures} {part}"
+            yield evidence.failed(f"{figures} {part}")
         if expect.max_relative_error is not None and distance.relative_error > expect.max_relative_error:
-            yield f"{figures} a relative error of {distance.relative_error:.4g}, above {expect.max_relative_error:g}"
+            yield evidence.failed(
+                f"{figures} a relative error of {distance.relative_error:.4g}, above {expect.max_relative_error:g}"
+            )
         if expect.min_cosine is not None and distance.cosine < expect.min_cosine:
-            yield f"{figures} a cosine of {distance.cosine:.6g} against float, below {expect.min_cosine:g}"
+            yield evidence.failed(
+                f"{figures} a cosine of {distance.cosine:.6g} against float, below {expect.min_cosine:g}"
+            )
 
 
 def _on_the_task(evidence: Evidence, version: str) -> Iterator[str]:
@@ -74,7 +80,7 @@ def lowering(evidence: Evidence) -> Iterator[str]:
         model = _model_to_match(evidence)
         for pair in evidence.compare("lowering", model, "reference"):
             if difference := _against_model(pair.distance, evidence):
-                yield f"the lowered program's {pair.name} differs from the {model} model: {difference}"
+                yield evidence.failed(f"the lowered program's {pair.name} differs from the {model} model: {difference}")
 
 
 def compiler(evidence: Evidence) -> Iterator[str]:
@@ -86,7 +92,9 @@ def compiler(evidence: Evidence) -> Iterator[str]:
         model = _model_to_match(evidence)
         for pair in evidence.compare("compiler", model, "compiled"):
             if difference := _against_model(pair.distance, evidence):
-                yield f"the compiled program's {pair.name} differs from the {model} model: {difference}"
+                yield evidence.failed(
+                    f"the compiled program's {pair.name} differs from the {model} model: {difference}"
+                )
     else:
         yield from against_reference(evidence)
 
@@ -102,7 +110,9 @@ def against_reference(evidence: Evidence, least_atol: float = 0, least_rtol: flo
             outliers = distance.outliers(max(atol, least_atol), max(rtol, least_rtol))
         if outliers:
             difference = distance.describe(outliers)
-            yield f"the compiled program's {pair.name} differs from the TOSA reference model: {difference}"
+            yield evidence.failed(
+                f"the compiled program's {pair.name} differs from the TOSA reference model: {difference}"
+            )
 
 
 def _model_to_match(evidence: Evidence) -> str:

@@ -25,7 +25,7 @@ def quantization(evidence: Evidence) -> Iterator[str]:
     for pair in evidence.compare("quantization", "float", "quantized"):
         for likeness in () if pair.held_out else _asserted(evidence).likeness:
             if problem := _unlike(pair.distance, likeness):
-                yield f"the quantized model's {pair.name} has {problem}"
+                yield evidence.failed(f"the quantized model's {pair.name} has {problem}")
 
 
 def _unlike(found: Distance, limits: Likeness) -> str | None:

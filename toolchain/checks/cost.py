@@ -43,4 +43,4 @@ def whole_cost(exported: Exported, lowered: Lowered, compiled: Compiled, flash_b
     flash["the rest of the program"] = max(0, flash_bytes - sum(flash.values()))
     seconds = float(f"{sum(costs[delegate].seconds for delegate in calls):.6g}") if costs else None
     ram, flash = ({part: size for part, size in sizes.items() if size} for sizes in (ram, flash))
-    return Cost(seconds, ram, flash, layers, lowered.cpu_work)
+    return Cost(seconds, ram, flash, layers, lowered.cpu_work, compiled.npu)

@@ -122,6 +122,11 @@ class Evidence:
                 title = f"output {position}{f' ({name})' if name else ''}{' on the held-out data' if held_out else ''}"
                 yield Pair(title, distance, held_out)
 
+    def failed(self, problem: str) -> str:
+        """Marks the latest comparison as the one with that problem."""
+        self.comparisons[-1] = replace(self.comparisons[-1], failed=True)
+        return problem
+
     def distances(self, reference: str, actual: str, sample: int) -> list[Distance]:
         wanted, found = self.matching(reference, actual)
         pairs = enumerate(zip(wanted[sample], found[sample], strict=True))

@@ -12,7 +12,7 @@ from doit.cmd_base import DodoTaskLoader
 from doit.exceptions import InvalidCommand
 from doit.task import Task
 
-from toolchain.cli.doit.tasks import TaskStates, our_task
+from toolchain.cli.doit.tasks import TaskStates, build_calculated_deps, our_task
 from toolchain.cli.doit.variables import watch_variables
 from toolchain.cli.errors import as_doits_error
 from toolchain.goals.verbs import for_file, is_selector
@@ -22,17 +22,21 @@ _LATER_COMMANDS = ("diff", "fetch", "graph", "merge")
 
 
 class Loader(DodoTaskLoader):
+    found_dodo: str | None = None
+    """The file that doit has found already, from a folder that it has since left."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.build: Callable[[str], bool] | None = None
-        """Set by `run`. Takes selectors separated by spaces."""
+        self.build: Callable[[str], str | bool] | None = None
+        """Set by `run`. It takes selectors separated by spaces, and returns a digest of their files, or False."""
         self.cmd_names: list[str] = []
         self._users_tasks: list[Task] | None = None
 
     def setup(self, opt_values: dict[str, Any]) -> None:
         if self.namespace is None:
             self._variables = watch_variables()
-            super().setup(opt_values)
+            found = {"dodoFile": self.found_dodo, "cwdPath": None, "seek_file": False}
+            super().setup(found if self.found_dodo else opt_values)
 
     def load_doit_config(self) -> dict[str, Any]:
         # Unlike doit's default, SQLite keeps its state whole when two runs overlap.
@@ -45,8 +49,12 @@ class Loader(DodoTaskLoader):
             self._users_tasks = super().load_tasks(cmd, words)
             self.cmd_names = commands
             with as_doits_error():
-                self._variables.refuse_unread()
+                self._variables.refuse_selectors()
         return self._users_tasks
+
+    def refuse_unread_variables(self) -> None:
+        """For a command that runs none of the user's actions, which could still read one."""
+        self._variables.refuse_unread()
 
     def as_selector(self, word: str) -> str | None:
         """A user's task keeps its name even if a verb has the same, so a new verb never breaks a dodo.py."""
@@ -58,7 +66,11 @@ class Loader(DodoTaskLoader):
         tasks = self.users_tasks(cmd, pos_args)
         wanted = [word for word in pos_args or cmd.sel_tasks or () if self.as_selector(word) == word]
         needed = [selector for task in tasks for selector in self._selectors_needed_by(task)]
+        if wanted and pos_args and cmd.name == "ignore":
+            raise InvalidCommand(f'{wanted[0]}: only your own tasks can be ignored; give the case skip="why" instead')
         if self.build:
+            for task in (task for task in tasks if task.calc_dep):
+                build_calculated_deps(task, self.as_selector, self.build)
             names = dict.fromkeys((*wanted, *needed))
             ours = [our_task(name, actions=[functools.partial(self.build, name)]) for name in names]
         else:

@@ -14,7 +14,9 @@ from doit.cmd_run import Run as DoitsRun
 from doit.cmdparse import CmdOption
 
 from toolchain.cli.doit.builds import Builds
-from toolchain.cli.doit.options import RUN_OPTIONS, build_options
+from toolchain.cli.doit.help import LIST_OF_VERBS, help_on
+from toolchain.cli.doit.options import RUN_OPTIONS, build_options, given
+from toolchain.cli.doit.parsing import asks_for_help
 from toolchain.cli.errors import complain, guarded
 from toolchain.cli.loader import Loader
 from toolchain.config.workspace import Workspace
@@ -25,9 +27,8 @@ from toolchain.spec.names import matches
 
 class Run(Command):
     name = "run"
-    doc_purpose = "build what selectors select, and run tasks"
+    doc_purpose = f"run your tasks, or a verb as in `doit test:MODEL:TARGET`:{LIST_OF_VERBS}"
     doc_usage = "[VERB[:MODEL][:CASE][:TARGET] | TASK ...]"
-    doc_description = "\n".join(f"{name}: {verb.purpose}" for name, verb in VERBS.items())
     execute_tasks = True
 
     def __init__(self, task_loader: Loader, **kwargs: Any) -> None:
@@ -40,6 +41,11 @@ class Run(Command):
         return [CmdOption(option) for option in options]
 
     def parse_execute(self, in_args: list[str]) -> int:
+        # After a task of the user's, -h may be that task's own option.
+        if asks_for_help(list(itertools.takewhile(lambda word: word[0] == "-" or is_selector(word), in_args))):
+            verbs = [verb for word in in_args if (verb := word.partition(":")[0]) in VERBS]
+            print(help_on(verbs[0]) if verbs else self.help())
+            return 0
         params, rest = self.cmdparser.parse(in_args)
         words: list[str] = []
         while rest:
@@ -56,10 +62,19 @@ class Run(Command):
         atexit.register(gc.freeze)
         self._loader.setup(params)
         params.update_defaults(self._loader.load_doit_config())
-        builds = Builds(Workspace("."), build_options(params))
+        if not isinstance(params["outfile"], str):
+            return self._run(params, words, Builds(Workspace("."), build_options(params)))
+        with open(params["outfile"], "w", encoding="utf-8") as file:
+            params["outfile"] = file
+            return self._run(params, words, Builds(Workspace("."), build_options(params), file))
+
+    def _run(self, params: Any, words: list[str], builds: Builds) -> int:
         users_tasks = self._loader.users_tasks(self, words)
         words = [self._loader.as_selector(word) or word for word in words or params.get("default_tasks") or ["test"]]
         if all(map(self._loader.as_selector, words)):
+            self._loader.refuse_unread_variables()
+            if given(params, "reporter") not in (None, "console"):
+                raise UsageError("--reporter is for your own tasks; a verb writes its results to build/last-run.json")
             builds.build(words)
             return builds.finish()
         if params["shard"]:
@@ -86,9 +101,9 @@ class Run(Command):
     def _run_with_users_tasks(self, params: Any, words: list[str], builds: Builds) -> int:
         """doit runs these in its usual way. Each selector among them, or in a task_dep, is a task that builds it."""
 
-        def build(selectors: str) -> bool:
+        def build(selectors: str) -> str | bool:
             try:
-                return builds.build(selectors.split())
+                return builds.build(selectors.split()) and builds.digest_of_the_last()
             except UsageError as error:
                 builds.record.status = complain(str(error), BAD_USAGE)
                 return False

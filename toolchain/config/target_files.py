@@ -1,5 +1,6 @@
 """Finds target files and resolves `extends`. A workspace's own files come before the built-in ones."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,10 @@ class TargetFiles:
         name = escape(path.stem)
         parent_name = file.convert(file.table, TargetConfig).extends
         _anchor_paths(file, path.parent)
+        if ini := file.table.get("ethos_u", {}).get("vela_ini"):
+            from toolchain.config.vela_ini import strict_vela_ini
+
+            strict_vela_ini(Path(ini), os.path.relpath(ini, self._root))
         table, lineage = file.table, ()  # type: dict[str, Any], tuple[str, ...]
         if parent_name is not None:
             # A file that takes a built-in target's name may still extend that target.

@@ -10,6 +10,7 @@ from toolchain.goals.diagnose import Diagnose
 from toolchain.goals.test import Test
 from toolchain.plan.annotations import outline_of
 from toolchain.plan.chain import Chain
+from toolchain.plan.rules import tool_versions
 from toolchain.reports.details import Details
 from toolchain.reports.pages import write_reports
 from toolchain.reports.run_record import RunRecord
@@ -45,4 +46,5 @@ def _add_details(details: Details, chain: Chain, goal: Build) -> None:
     snr_db, own = (diagnosis.snr_db, ["diagnosis.json"]) if isinstance(diagnosis, Diagnosis) else ({}, [])
     files = [path for task in chain.tasks.values() for path in scheduler.folder.files_of(task)]
     files += (f"{chain.folder}/{name}" for name in (*own, "result.json"))
+    details.tools.update(tool_versions({task.step.rule for task in chain.tasks.values()}))
     details.results[chain.name] = {"layer_snr_db": snr_db, "files": files}

@@ -13,11 +13,13 @@ from toolchain.spec.stage_reports import Exported, Layer, Quantized
 
 def annotate(result: Result, bad: BadLayer | None, chain: Chain, scheduler: Scheduler) -> None:
     result.tuning = chain.setup.tuning
+    result.problem = result.message if result.verdict == "fail" else None
     if result.fallbacks or bad:
         _add_layers(result, bad, chain, scheduler)
     may_be_tuned = chain.setup.build.quantize and not chain.setup.case.test and not chain.setup.forced_runner
     if result.verdict == "fail" and result.blame in ("quantization", "budget") and may_be_tuned:
-        result.message += f". `doit tune:{chain.name}` searches for settings that pass"
+        result.remedies.append(f"`doit tune:{chain.name}` searches for settings that pass")
+        result.message += f". {result.remedies[-1]}"
 
 
 def _add_layers(result: Result, bad: BadLayer | None, chain: Chain, scheduler: Scheduler) -> None:
@@ -33,6 +35,7 @@ def _add_layers(result: Result, bad: BadLayer | None, chain: Chain, scheduler: S
         result.first_bad_layer = bad = replace(bad, source=sources.get(bad.node))
         layer = f"{bad.node} ({bad.operator}){place(bad.module, bad.source)}"
         result.message += f". The first bad layer is {layer}: {bad.figures}. Remedy: {bad.remedy}"
+        result.remedies.append(bad.remedy)
 
 
 def outline_of(chain: Chain, scheduler: Scheduler) -> tuple[tuple[Layer, ...], dict[str, str]]:

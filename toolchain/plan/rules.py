@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import sys
 from collections.abc import Iterable
 
@@ -16,6 +17,7 @@ from toolchain.engine.workers.protocol import Image
 from toolchain.pipeline import PIPELINE
 from toolchain.runners import run_module
 from toolchain.runners.table import RUNNERS
+from toolchain.spec.errors import UsageError
 from toolchain.spec.target import ONE_OF_EACH_NPU
 from toolchain.spec.tools import EDITED_IN_PLACE, Tools
 
@@ -54,6 +56,7 @@ class Rules:
         tools["python"] = _PYTHON
         tools["lowerit"] = self._code.digest(_module(stage), _CHILD, *([run_module(runner.name)] if runner else []))
         if declared.executorch:
+            _refuse_old_executorch(self._packages.wheels.get("executorch", "").partition(" ")[0])
             tools["executorch"] = self._packages.identity("executorch", declared.executorch)
         if declared.patched and _speedups() == "off":
             tools["speedups"] = "off"
@@ -97,6 +100,13 @@ def _own_version() -> dict[str, str]:
         return {"lowerit": importlib.metadata.version("lowerit")}
     except importlib.metadata.PackageNotFoundError:
         return {}
+
+
+def _refuse_old_executorch(version: str) -> None:
+    if (numbers := re.match(r"(\d+)\.(\d+)", version)) and tuple(map(int, numbers.groups())) < (1, 6):
+        raise UsageError(
+            f"ExecuTorch {version} is not supported, since its Arm backend has other interfaces; install 1.6"
+        )
 
 
 def _module(stage: Stage) -> str:

@@ -10,3 +10,4 @@ class Details(msgspec.Struct, frozen=True):
     """By the name of a result."""
     outlines: dict[str, Any] = {}
     """Targets share their case's outline, which is most of the data."""
+    tools: dict[str, str] = {}

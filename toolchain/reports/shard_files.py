@@ -123,4 +123,5 @@ def merged(shards: list[ShardFile]) -> Summary:
         verbs |= summary.verbs
         details.results.update(summary.details.results)
         details.outlines.update(summary.details.outlines)
+        details.tools.update(summary.details.tools)
     return Summary(whole, verbs, sum(summary.unreached for summary in summaries), details)

@@ -4,13 +4,14 @@ from collections import Counter
 from typing import get_args
 
 from toolchain.reports.last_run import LastRun
-from toolchain.reports.text import Printer, printable
+from toolchain.reports.text import Printer
 from toolchain.spec.result import Cost, Result, Verdict, place
 from toolchain.spec.sizes import format_size
 
 COST_HEADING = ("est. cycles", "est. NPU time", "RAM", "flash", "on the CPU")
 MOST_ROWS_OF_SINGLE_CASES = 24
 _MOST_FALLBACKS = 8
+_MOST_OPERATORS_IN_A_CELL = 3
 _ALWAYS = ("ran", "cached")
 _VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 _TALLY = {"pass": "passed", "fail": "failed", "error": "in error", "expected-failure": "failed as expected"}
@@ -89,8 +90,22 @@ def _table_of_counts(printer: Printer, results: list[Result]) -> None:
     for names, members in sorted(groups.items()):
         counts = Counter(member.verdict for member in members)
         ran_on = ", ".join(sorted({member.ran_on for member in members if member.ran_on}))
-        rows.append((*names, *(str(counts[verdict] or "") for verdict in _VERDICTS), ran_on))
-    printer.table(("model", "target", *_VERDICTS, "ran on"), rows)
+        rows.append((*names, *(str(counts[verdict] or "") for verdict in _VERDICTS), ran_on, *_worst(members)))
+    printer.table(("model", "target", *_VERDICTS, "ran on", "vs float", *COST_HEADING), rows)
+    if any(len(members) > 1 and any(one.cost for one in members) for members in groups.values()):
+        printer.line("Each figure is the worst among the cases of its row.")
+
+
+def _worst(results: list[Result]) -> tuple[str, ...]:
+    snr_db = min((one.snr_db for one in results if one.snr_db is not None), default=None)
+    cycles, ram, flash = (
+        max(getattr(one, name) or 0 for one in results) for name in ("cycles", "ram_bytes", "flash_bytes")
+    )
+    seconds = max((one.cost.seconds or 0 for one in results if one.cost), default=None)
+    operators = sorted({name for one in results for name in one.cpu_ops})
+    *figures, on_cpu = figure_cells(cycles, seconds, ram, flash, operators[:_MOST_OPERATORS_IN_A_CELL])
+    more = len(operators) - _MOST_OPERATORS_IN_A_CELL
+    return "" if snr_db is None else f"{snr_db:.1f} dB", *figures, f"{on_cpu} and {more} more" if more > 0 else on_cpu
 
 
 def _table_of_stages(printer: Printer, run: LastRun) -> None:
@@ -106,29 +121,35 @@ def _table_of_stages(printer: Printer, run: LastRun) -> None:
     printer.line(f"\nFiles are in build/{f'{folders.pop()}/' if len(folders) == 1 else ''}")
 
 
-def _notes(result: Result) -> list[str]:
-    lines = [f"note:   {warning}" for warning in result.warnings]
+def _notes(result: Result) -> list[tuple[str, str]]:
+    items = [("note", warning) for warning in result.warnings]
     fallbacks = {(one.source, one.operator): one for one in reversed(result.fallbacks)}
     for one in list(reversed(fallbacks.values()))[:_MOST_FALLBACKS]:
-        lines.append(
-            f"cpu:    {one.operator}{place(one.module, one.source)}: {one.reason or 'the partitioner gave no reason'}"
-        )
-        lines += [f"fix:    {one.fix}"] if one.fix else []
+        reason = one.reason or "the partitioner gave no reason"
+        items.append(("cpu", f"{one.operator}{place(one.module, one.source)}: {reason}"))
+        items += [("fix", one.fix)] if one.fix else []
     if len(fallbacks) > _MOST_FALLBACKS:
-        lines.append(f"cpu:    {len(fallbacks) - _MOST_FALLBACKS} more are in {result.dir}/result.json")
-    return lines
+        items.append(("cpu", f"{len(fallbacks) - _MOST_FALLBACKS} more are in {result.dir}/result.json"))
+    return items
+
+
+def _explanation(result: Result) -> list[tuple[str, str]]:
+    items = [("what", result.problem or result.message)]
+    if bad := result.first_bad_layer:
+        items.append(("where", f"{bad.node} ({bad.operator}){place(bad.module, bad.source)}: {bad.figures}"))
+    return items + [("to do", remedy) for remedy in result.remedies]
 
 
 def _remarks(printer: Printer, results: list[Result]) -> None:
     """What a case that passed would still want its author to know."""
-    groups: dict[tuple[str, ...], list[str]] = {}
+    groups: dict[tuple[str, tuple[tuple[str, str], ...]], list[str]] = {}
     for result in results:
-        if result.verdict == "pass" and not result.test and (lines := _notes(result)):
-            groups.setdefault((f"{result.model}:{result.case}", *lines), []).append(result.target or "")
-    for (name, *lines), targets in groups.items():
+        if result.verdict == "pass" and not result.test and (items := _notes(result)):
+            groups.setdefault((f"{result.model}:{result.case}", tuple(items)), []).append(result.target or "")
+    for (name, notes), targets in groups.items():
         printer.line(f"\n{name} on {', '.join(targets)}")
-        for line in lines:
-            printer.line(f"  {printable(line)}")
+        for item in notes:
+            printer.item(*item)
 
 
 def _problems(printer: Printer, results: list[Result], verbs: dict[str, str]) -> None:
@@ -143,9 +164,8 @@ def _problems(printer: Printer, results: list[Result], verbs: dict[str, str]) ->
         blame = f", blame {first.blame}" if first.blame else ""
         more = f" (and {len(others)} more with this cause)" if others else ""
         printer.line(f"\n{printer.paint(first.verdict.upper(), first.verdict)} {name}{blame}{more}")
-        printer.line(f"  {printable(first.message)}")
-        for line in _notes(first):
-            printer.line(f"  {printable(line)}")
+        for item in (*_explanation(first), *_notes(first)):
+            printer.item(*item)
         if first.log:
             printer.line(f"  log:    {first.log}")
         printer.line(f"  repeat: doit {verbs[name]}:{name}")

@@ -31,6 +31,18 @@ class Printer:
         encoding = self._stream.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), file=self._stream, flush=True)
 
+    def item(self, label: str, text: str) -> None:
+        """Only a terminal gets it wrapped, so that a log can be searched."""
+        start, text = f"  {label + ':':<8}", printable(text)
+        if not is_terminal(self._stream):
+            return self.line(start + text)
+        import shutil
+        import textwrap
+
+        wrapper = textwrap.TextWrapper(shutil.get_terminal_size().columns, start, " " * len(start))
+        wrapper.break_long_words = wrapper.break_on_hyphens = False
+        self.line(wrapper.fill(text))
+
     def table(self, heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         """Leaves out the columns that are empty."""
         columns = [number for number in range(len(heading)) if any(row[number] for row in rows)]

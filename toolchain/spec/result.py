@@ -9,7 +9,7 @@ from toolchain.spec.bundle import LinkedFirmware
 from toolchain.spec.diagnosis import BadLayer
 from toolchain.spec.expect import Blame, Expect
 from toolchain.spec.params import Limits
-from toolchain.spec.stage_reports import AppliedRewrite, CpuStep, CpuWork, Fallback, NotRunReason, Ports
+from toolchain.spec.stage_reports import AppliedRewrite, CpuStep, CpuWork, Fallback, NotRunReason, NpuSetup, Ports
 from toolchain.spec.tuning import Tuning
 
 Verdict = Literal["pass", "fail", "error", "expected-failure", "skipped", "not-run"]
@@ -41,6 +41,7 @@ class Comparison(Struct, frozen=True):
     max_steps: float | None
     name: str | None = None
     """The output's key or field, if it has one."""
+    failed: bool = False
 
 
 def place(module: str | None, source: str | None = None) -> str:
@@ -67,6 +68,7 @@ class Cost(Struct, frozen=True):
     flash: dict[str, int]
     layers: list[LayerCost]
     cpu: CpuWork = CpuWork()
+    npu: NpuSetup | None = None
 
 
 class StreamErrors(Struct, frozen=True):
@@ -130,6 +132,9 @@ class Result(Struct, kw_only=True):
     method_pool_bytes: int | None = None
     temp_pool_bytes: int | None = None
     firmware: LinkedFirmware | None = None
+    problem: str | None = None
+    """For a failure: `message` without the layer and the remedies, which have fields of their own."""
+    remedies: list[str] = []
 
     @property
     def name(self) -> str:

@@ -158,11 +158,20 @@ class AppliedWorkaround(StageReport, frozen=True):
     tensor: str
 
 
+class NpuSetup(StageReport, frozen=True):
+    """What Vela's estimate assumes."""
+
+    accelerator: str
+    memory_mode: str
+    clock_hz: float
+
+
 class Compiled(StageReport, frozen=True):
     costs: tuple[DelegateCost, ...] = ()
     constants_in_ram: bool = False
     """The memory mode has the NPU read its weights and commands from SRAM."""
     workarounds: tuple[AppliedWorkaround, ...] = ()
+    npu: NpuSetup | None = None
 
     # Delegates run one after another, so they share one scratch area and one fast scratch area.
     @property

@@ -4,7 +4,6 @@ import contextlib
 import csv
 import io
 import re
-import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,10 +13,11 @@ from ethosu.vela.errors import VelaError
 from executorch.backends.arm.arm_vela import vela_compile
 
 from toolchain.backends.ethos_u import VELA_INI
+from toolchain.config.vela_ini import strict_vela_ini
 from toolchain.engine.job import Job
 from toolchain.spec.errors import UserError
 from toolchain.spec.params import Compile
-from toolchain.spec.stage_reports import AppliedWorkaround, Compiled, DelegateCost, NpuStep
+from toolchain.spec.stage_reports import AppliedWorkaround, Compiled, DelegateCost, NpuSetup, NpuStep
 from toolchain.stages.common import compile_specs
 from toolchain.stages.common.vela_memory import constants_are_in_sram
 from toolchain.stages.workarounds.search import Repaired, repair
@@ -26,7 +26,7 @@ from toolchain.stages.workarounds.search import Repaired, repair
 def run(job: Job) -> None:
     params = job.params(Compile)
     if params.own_vela_ini:
-        shutil.copyfile(job.inputs[VELA_INI], VELA_INI)
+        Path(VELA_INI).write_text(strict_vela_ini(job.inputs[VELA_INI], VELA_INI))
     costs, workarounds = [], []
     for number, tosa in enumerate(job.read_numbered("delegate-N.tosa")):
         # Relative, because ExecuTorch splits Vela's arguments at spaces; one each, because Vela reuses its names.
@@ -40,7 +40,9 @@ def run(job: Job) -> None:
         costs.append(_cost(folder / "output"))
     options = compile_specs.vela_options(compile_specs.for_compiler(params))
     in_ram = bool(costs) and constants_are_in_sram(options)
-    job.write_json("compile.json", Compiled(tuple(costs), in_ram, tuple(workarounds)))
+    clocks = [float(row["core_clock"]) for row in _rows(Path("delegate-0/output"), "*_summary_*.csv")]
+    npu = NpuSetup(options["--accelerator-config"], options["--memory-mode"], clocks[0]) if clocks else None
+    job.write_json("compile.json", Compiled(tuple(costs), in_ram, tuple(workarounds), npu))
 
 
 def _repaired(tosa: bytes, params: Compile) -> Repaired:

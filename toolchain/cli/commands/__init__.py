@@ -4,7 +4,7 @@ from typing import Any
 
 from doit.cmd_base import Command
 
-from toolchain.cli.doit.parsing import options_and_words
+from toolchain.cli.doit.parsing import asks_for_help, options_and_words
 from toolchain.cli.doit.variables import watch_variables
 from toolchain.cli.errors import guarded
 from toolchain.spec.errors import UsageError
@@ -15,6 +15,9 @@ class _Command(Command):
 
     def parse_execute(self, in_args: list[str]) -> int:
         """doit's own takes no option after the first selector."""
+        if asks_for_help(in_args):
+            print(self.help())
+            return 0
         return self.execute(*options_and_words(self.cmdparser, in_args, self.cmdparser.parse([])[0]))
 
     def execute(self, params: dict[str, Any], words: list[str]) -> int:
@@ -47,7 +50,7 @@ class Watch(_Command):
     takes_selectors = True
 
     def parse_execute(self, in_args: list[str]) -> int:
-        return self.execute({}, in_args)
+        return super().parse_execute(["--help"]) if asks_for_help(in_args) else self.execute({}, in_args)
 
     def perform(self, params: dict[str, Any], words: list[str]) -> int:
         from toolchain.cli.commands.watch import watch

@@ -3,19 +3,24 @@
 import contextlib
 import os
 import sys
+from typing import TextIO
+
+import msgspec
 
 from toolchain.config.workspace import BUILD, Workspace
 from toolchain.engine import files
+from toolchain.engine.cache.digests import digest_bytes
 from toolchain.goals.build import Build
 from toolchain.goals.context import Options, open_context
 from toolchain.goals.main import build
 from toolchain.goals.verbs import VERBS
 from toolchain.reports.last_run import LastRun
 from toolchain.reports.run_record import RunRecord
+from toolchain.spec.sizes import format_size, parse_size
 
 
 class Builds:
-    def __init__(self, workspace: Workspace, options: Options) -> None:
+    def __init__(self, workspace: Workspace, options: Options, stream: TextIO | None = None) -> None:
         self._workspace = workspace
         self._options = options
         self._goals: list[Build] = []
@@ -23,7 +28,7 @@ class Builds:
         prints_a_file = any(option.prints_a_file for option in given)
         if prints_a_file:
             _ignore_own_output(workspace)
-        self.record = RunRecord(workspace.root, sys.stderr if prints_a_file else sys.stdout)
+        self.record = RunRecord(workspace.root, stream or (sys.stderr if prints_a_file else sys.stdout))
         if options.shard:
             from toolchain.reports.shard_files import FOLDER, file_name
 
@@ -36,14 +41,34 @@ class Builds:
         self._goals += goals
         return status == 0
 
+    def digest_of_the_last(self) -> str:
+        """It changes whenever one of the files of the last build does."""
+        outcomes = self._goals[-1].context.scheduler.outcomes
+        made = {task.name: outcome.record.outputs for task, outcome in outcomes.items() if outcome.record}
+        return digest_bytes(msgspec.json.encode(made, order="sorted"))
+
     def finish(self) -> int:
         run = self.record.last_run()
         if self._options.trace:
             self.record.write_trace()
         if self._options.shard:
             self.record.closing_lines.append(self._write_shard(run))
+        if any(action.outcome in ("ran", "fetched") for action in run.actions):
+            self._limit_the_cache()
         self.record.print_and_write(run)
         return self.record.status
+
+    def _limit_the_cache(self) -> None:
+        from toolchain.engine.cache.garbage import keep_within
+
+        schedulers = {goal.context.scheduler for goal in self._goals}
+        new = (one for scheduler in schedulers for one in scheduler.outcomes.values() if one.status != "cached")
+        added = {digest for outcome in new if outcome.record for digest in outcome.record.blobs}
+        limit = parse_size(self._workspace.settings.cache_size)
+        with contextlib.suppress(OSError):  # The cache may be read-only, or its disk full.
+            if schedulers and (done := keep_within(schedulers.pop().builder.store, limit, added)):
+                freed = f"Freed {format_size(done.freed_bytes)} of the cache"
+                self.record.closing_lines.append(f"{freed}, to keep it within cache_size, {format_size(limit)}.")
 
     def _write_shard(self, run: LastRun) -> str:
         from toolchain.plan.shard_sources import sources_of

@@ -4,7 +4,7 @@ from typing import Any
 
 from doit.cmdparse import CmdOption
 
-from toolchain.cli.doit.parsing import options_and_words
+from toolchain.cli.doit.parsing import asks_for_help, options_and_words
 from toolchain.cli.errors import guarded
 from toolchain.cli.loader import Loader
 from toolchain.cli.run import Run
@@ -20,6 +20,9 @@ class LaterCommand(Run):
         return [CmdOption(option) for option in (*self._loader.cmd_options, *self.own_options)]
 
     def parse_execute(self, in_args: list[str]) -> int:
+        if asks_for_help(in_args):
+            print(self.help())
+            return 0
         return guarded(lambda: self._dispatch(in_args))
 
     def perform(self, params: Any, words: list[str]) -> int:
@@ -33,4 +36,5 @@ class LaterCommand(Run):
         self._loader.setup(params)
         if any(task.name == self.name for task in self._loader.users_tasks(self, [self.name])):
             return Run(self._loader, **self._kwargs).parse_execute([self.name, *in_args])
+        self._loader.refuse_unread_variables()
         return self.perform(*options_and_words(self.cmdparser, in_args, params))

@@ -10,3 +10,7 @@ def options_and_words(parser: Any, arguments: list[str], params: Any) -> tuple[A
         words.append(rest.pop(0))
         params, rest = parser.parse_only(rest, params)
     return params, words
+
+
+def asks_for_help(arguments: list[str]) -> bool:
+    return "--help" in arguments or "-h" in arguments

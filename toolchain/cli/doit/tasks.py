@@ -8,6 +8,7 @@ from doit.task import Task
 
 _IS_CURRENT = "lowerit is current"
 _FORGET = "lowerit forget"
+_PREPARE = "lowerit prepare"
 
 
 def our_task(
@@ -15,15 +16,31 @@ def our_task(
     *,
     is_current: Callable[[], bool] = lambda: False,
     forget: Callable[[], None] = lambda: None,
-    actions: list[Callable[[], bool]] | None = None,
+    actions: list[Callable[[], str | bool]] | None = None,
     **fields: Any,
 ) -> Task:
     # doit captures output by swapping sys.stdout, which threads would race on.
     return Task(name, actions, io={"capture": False}, meta={_IS_CURRENT: is_current, _FORGET: forget}, **fields)
 
 
+def build_calculated_deps(
+    task: Task, as_selector: Callable[[str], str | None], build: Callable[[str], str | bool]
+) -> None:
+    """What `calc_dep` gives is known too late to become a task, so it is built before the task's status is asked."""
+    selectors: list[str] = []
+    update_deps = task.update_deps
+
+    def note_and_update(deps: dict[str, Any]) -> None:
+        files, names = ([str(one) for one in deps.get(kind, ())] for kind in ("file_dep", "task_dep"))
+        selectors.extend(filter(None, map(as_selector, [*(path for path in files if "/" in path), *names])))
+        update_deps(deps | {"task_dep": [name for name in names if not as_selector(name)]})
+
+    task.update_deps = note_and_update
+    task.meta = (task.meta or {}) | {_PREPARE: lambda: not selectors or build(" ".join(selectors))}
+
+
 class TaskStates:
-    """Takes the place of doit's database. It answers for our tasks, and passes the user's own on to that database."""
+    """Takes the place of doit's database. It answers for our tasks, of which that keeps only a result for `result_dep`."""
 
     def __init__(self, tasks: list[Task], doits_own: Any) -> None:
         self._ours = {task.name: task.meta for task in tasks if _IS_CURRENT in (task.meta or {})}
@@ -33,9 +50,12 @@ class TaskStates:
         return getattr(self._doits_own, name)
 
     def get_status(self, task: Task, tasks: dict[str, Task], get_log: bool = False) -> DependencyStatus:
+        status = DependencyStatus(get_log)
+        if _PREPARE in (task.meta or {}) and not task.meta[_PREPARE]():
+            status.status, status.error_reason = "error", "what its calc_dep names did not build and pass"
+            return status
         if task.name not in self._ours:
             return self._doits_own.get_status(task, tasks, get_log)
-        status = DependencyStatus(get_log)
         task.dep_changed = []
         if not self._ours[task.name][_IS_CURRENT]():
             status.add_reason("uptodate_false", (f"see `doit explain {task.name}`", [], {}))
@@ -46,14 +66,6 @@ class TaskStates:
 
     def get_values(self, name: str) -> dict[str, Any]:
         return {} if name in self._ours else self._doits_own.get_values(name)
-
-    def save_success(self, task: Task, result_hash: str | None = None) -> None:
-        if task.name not in self._ours:
-            self._doits_own.save_success(task, result_hash)
-
-    def remove_success(self, task: Task) -> None:
-        if task.name not in self._ours:
-            self._doits_own.remove_success(task)
 
     def remove(self, name: str) -> None:
         if name in self._ours:

@@ -19,10 +19,14 @@ class Variables(dict[str, str]):
         self._read.add(name)
         return super().get(name, default)
 
+    def refuse_selectors(self) -> None:
+        for name in filter(is_selector, self.keys() - self._read):
+            raise UsageError(f"{name}={self[name]}: dodo.py reads no variable {name}; in a name, = is written +3D")
+
     def refuse_unread(self) -> None:
+        self.refuse_selectors()
         for name in self.keys() - self._read:
-            hint = "in a name, = is written +3D" if is_selector(name) else "settings go in a target file"
-            raise UsageError(f"{name}={self[name]}: dodo.py reads no variable {name}; {hint}")
+            raise UsageError(f"{name}={self[name]}: dodo.py reads no variable {name}; settings go in a target file")
 
 
 def watch_variables() -> Variables:

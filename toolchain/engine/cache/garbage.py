@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,6 +12,9 @@ from toolchain.engine.cache.store import Store
 
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 _IN_FLIGHT_SECONDS = 60
+_LONGEST_LEDGER = 1000
+# The room that is left spares the next builds another survey.
+_FULLNESS_AFTERWARDS = 0.8
 
 
 class Collected(Struct):
@@ -18,6 +22,23 @@ class Collected(Struct):
     removed_actions: int = 0
     kept_bytes: int = 0
     freed_bytes: int = 0
+
+
+def keep_within(store: Store, limit: int, added: Iterable[str]) -> Collected | None:
+    """`added` are the digests that a build has stored. A ledger sums them, so the store is seldom surveyed."""
+    root = Path(store.root)
+    ledger = root / "sizes"
+    if ledger.exists():
+        paths = (Path(store.blob_path(digest)) for digest in added)
+        with ledger.open("a") as file:
+            file.write(f"{sum(path.stat().st_size for path in paths if path.exists()):d}\n")
+        sizes = ledger.read_bytes().split()
+        if len(sizes) < _LONGEST_LEDGER and all(map(bytes.isdigit, sizes)) and sum(map(int, sizes)) <= limit:
+            return None
+    size = sum(size for folder in ("cas", "ac") for _, size, _ in _survey(root, f"{folder}/*/*"))
+    done = collect(store, int(limit * _FULLNESS_AFTERWARDS)) if size > limit else None
+    ledger.write_text(f"{done.kept_bytes if done else size}\n")
+    return done
 
 
 def collect(store: Store, limit: int) -> Collected:

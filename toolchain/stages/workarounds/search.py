@@ -72,7 +72,8 @@ def _sites(file: TosaFile, accelerator: str, workarounds: Sequence[Workaround]) 
     return tuple(
         Site(workaround, number, position, operator.output.name)
         for workaround in workarounds
-        if _vela_version() in workaround.vela_versions and any(fnmatchcase(accelerator, one) for one in workaround.npus)
+        if any(fnmatchcase(_vela_version(), one) for one in workaround.vela_versions)
+        and any(fnmatchcase(accelerator, one) for one in workaround.npus)
         for number, block in enumerate(file.blocks)
         for position, operator in enumerate(block.operators)
         if operator.outputs and workaround.matches(block, operator)

@@ -1,6 +1,5 @@
 """What doit's users expect of any doit project."""
 
-
 import pytest
 from support.space import Space
 

@@ -25,8 +25,9 @@ class Pair(nn.Module):
         return x + x, (self.head(x) * 40).softmax(-1) + x * 0.001 - 1e3 + 1e3
 def shout():
     raise ValueError({MARKUP!r} + "\\x00")
+ON_A_U55 = dict(u55=Expect(delegates=2))
 CASES = {{
-    "split": Case(split, lambda: torch.randn(1, 2, 9, 9), targets=["u55", "u85"], max_ram="1 KiB", on={"u55": Expect(delegates=2)}),
+    "split": Case(split, lambda: torch.randn(1, 2, 9, 9), targets="u55 u85", max_ram=1024, on=ON_A_U55),
     "größe": Case(Pair, lambda: torch.randn(1, 64), targets="u55"),
     "plain": Case(torch.tanh, lambda: torch.randn(8), targets="tosa-fp"),
     "loud": Case(torch.tanh, shout, targets="tosa-fp"),

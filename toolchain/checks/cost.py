@@ -1,9 +1,13 @@
 """What the whole program costs, over all its delegates."""
 
+import re
 from collections import Counter
 
 from toolchain.spec.result import Cost, LayerCost
 from toolchain.spec.stage_reports import Compiled, Exported, Lowered
+
+_LAYOUT, _UNTRACED = "layout changes and copies", "operators of no known layer"
+_CHANGES_LAYOUT = re.compile(r"aten\.(permute|transpose|t\.|swap|move|view|reshape|(un)?flatten|(un)?squeeze|pixel_)")
 
 
 def total_cycles(lowered: Lowered, compiled: Compiled) -> int | None:
@@ -13,22 +17,7 @@ def total_cycles(lowered: Lowered, compiled: Compiled) -> int | None:
 def whole_cost(exported: Exported, lowered: Lowered, compiled: Compiled, flash_bytes: int) -> Cost:
     costs = compiled.costs
     calls = lowered.delegate_calls if costs else ()
-    cycles, memory = Counter[str | None](), dict[str | None, int]()
-    for delegate in calls:
-        for step in costs[delegate].steps:
-            node = lowered.origins[delegate].get(step.tensor)
-            cycles[node] += step.cycles
-            memory[node] = max(memory.get(node, 0), step.memory_bytes)
-    known = {layer.node: layer for layer in exported.layers}
-    layers = [
-        LayerCost(name, one.operator, one.module, cycles.pop(name), memory[name])
-        for name, one in known.items()
-        if name in cycles
-    ]
-    if cycles:
-        layers.append(
-            LayerCost(None, "layout changes and copies", "", cycles.total(), max(memory[name] for name in cycles))
-        )
+    layers = _layer_costs(exported, lowered, compiled) if costs else []
     ram = {
         "planned buffers": lowered.planned_bytes,
         "scratch": compiled.scratch_bytes,
@@ -44,3 +33,23 @@ def whole_cost(exported: Exported, lowered: Lowered, compiled: Compiled, flash_b
     seconds = float(f"{sum(costs[delegate].seconds for delegate in calls):.6g}") if costs else None
     ram, flash = ({part: size for part, size in sizes.items() if size} for sizes in (ram, flash))
     return Cost(seconds, ram, flash, layers, lowered.cpu_work, compiled.npu)
+
+
+def _layer_costs(exported: Exported, lowered: Lowered, compiled: Compiled) -> list[LayerCost]:
+    known = {layer.node: layer for layer in exported.layers}
+    on_cpu = {fallback.node for fallback in lowered.fallbacks}
+    cycles, memory = Counter[str](), Counter[str]()
+    for delegate in lowered.delegate_calls:
+        for step in compiled.costs[delegate].steps:
+            layer = known.get(lowered.origins[delegate].get(step.tensor, ""))
+            # A transpose that brings a convolution's input into the NPU's order has that convolution as its origin.
+            is_unasked = step.kind == "layout" and not (layer and _CHANGES_LAYOUT.match(layer.operator))
+            if is_unasked or (step.kind != "arithmetic" and (layer is None or layer.node in on_cpu)):
+                owner = _LAYOUT
+            else:
+                owner = layer.node if layer else _UNTRACED
+            cycles[owner] += step.cycles
+            memory[owner] = max(memory[owner], step.memory_bytes)
+    layers = [LayerCost(name, one.operator, one.module, cycles[name], memory[name]) for name, one in known.items()]
+    layers += (LayerCost(None, name, "", cycles[name], memory[name]) for name in (_UNTRACED, _LAYOUT))
+    return [one for one in layers if one.cycles]

@@ -1,6 +1,6 @@
 """A user's vela.ini, as people type it, in the strict form that Vela takes.
 
-Vela reads the file twice. Its Python crashes on a comment after a value, and its C++ skips a key in another letter case.
+Vela reads the file in Python and again in C++, and a comment after a value or another letter case trips one of them.
 """
 
 import configparser
@@ -12,7 +12,7 @@ from pathlib import Path
 from toolchain.spec.errors import UsageError
 
 _MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
-_CHOICES = dict.fromkeys(("axi0_port", "axi1_port"), _MEMORIES)
+_CHOICES: dict[str, tuple[str, ...]] = dict.fromkeys(("axi0_port", "axi1_port"), _MEMORIES)
 _CHOICES |= dict.fromkeys(("const_mem_area", "arena_mem_area", "cache_mem_area"), ("Axi0", "Axi1"))
 _COUNTS = ("burst_length", "read_latency", "write_latency", "max_reads", "max_writes", "ports_used")
 _REAL = ("core_clock", *(f"{memory}_clock_scale" for memory in _MEMORIES))

@@ -89,6 +89,20 @@ def serialized_nodes(note: Callable[[Node], Any]) -> Iterator[dict[bytes, list[A
 
 
 @contextlib.contextmanager
+def replacements(note: Callable[[Node, Node], None]) -> Iterator[None]:
+    """Tells `note` of each node that a pass replaces, and of the one that takes its place."""
+    replace = Node.replace_all_uses_with
+
+    def note_and_replace(old: Node, replace_with: Node, *args: Any, **kwargs: Any) -> Any:
+        users = replace(old, replace_with, *args, **kwargs)
+        note(old, replace_with)
+        return users
+
+    with mock.patch.object(Node, "replace_all_uses_with", note_and_replace):
+        yield
+
+
+@contextlib.contextmanager
 def rejections() -> Iterator[dict[str, str]]:
     """Why each node was not delegated. The partitioner only logs that, as a table with wrapped cells."""
     reasons: dict[str, str] = {}

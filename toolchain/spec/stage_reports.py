@@ -140,6 +140,7 @@ class NpuStep(StageReport, frozen=True):
     tensor: str
     cycles: int
     memory_bytes: int
+    kind: Literal["arithmetic", "layout", "copy"] = "arithmetic"
 
 
 class DelegateCost(StageReport, frozen=True):

@@ -17,9 +17,10 @@ from toolchain.config.vela_ini import strict_vela_ini
 from toolchain.engine.job import Job
 from toolchain.spec.errors import UserError
 from toolchain.spec.params import Compile
-from toolchain.spec.stage_reports import AppliedWorkaround, Compiled, DelegateCost, NpuSetup, NpuStep
+from toolchain.spec.stage_reports import AppliedWorkaround, Compiled, DelegateCost, NpuSetup
 from toolchain.stages.common import compile_specs
 from toolchain.stages.common.vela_memory import constants_are_in_sram
+from toolchain.stages.common.vela_rows import steps_of
 from toolchain.stages.workarounds.search import Repaired, repair
 
 
@@ -37,7 +38,7 @@ def run(job: Job) -> None:
             print(f"lowerit: the workaround {site.workaround.name} applies to {site.tensor} in {folder}.tosa")
             workarounds.append(AppliedWorkaround(site.workaround.name, number, site.tensor))
         job.write(f"{folder}.vela", _compile(repaired.tosa, repaired.vela_flags, params, folder))
-        costs.append(_cost(folder / "output"))
+        costs.append(_cost(folder / "output", repaired.tosa))
     options = compile_specs.vela_options(compile_specs.for_compiler(params))
     in_ram = bool(costs) and constants_are_in_sram(options)
     clocks = [float(row["core_clock"]) for row in _rows(Path("delegate-0/output"), "*_summary_*.csv")]
@@ -70,12 +71,9 @@ def _compile(tosa: bytes, more_flags: Sequence[str], params: Compile, folder: Pa
     return bytes(result.processed_bytes)
 
 
-def _cost(output: Path) -> DelegateCost:
+def _cost(output: Path, tosa: bytes) -> DelegateCost:
     (summary,) = _rows(output, "*_summary_*.csv")
-    steps = tuple(
-        NpuStep(row["Name"], round(float(row["Op Cycles"])), round(float(row["Staging Usage"])))
-        for row in _rows(output, "*_per-layer.csv")
-    )
+    steps = steps_of(_rows(output, "*_per-layer.csv"), tosa)
     with np.load(output / "out_vela.npz") as blocks:
         scratch, fast_scratch = (int(blocks[name][0]) for name in ("scratch_shape", "scratch_fast_shape"))
         weights, commands = (blocks[name].nbytes for name in ("weight_data", "cmd_data"))

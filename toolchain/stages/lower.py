@@ -34,7 +34,8 @@ def run(job: Job) -> None:
     partitioner = lowering.create_partitioner(compile_specs.for_dialect(params.dialect))
     edge_graph = _EdgeGraph(partitioner)
     noting_origins = lowering.serialized_nodes(lambda node: (node.name, graphs.origin(node)))
-    with lowering.keeping_tosa(), lowering.rejections() as reasons, noting_origins as origins:
+    keeping_origins = lowering.replacements(graphs.pass_origin)
+    with keeping_origins, lowering.keeping_tosa(), lowering.rejections() as reasons, noting_origins as origins:
         edge = _lower(graphs.load_graph(job.inputs["graph.pt2"]), partitioner, params)
     if params.quantized_io:
         job.write_json("ports.json", quantize_ports(edge.exported_program()))

@@ -40,7 +40,7 @@ def build_calculated_deps(
 
 
 class TaskStates:
-    """Takes the place of doit's database. It answers for our tasks, of which that keeps only a result for `result_dep`."""
+    """Stands before doit's database and answers for our tasks. Of those it stores only a result, for `result_dep`."""
 
     def __init__(self, tasks: list[Task], doits_own: Any) -> None:
         self._ours = {task.name: task.meta for task in tasks if _IS_CURRENT in (task.meta or {})}

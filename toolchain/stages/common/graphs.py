@@ -72,12 +72,20 @@ def restore_origins(before: GraphModule, after: GraphModule) -> None:
         found = readers.get((origin(reader), reader.target))
         old, new = tree_leaves(reader.args), tree_leaves(found.args if found else ())
         for source, result in zip(old, new, strict=True) if len(old) == len(new) else ():
-            pending = [result] if isinstance(source, Node) and isinstance(result, Node) and origin(source) else []
-            while pending:
-                if (node := pending.pop()).op == "call_function" and not origin(node):
-                    pending += node.all_input_nodes
-                    if not is_quantization(node):
-                        node.meta["stack_trace"] = _ORIGIN.format(origin(source))
+            if isinstance(source, Node) and isinstance(result, Node):
+                pass_origin(source, result)
+
+
+def pass_origin(source: Node, result: Node) -> None:
+    """`result` computes what `source` did. It gets its origin, and so do the nodes before it that have none."""
+    pending, seen = [result] if origin(source) else [], set()
+    while pending:
+        node = pending.pop()
+        if node.op == "call_function" and node not in seen and (is_quantization(node) or not origin(node)):
+            seen.add(node)
+            pending += node.all_input_nodes
+            if not is_quantization(node):
+                node.meta["stack_trace"] = _ORIGIN.format(origin(source))
 
 
 def save_graph(program: ExportedProgram, path: Path) -> None:

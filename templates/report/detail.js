@@ -45,7 +45,7 @@ function facts(result) {
     ["Delegates", result.delegates?.toString()],
     ["NPU time", result.cycles && cost && `${timeOf(result)}, ${number(result.cycles)} cycles by Vela's estimate`],
     ["Measured", result.measured_cycles && `${number(result.measured_cycles)} NPU cycles`],
-    ["CPU", result.cpu_ops.length && cost?.cpu && `${number(cost.cpu.multiply_adds)} multiply-adds, ${number(cost.cpu.elements)} elements`],
+    ["CPU", result.cpu_ops.length && cost?.cpu && `${number(cost.cpu.multiply_adds ?? 0)} multiply-adds, ${number(cost.cpu.elements ?? 0)} elements`],
     ["Top-1", Object.entries(result.top1).map(([model, share]) => `${model} ${share}%`).join(", ")],
     ["Agreement", result.top1_agreement != null && `float's top class for ${result.top1_agreement}%`],
     ["Metric", metric?.executed != null && `${figure(metric.executed)}, in float ${figure(metric.float)}`],

@@ -93,7 +93,7 @@ def test_cortex_m_kernels_take_fewer_instructions_and_the_baseline_knows(space):
     fast = on_board(space, "conv", 'cpu_kernels = "cortex-m"')
     assert fast["cpu_steps"][0]["operator"] == "cortex_m::quantize_per_tensor"
     space.doit("diff", "--update", "test:net:conv:board")
-    assert on_board(space, "conv")["cpu_instructions"] > 5 * fast["cpu_instructions"]
+    assert on_board(space, "conv")["cpu_steps"][0]["instructions"] > 10 * fast["cpu_steps"][0]["instructions"]
     assert "CPU instructions" in space.doit("diff", status=1).output
 
 
@@ -107,7 +107,7 @@ def test_budgets_are_kept_and_never_pass_unmeasured_in_silence(space):
 
 def test_a_wrong_mac_count_is_named(space):
     message = on_board(space, "conv", 'qemu.accelerator = "ethos-u55-256"', status=2)["message"]
-    assert "is for an ethos-u55-128, but the board has an ethos-u55-256" in message and "mismatch" in message
+    assert "is for an ethos-u55-128, but the board has an ethos-u55-256" in message and "invocation failed" in message
 
 
 def test_a_missing_kernel_is_named(space):
@@ -166,10 +166,10 @@ def test_a_firmware_without_a_runtime_passes_its_self_check(space, target):
             "((volatile uint8_t *){{ name }}_pte)[{{ program.driver_call.weights_offset + 40 }}] ^= 4;",
             "the weights in the firmware differ from those of delegate 0, first at byte 40",
         ),
-        ('__asm__ volatile("udf 0");', "had a hard fault in run"),
+        ('__asm__ volatile("udf 0");', "had a usage fault in run"),
         ('for (;;) __asm__ volatile("");', "hangs in run"),
     ],
-    ids=["spoiled input", "flipped weight", "hard fault", "hang"],
+    ids=["spoiled input", "flipped weight", "fault", "hang"],
 )
 def test_a_firmware_that_goes_wrong_gives_no_bundle(space, tmp_path, statement, message):
     space, call = space.copy(tmp_path / "copy"), "    return {{ name }}_self_check"

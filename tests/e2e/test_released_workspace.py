@@ -53,6 +53,8 @@ def test_its_results_keep_every_field(released):
     # The float model's last digit depends on the processor.
     stored = released.files[f"{FOLDER}/result.json"]
     old = json.loads(stored, parse_float=lambda text: pytest.approx(float(text), rel=1e-4))
+    # That release booked two transposes to the convolution, for which Vela's own table has 138 cycles.
+    old["cost"]["layers"][0]["cycles"], old["cost"]["layers"][1]["cycles"] = 138, 192
     new = released.doit("test").result
     assert without_additions(new, old) == old
 
@@ -61,14 +63,17 @@ def test_its_baseline_sweep_and_bundle(released):
     assert "no regression in 1 result" in released.doit("diff").output
     released.doit("sweep", "bundle")
     now = released.built_files()
-    manifest, cmake = (f"{FOLDER}/bundle/{name}" for name in ("manifest.json", "CMakeLists.txt"))
+    grown = ("CMakeLists.txt", "example_small_model.h", "example_small_self_check.c", "manifest.json")
+    cmake, header, self_check, manifest = (f"{FOLDER}/bundle/{name}" for name in grown)
     added = {"build/_report/diff.md", *(f"{FOLDER}/bundle/example_small_infer.{suffix}" for suffix in ("h", "cpp"))}
     assert now.keys() == released.files.keys() | added
     kept = [name for name in released.files if "/bundle/" in name or name.endswith(("sweep.json", ".toml", ".pte"))]
-    assert len(kept) > 10 and {name for name in kept if now[name] != released.files[name]} == {manifest, cmake}
-    assert set(released.files[cmake].splitlines()) < set(now[cmake].splitlines())
+    assert len(kept) > 10
+    assert {name for name in kept if now[name] != released.files[name]} == {cmake, header, self_check, manifest}
+    for name in (cmake, header):
+        assert set(released.files[name].splitlines()) < set(now[name].splitlines())
     old, new = (json.loads(files[manifest]) for files in (released.files, now))
-    del old["sha256"]["CMakeLists.txt"]
+    old["sha256"] = {name: digest for name, digest in old["sha256"].items() if name not in grown}
     assert without_additions(new, old) == old
 
 

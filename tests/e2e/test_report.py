@@ -89,7 +89,7 @@ def test_the_blamed_layer_comes_first_and_only_the_failed_comparison_is_red(spac
 
 
 @pytest.mark.parametrize(
-    ("text", "count"), [("net u55", 2), ("plain ", 1), ("AVG_POOL2D", 2), ("budget", 2), ("größe", 1), ("no such", 0)]
+    ("text", "count"), [("net u55", 2), ("plain ", 1), ("AVG_POOL2D", 2), ("budget", 2), ("größe", 1), ("nowhere", 0)]
 )
 def test_search(space, page, text, count):
     visit(page, space)
@@ -124,7 +124,7 @@ def test_back_undoes_each_step_and_an_address_can_be_shared(space, page):
 def test_the_keyboard_keeps_its_place(space, page):
     detail = visit(page, space)
     page.locator("#list .row").nth(1).focus()
-    for name in ("größe:u55", "split:u55"):
+    for name in ("split:u55", "split:u85"):
         page.keyboard.press("Enter")
         expect(detail.locator("h2")).to_contain_text(name)
         expect(page.locator(":focus")).to_contain_text(name)

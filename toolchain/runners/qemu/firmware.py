@@ -12,6 +12,7 @@ _FAULTS = {2: "an NMI", 3: "a hard fault", 4: "a memory fault", 5: "a bus fault"
 """By their places in the vector table."""
 _ENDS = {"abort": "aborted", "et_pal_abort": "aborted", "_exit": "exited", "hal_platform_release": "gave up"}
 _ERROR = re.compile(r"(?m)^(?:ERROR - |E: |[EF] \[).*")
+_DRIVER_ERROR = re.compile(r"(?m)^E: ")
 _POOL_IS_FULL = re.compile(r"Failed to allocate|Could not allocate memory|Memory allocation failed")
 _MOST_ERRORS = 3
 
@@ -80,7 +81,8 @@ class Firmware:
     def _fail(self, ending: str) -> None:
         errors = [line.strip().removeprefix("ERROR - ") for line in _ERROR.findall(self.board.log)[:_MOST_ERRORS]]
         said = f": {' | '.join(errors)}" if errors else ""
-        cause = f"{self._npu.mismatch}; " if self._npu.mismatch and "mismatch" in said else ""
+        # The prebuilt runner cuts the driver's own lines off after "E: ", so the log cannot name a mismatch.
+        cause = f"{self._npu.mismatch}; " if self._npu.mismatch and _DRIVER_ERROR.search(self.board.log) else ""
         if _POOL_IS_FULL.search(self.board.log):
             cause = "a memory pool is too small for this program; "
         raise FirmwareError(f"{cause}the firmware {ending}{said}")

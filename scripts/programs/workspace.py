@@ -1,6 +1,7 @@
 """Writes random programs into a workspace, each as a case for one of five NPUs."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from scripts.programs.generator import Program
@@ -31,16 +32,16 @@ CASES["p{seed}"] = Case(
 """
 
 
-def write_programs(root: Path, seeds: range, *, rewrites: bool = True) -> None:
+def write_programs(root: Path, seeds: Sequence[int], *, rewrites: bool = True) -> None:
     for npu, parent in _NPUS.items():
         settings = f'extends = "{parent}"\nrewrites = {str(rewrites).lower()}\nethos_u.accelerator = "ethos-{npu}"\n'
         (root / f"targets/npu-{npu}.toml").write_text(settings)
     for old in root.glob("models/programs_*.py"):
         old.unlink()
     with warnings.catch_warnings(action="ignore"):
-        for first in seeds[::_CASES_IN_A_FILE]:
-            cases = map(_case, range(first, min(first + _CASES_IN_A_FILE, seeds.stop)))
-            (root / f"models/programs_{first}.py").write_text(_HEADER + "".join(cases))
+        for start in range(0, len(seeds), _CASES_IN_A_FILE):
+            cases = map(_case, seeds[start : start + _CASES_IN_A_FILE])
+            (root / f"models/programs_{seeds[start]}.py").write_text(_HEADER + "".join(cases))
 
 
 def _case(seed: int) -> str:

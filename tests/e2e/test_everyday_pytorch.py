@@ -39,6 +39,9 @@ def scores(x):
     queries, keys = x.chunk(2, -1)
     return queries @ keys.transpose(1, 2)
 
+def small_norm(x):
+    return F.layer_norm(x * 0.5, [12])
+
 def lopsided():
     layer = nn.Linear(8, 16)
     layer.weight.data[8:] *= 3
@@ -62,6 +65,8 @@ CASES = {
     "nearest_as_copies": case(lambda: Then(conv(), nn.Upsample(scale_factor=3)), 1, 3, 6, 5),
     "transposed_convolution_in_16_bits": case(lambda: nn.ConvTranspose2d(3, 2, 2, 2), 1, 3, 4, 5, targets="u55-a16w8"),
     "constant_subgraph": case(lambda x: x * (torch.ones(6, 6).tril() > 0).float(), 2, 6, 6),
+    "table_before_average_pool": case(lambda: nn.Sequential(conv(), nn.Tanh(), nn.AvgPool2d(2)), 1, 3, 8, 8),
+    "layer_norm_of_small_variance": case(lambda: Then(nn.Hardtanh(-0.1, 0.1), small_norm), 6, 12, targets="u55-a16w8"),
     "bytes_as_levels": Case(Camera, lambda: torch.randint(256, (9, 8, 3)).byte(), targets="u55", cpu_ops=[]),
 }
 """
@@ -146,7 +151,8 @@ def test_a_bias_that_training_left_in_float_is_quantized(space):
 
 
 def test_a_sample_of_random_programs_passes(warm_space):
-    write_programs(warm_space.root, range(10))
+    """The later seeds have ties in an average, outputs that hardly vary, and an overrun of the fast scratch."""
+    write_programs(warm_space.root, [*range(5), 1484, 1326, 1573])
     assert set(warm_space.doit("test:*:*:npu-*").verdicts.values()) == {"pass"}
 
 

@@ -98,7 +98,8 @@ def simulate_like(expected, payload, inputs):
 
 def repaired(tosa, accelerator, memory_mode="Shared_Sram", *extra_flags):
     """The graph with the workarounds that it needs."""
-    return repair(tosa, accelerator, lambda tosa, flags: run_vela(tosa, accelerator, memory_mode, *extra_flags, *flags))
+    options = (accelerator, memory_mode, *extra_flags)
+    return repair(tosa, accelerator, lambda tosa, flags: (run_vela(tosa, *options, *flags), None))
 
 
 def assert_matches_reference(graph, accelerator, memory_mode="Shared_Sram", *flags, workarounds=False):

@@ -36,6 +36,7 @@ def build_params(
         quantized_io=choices.quantized_io or tuning.quantized_io,
         start_state="stored" if config.rewrites else "reported",
         cortex_m_kernels=config.cpu_kernels == "cortex-m",
+        rewrites=config.rewrites,
     )
     compile_params = backend.compile(config, dialect) if backend.compile else None
     if compile_params and tuning.vela_flags:

@@ -89,6 +89,7 @@ class Lower(Params, frozen=True):
     start_state: Literal["stored", "reported"] | None = None
     """What becomes of the start value of a buffer that calls change. ExecuTorch leaves it out, and says nothing."""
     cortex_m_kernels: bool = False
+    rewrites: bool = False
 
 
 class Compile(Params, frozen=True):

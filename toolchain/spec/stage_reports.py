@@ -134,6 +134,7 @@ class Lowered(StageReport, frozen=True):
     state_without_start: tuple[str, ...] = ()
     """The buffers whose start value the program does not hold."""
     cpu_work: CpuWork = CpuWork()
+    rewrites: tuple[AppliedRewrite, ...] = ()
 
 
 class NpuStep(StageReport, frozen=True):

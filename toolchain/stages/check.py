@@ -62,7 +62,7 @@ def run(job: Job) -> None:
         measured_cycles=evidence.executed.measured_cycles,
         ram_bytes=evidence.ram_bytes,
         flash_bytes=evidence.flash_bytes,
-        rewrites=[*evidence.rewritten.applied, *(quantized.rewrites if quantized else ())],
+        rewrites=[*evidence.rewritten.applied, *(quantized.rewrites if quantized else ()), *evidence.lowered.rewrites],
         workarounds=[
             AppliedRewrite(one.name, evidence.lowered.origins[one.delegate].get(one.tensor, one.tensor))
             for one in evidence.compiled.workarounds

@@ -47,9 +47,11 @@ def run(job: Job) -> None:
 
 
 def _repaired(tosa: bytes, params: Compile) -> Repaired:
-    def trial(changed: bytes, flags: Sequence[str]) -> bytes:
+    def trial(changed: bytes, flags: Sequence[str]) -> tuple[bytes, int]:
         with tempfile.TemporaryDirectory(dir=".") as folder:
-            return _compile(changed, flags, params, Path(Path(folder).name))
+            payload = _compile(changed, flags, params, Path(Path(folder).name))
+            with np.load(Path(folder, "output/out_vela.npz")) as blocks:
+                return payload, int(blocks["scratch_fast_shape"][0])
 
     return repair(tosa, params.accelerator, trial) if params.workarounds and params.accelerator else Repaired(tosa)
 

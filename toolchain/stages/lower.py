@@ -15,11 +15,12 @@ from torch.fx import GraphModule, Node
 from toolchain.backends.table import BACKENDS
 from toolchain.engine.job import Job
 from toolchain.internals import lowering
+from toolchain.internals.early_tables import tables_before_average_pools
 from toolchain.internals.pte import payloads, read_pte
 from toolchain.internals.speedups.passes import faster_passes
 from toolchain.runners.common import tosa_graph
 from toolchain.spec.params import Lower
-from toolchain.spec.stage_reports import Fallback, Lowered
+from toolchain.spec.stage_reports import AppliedRewrite, Fallback, Lowered
 from toolchain.stages.common import compile_specs, graphs
 from toolchain.stages.common.board_kernels import missing_on_a_board
 from toolchain.stages.common.cpu_work import cpu_work
@@ -35,7 +36,13 @@ def run(job: Job) -> None:
     edge_graph = _EdgeGraph(partitioner)
     noting_origins = lowering.serialized_nodes(lambda node: (node.name, graphs.origin(node)))
     keeping_origins = lowering.replacements(graphs.pass_origin)
-    with keeping_origins, lowering.keeping_tosa(), lowering.rejections() as reasons, noting_origins as origins:
+    with (
+        keeping_origins,
+        lowering.keeping_tosa(),
+        lowering.rejections() as reasons,
+        noting_origins as origins,
+        tables_before_average_pools(is_wanted=params.rewrites) as pools,
+    ):
         edge = _lower(graphs.load_graph(job.inputs["graph.pt2"]), partitioner, params)
     if params.quantized_io:
         job.write_json("ports.json", quantize_ports(edge.exported_program()))
@@ -70,6 +77,7 @@ def run(job: Job) -> None:
         missing_kernels=missing_on_a_board(plan),
         state_without_start=() if stored else tuple(state),
         cpu_work=work,
+        rewrites=tuple(AppliedRewrite("table_before_average_pool", graphs.origin(one) or one.name) for one in pools),
     )
     job.write_json("lower.json", facts)
 

@@ -25,7 +25,8 @@ from toolchain.stages.quantization import masks, rules
 from toolchain.stages.quantization.bias_correction import correct_bias
 from toolchain.stages.quantization.calibration import Calibration
 from toolchain.stages.quantization.equalization import equalize
-from toolchain.stages.quantization.tables import narrow_tables
+from toolchain.stages.quantization.tables import narrow_coarse_layer_norms, narrow_tables
+from toolchain.stages.quantization.ties import rounding_ties_as_tosa
 
 _NARROWEST_INT8_SCALE = 2**-16
 _SAMPLES_FOR_STATISTICS = 64
@@ -49,11 +50,13 @@ def run(job: Job) -> None:
             converted = quantize(converted, program, calibration, params)
         graphs.restore_origins(program.graph_module, converted)
         applied += tuple(AppliedRewrite("slow_state_in_16_bits", node) for node in calibration.widened)
+        applied += tuple(AppliedRewrite("layer_norm_of_small_variance", node) for node in calibration.narrowed)
         overflows = tuple(calibration.state.overflows(extremes))
         warnings = [*calibration.warnings(), *_collapsed_ranges(converted)]
 
     calls = read_with_progress(job, job.inputs["inputs.samples"])
-    save_outputs(job.outputs / "quantized.npz", evaluate(converted, program.call_spec.in_spec, calls))
+    with rounding_ties_as_tosa(converted) if params.rewrites else contextlib.nullcontext():
+        save_outputs(job.outputs / "quantized.npz", evaluate(converted, program.call_spec.in_spec, calls))
     # After the outputs were taken, so that `lowering` holds these rewrites to account too.
     applied += rewrites.apply(rewrites.AFTER_QUANTIZATION if params.rewrites else (), converted)
     example = next(graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"])))
@@ -111,6 +114,8 @@ def quantize(module: GraphModule, program: ExportedProgram, calibration: Calibra
         correct_bias(module, islice(calibration.samples(), _SAMPLES_FOR_STATISTICS), per_channel=per_channel)
     if params.narrow_tables:
         narrow_tables(module)
+    elif params.rewrites and not calibration.state and rules.are_all_16_bits(params):
+        calibration.narrowed = narrow_coarse_layer_norms(module, islice(calibration.samples(), _SAMPLES_FOR_STATISTICS))
     # Every NPU has 16 bits, while TOSA has them only as an extension.
     if calibration.state and params.rewrites and params.dialect.npu:
         calibration.find_slow_states(module)

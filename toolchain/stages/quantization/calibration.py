@@ -35,6 +35,8 @@ class Calibration:
         self._count = 0
         self.widened: list[str] = []
         """The nodes that were given 16 bits because they update a slow state."""
+        self.narrowed: list[str] = []
+        """The layer norms that were given another form because some of their rows have a small variance."""
         self._varies = False
 
     def samples(self) -> Iterator[tuple[Any, ...]]:

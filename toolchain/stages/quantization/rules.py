@@ -63,6 +63,10 @@ def quantizer_for(params: Quantize, original: GraphModule, widened: list[str]) -
     return quantizer
 
 
+def are_all_16_bits(params: Quantize) -> bool:
+    return all(rule.scheme and rule.scheme.precision == "16a8w" for rule in params.rules)
+
+
 def has_matmul(module: GraphModule) -> bool:
     """Attention and einsum become matrix products before they are quantized."""
     hidden = (torch.ops.aten.scaled_dot_product_attention.default, torch.ops.aten.einsum.default)

@@ -17,8 +17,8 @@ from toolchain.stages.workarounds.table import KNOWN, SUSPECTS, TIERS
 from toolchain.stages.workarounds.tosa_file import TosaFile
 from toolchain.stages.workarounds.workaround import Workaround
 
-Compiler = Callable[[bytes, Sequence[str]], bytes]
-"""Takes TOSA and further flags for Vela, and gives the payload."""
+Compiler = Callable[[bytes, Sequence[str]], tuple[bytes, int | None]]
+"""Takes TOSA and further flags for Vela. It gives the payload, and the size of the fast scratch if that is known."""
 
 _MOST_TRIALS_TO_DROP = 48
 
@@ -50,7 +50,7 @@ def repair(tosa: bytes, accelerator: str, compile_tosa: Compiler) -> Repaired:
     @functools.cache
     def cures(sites: tuple[Site, ...]) -> bool:
         changed = apply(tosa, sites)
-        return bool(in_fork(lambda: is_right(compile_tosa(changed.tosa, changed.vela_flags), probes)))
+        return bool(in_fork(lambda: is_right(*compile_tosa(changed.tosa, changed.vela_flags), probes)))
 
     sufficient = next((sites for sites in map(find, ((), *TIERS)) if cures(sites)), ())
     return apply(tosa, _fewest(sufficient, cures))

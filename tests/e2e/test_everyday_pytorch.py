@@ -59,7 +59,7 @@ CASES = {
     "relu6_as_hardtanh": case(lambda x: F.relu6(4 * x), 1, 12),
     "wide_stride": case(lambda: nn.AvgPool1d(7, 5, 2), 2, 3, 33),
     "flip_as_height": case(lambda x: x.flip(-1), 2, 5, 6),
-    "transposed_convolution_stride": case(lambda: nn.ConvTranspose1d(4, 2, 8, 4, 2), 1, 4, 9),
+    "transposed_convolution_stride": case(lambda: Then(nn.ConvTranspose1d(4, 2, 8, 4, 2), nn.BatchNorm1d(2)), 1, 4, 9),
     "constant_mask_as_product": case(lambda x: x.tril(), 2, 6, 6),
     "constant_indices_as_slices": case(lambda: Then(conv(), lambda x: x[:, [2, 3, 0]]), 1, 3, 6, 6),
     "nearest_as_copies": case(lambda: Then(conv(), nn.Upsample(scale_factor=3)), 1, 3, 6, 5),

@@ -162,6 +162,7 @@ def test_targets_stand_side_by_side_on_one_scale(space, page):
     bars = detail.locator("tr", has_text="NPU cycles")
     widths = [bar.bounding_box()["width"] for bar in bars.locator(".track span").all()]
     cycles = [int(text.replace(",", "")) for text in bars.locator(".figure").all_inner_texts()]
+    assert len({round(track.bounding_box()["width"]) for track in bars.locator(".track").all()}) == 1
     assert widths[0] / widths[1] == pytest.approx(cycles[0] / cycles[1], rel=0.03)
     detail.get_by_label("u85").uncheck()
     expect(bars.locator("td")).to_have_count(1)

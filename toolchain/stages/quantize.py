@@ -114,7 +114,7 @@ def quantize(module: GraphModule, program: ExportedProgram, calibration: Calibra
         correct_bias(module, islice(calibration.samples(), _SAMPLES_FOR_STATISTICS), per_channel=per_channel)
     if params.narrow_tables:
         narrow_tables(module)
-    elif params.rewrites and not calibration.state and rules.are_all_16_bits(params):
+    elif params.rewrites and rules.are_all_16_bits(params):
         calibration.narrowed = narrow_coarse_layer_norms(module, islice(calibration.samples(), _SAMPLES_FOR_STATISTICS))
     # Every NPU has 16 bits, while TOSA has them only as an extension.
     if calibration.state and params.rewrites and params.dialect.npu:

@@ -8,17 +8,17 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Interpreter, Node
+from torch.fx import GraphModule, Node
 
 from toolchain.stages.common import graphs
-from toolchain.stages.common.samples import copied
+from toolchain.stages.quantization.weighted import watch
 from toolchain.stages.rewrites.editing import arguments, replace
 
 aten = torch.ops.aten
 # Its exponential is below half a step of a 16-bit probability.
 _LEAST_SCORE = -12.0
-# A smaller variance falls among the table's first four entries, where interpolation errs by more than half a percent.
-_LEAST_SHARE_OF_VARIANCE = 1 / 64
+# A smaller share falls among the table's first four entries, where interpolation errs by more than half a percent.
+_LEAST_SHARE = 1 / 64
 # The quantizer allows no 16-bit step below 2**-12.
 _LEAST_16_BIT_RANGE = 8.0
 
@@ -33,35 +33,19 @@ def narrow_tables(module: GraphModule) -> None:
 
 def narrow_coarse_layer_norms(module: GraphModule, samples: Iterable[tuple[Any, ...]]) -> list[str]:
     """Narrows only those that the table would get wrong on these samples, and returns their origins."""
-    if not module.graph.find_nodes(op="call_function", target=aten.layer_norm.default):
-        return []
-    variances = _Variances(module)
-    with torch.no_grad():
-        for sample in samples:
-            variances.run(*copied(sample))
-    coarse = [
-        node
-        for node, seen in variances.extremes.items()
-        if min(seen) < _LEAST_SHARE_OF_VARIANCE * max(*seen, _LEAST_16_BIT_RANGE)
-    ]
+    norms = {node: arguments(node) for node in module.graph.nodes if node.target == aten.layer_norm.default}
+    variances: dict[Node, list[float]] = {node: [] for node in norms}
+
+    def see(source: Node, value: Any) -> None:
+        for node in (user for user in source.users if user in norms and user.args[0] is source):
+            rows = value.flatten(-len(norms[node]["normalized_shape"]))
+            variances[node] += map(float, (rows.var(-1, correction=0) + norms[node]["eps"]).aminmax())
+
+    watch(module, samples if norms else (), see)
+    coarse = [node for node, seen in variances.items() if min(seen) < _LEAST_SHARE * max(*seen, _LEAST_16_BIT_RANGE)]
     origins = [graphs.origin(node) or node.name for node in coarse]
     _narrow(module, coarse)
     return origins
-
-
-class _Variances(Interpreter):
-    """Notes the least and the greatest variance among the rows that each layer norm is given."""
-
-    def __init__(self, module: GraphModule) -> None:
-        super().__init__(module)
-        self.extremes: dict[Node, list[float]] = {}
-
-    def run_node(self, node: Node) -> Any:
-        if node.target == aten.layer_norm.default:
-            given = arguments(node)
-            rows = self.env[given["input"]].flatten(-len(given["normalized_shape"]))
-            self.extremes.setdefault(node, []).extend(map(float, (rows.var(-1, correction=0) + given["eps"]).aminmax()))
-        return super().run_node(node)
 
 
 def _narrow(module: GraphModule, nodes: list[Node]) -> None:

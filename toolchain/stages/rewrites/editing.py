@@ -34,10 +34,14 @@ def listed(value: Any, length: int) -> list[int]:
 
 
 def constant(user: Node, value: torch.Tensor) -> Node:
-    """A new buffer, and a node ahead of `user` that reads it."""
+    """A new tensor in the module, and a node ahead of `user` that reads it."""
     module = user.graph.owning_module
     name = next(name for number in itertools.count() if not hasattr(module, name := f"constant_{number}"))
-    module.register_buffer(name, value.detach().clone(memory_format=torch.contiguous_format))
+    value = value.detach().clone(memory_format=torch.contiguous_format)
+    if value.is_floating_point():  # The quantizer can fold a batch norm only into parameters.
+        module.register_parameter(name, torch.nn.Parameter(value, requires_grad=False))
+    else:
+        module.register_buffer(name, value)
     with user.graph.inserting_before(user):
         node = user.graph.get_attr(name)
     node.meta["val"] = torch.empty_like(getattr(module, name), device="meta")

@@ -157,7 +157,7 @@ def _problems(printer: Printer, results: list[Result], verbs: dict[str, str]) ->
     groups: dict[tuple[object, ...], list[Result]] = {}
     for result in results:
         if result.verdict in ("fail", "error", "not-run"):
-            case = () if result.reason == "missing-tool" else (result.model, result.case)
+            case = () if result.verdict == "not-run" else (result.model, result.case)
             groups.setdefault((result.verdict, result.message, *case), []).append(result)
     for first, *others in groups.values():
         name = first.name

@@ -30,7 +30,7 @@ def run(job: Job) -> None:
         job.write_json("measured.json", Measured(_MOST_DB))
         return
     if rewrites.apply(rewrites.for_the_npu(params), module):
-        module = graphs.runnable(tracing.export(module, next(graphs.as_arguments(program, calls))))
+        module = graphs.runnable(tracing.export_graph(module, next(graphs.as_arguments(program, calls))))
     tests: dict[Feature, bool] = {"mask": has_mask(module), "tables": has_tables(module), "matmul": has_matmul(module)}
     costs, features = layer_costs(program.graph_module, module), tuple(name for name in tests if tests[name])
     try:

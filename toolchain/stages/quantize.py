@@ -79,7 +79,7 @@ def run(job: Job) -> None:
 def _traced_and_evaluated(module: GraphModule, program: ExportedProgram, job: Job) -> GraphModule:
     """The `rewrite` check holds these outputs against the float model's."""
     samples = job.inputs["inputs.samples"]
-    traced = graphs.runnable(tracing.export(module, next(graphs.as_arguments(program, read_samples(samples)))))
+    traced = graphs.runnable(tracing.export_graph(module, next(graphs.as_arguments(program, read_samples(samples)))))
     outputs = evaluate(traced, program.call_spec.in_spec, read_with_progress(job, samples))
     save_outputs(job.outputs / "adapted.npz", outputs)
     return traced

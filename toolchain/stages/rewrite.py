@@ -20,7 +20,7 @@ def run(job: Job) -> None:
         shutil.copyfile(job.inputs["graph.pt2"], job.outputs / "rewritten.pt2")
         return
     example = next(graphs.as_arguments(program, read_samples(job.inputs["inputs.samples"])))
-    rewritten = tracing.export(module, example)
+    rewritten = tracing.export_graph(module, example)
     graphs.save_graph(rewritten, job.outputs / "rewritten.pt2")
     calls = read_with_progress(job, job.inputs["inputs.samples"])
     save_outputs(

@@ -29,6 +29,12 @@ def export(module: torch.nn.Module, inputs: tuple[Any, ...]) -> ExportedProgram:
         return torch.export.export(module, inputs, strict=True)
 
 
+def export_graph(module: GraphModule, inputs: tuple[Any, ...]) -> ExportedProgram:
+    """For a graph that we have rewritten. It holds no Python to analyse, and dynamo would take five times as long."""
+    with applying(fake_tensors.patches):
+        return torch.export.export(module, inputs, strict=False)
+
+
 def _patches() -> Iterator[Patch]:
     yield functional_export, "ModuleToTrace", _module_to_trace
     yield functional_export, "_suggest_or_raise_constraint_violation", _check_symbolic_constraints

@@ -137,6 +137,19 @@ def test_a_change_to_what_the_model_reads_reaches_its_output(warm_space, kind):
     assert offset(warm_space) == 2
 
 
+def test_a_folder_that_the_case_itself_made_is_watched(space):
+    space.model("""
+        import os
+        def inputs():
+            os.makedirs("made", exist_ok=True)
+            return torch.tensor([1.0 + len(os.listdir("made"))])
+        CASES = {"c": Case(lambda x: x + x, inputs)}
+    """)
+    assert offset(space) == 2
+    space.write("made/new", "")
+    assert offset(space) == 4
+
+
 def observed(space):
     return json.loads((space / "build/net/c/.export.stamp").read_text())["current"]["observed"]
 

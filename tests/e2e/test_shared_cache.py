@@ -429,9 +429,10 @@ def test_what_the_cache_has_evicted_is_uploaded_again(first, server, warm, check
     assert ends_right(checkout(LOWERIT_REMOTE_CACHE=location), first).ran == set()
 
 
-def test_an_upload_that_meets_507_is_tried_again_and_does_not_stop_the_others(server):
-    server.start("location = /cas/full { return 507; }")
-    transfers = transfers_to(server)
-    assert not transfers.send("cas/full", [b"kept"].copy, 4)
-    assert transfers.send("cas/other", [b"kept"].copy, 4)
-    assert server.requests("PUT").count("cas/full") == 3
+def test_an_upload_that_meets_507_is_tried_again_and_does_not_stop_the_others(server, warm):
+    server.start("location ~ ^/full/cas/[01] { return 507; }")
+    warm.doit("test:u55", LOWERIT_REMOTE_CACHE=f"{server.url}/full")
+    sent = server.requests("PUT")
+    refused = {path for path in sent if re.match("full/cas/[01]", path)}
+    assert refused and all(sent.count(path) >= 3 for path in refused)
+    assert any(path.startswith("full/ac/") for path in sent[sent.index(min(refused, key=sent.index)) :])

@@ -76,6 +76,7 @@ def as_folder(path):
         ("sounds", as_classes(as_sound)),
         ("plain.csv", as_text("0,1\n2,3\n4,5")),
         ("saved.CSV", as_text("\ufeffSession 1\r\n\r\nleft;Label;right\r\n0,0;a;1\r\n;;\r\n2;b;3,0\r\n4;a;5\r\n\r\n")),
+        ("units.csv", as_text("x,y,label,\ng,g,,\n0,1,a,\n2,3,b,\n4,5,a,\n")),
         ("tabs.csv", as_text("0\t1\n2\t3\n4\t5\n")),
     ],
 )
@@ -145,6 +146,7 @@ def test_labels_as_names_or_whole_floats():
     [
         ("a.npy", lambda path: np.save(path, ROWS.T), "but the example's is [1, 2]"),
         ("a.csv", as_text("1,2\n3,n/a"), "a.csv: row 2 of its numbers holds 'n/a'"),
+        ("a.csv", as_text("x,y,z,class\n1,n/a,2,a\n3,4,5,0"), "a.csv: row 1 of its numbers holds 'n/a'"),
         ("a.csv", as_text("1,2\n3,4\n5"), "a.csv: row 3 of its numbers has 1 cells"),
         ("a.png", as_text("text"), "a.png: cannot be read as an image"),
         ("a.wav", as_text("text"), "a.wav: cannot be read as .wav"),

@@ -66,10 +66,14 @@ def _table(file: Path) -> Decoded:
     first = next((at for at, row in enumerate(rows) if _is_data(row)), None)
     if first is None:
         raise DataError("it holds no row of numbers")
-    header, rows = [name.lower() for name in rows[first - 1]] if first else [], rows[first:]
-    if not header and len(rows[0]) > 2 and rows[0] == [str(number) for number in range(len(rows[0]))]:
+    above, rows = [[name.lower() for name in row] for row in rows[:first]], rows[first:]
+    if all(row[-1] == "" for row in rows):  # Each line ends with a separator.
+        rows = [row[:-1] for row in rows]
+    if not above and len(rows[0]) > 2 and rows[0] == [str(number) for number in range(len(rows[0]))]:
         raise DataError("its first row counts from 0, so it may be a header or a sample; give the columns names")
-    label_at = next((at for at, name in enumerate(header) if name in _LABEL_COLUMNS), None)
+    label_at = next((at for row in reversed(above) for at, name in enumerate(row) if name in _LABEL_COLUMNS), None)
+    if label_at is not None and label_at >= len(rows[0]):
+        raise DataError("its column of labels is empty")
     for number, row in enumerate(rows, 1):
         if len(row) != len(rows[0]):
             raise DataError(f"row {number} of its numbers has {len(row)} cells, but the first has {len(rows[0])}")
@@ -81,9 +85,8 @@ def _table(file: Path) -> Decoded:
 
 
 def _is_data(row: list[str]) -> bool:
-    """A row of numbers may hold one word, which is its label."""
-    words = sum(not _is_number(cell) for cell in row)
-    return words == 0 or (words == 1 and len(row) > 1)
+    """A label or a bad cell must not make a row pass for a title, which would be skipped."""
+    return 2 * sum(map(_is_number, row)) >= sum(map(bool, row))
 
 
 def _is_number(cell: str) -> bool:

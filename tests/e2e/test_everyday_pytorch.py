@@ -142,10 +142,17 @@ def test_without_rewrites_the_faults_are_named_with_advice_that_helps(built):
     assert "ITS_MODULE" not in padded["message"]
 
 
-def test_a_bias_that_training_left_in_float_is_quantized(space):
-    space.write("train.py", TRAINED)
-    call(sys.executable, "train.py", cwd=space.root)
-    for result in space.doit("test:u55").report["results"]:
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    space = Space(folder / "space", folder / "cache")
+    space.write("train.py", TRAINED + QUANTIZATION_AWARE_TRAINING)
+    call(sys.executable, "train.py", cwd=space.root, env=space.environment | {"OMP_NUM_THREADS": "1"})
+    return space
+
+
+def test_a_bias_that_training_left_in_float_is_quantized(trained):
+    for result in trained.doit("test:one:u55", "test:two:u55").report["results"]:
         assert (result["delegates"], result["cpu_ops"]) == (1, [])
         assert "quantized_bias" in [one["name"] for one in result["rewrites"]]
 
@@ -156,13 +163,11 @@ def test_a_sample_of_random_programs_passes(warm_space):
     assert set(warm_space.doit("test:*:*:npu-*").verdicts.values()) == {"pass"}
 
 
-def test_a_trained_pt2_takes_data_labels_and_integer_ports(space):
-    space.write("train.py", TRAINED.partition("def save")[0] + QUANTIZATION_AWARE_TRAINING)
-    call(sys.executable, "train.py", cwd=space.root)
-    space.model("""
+def test_a_trained_pt2_takes_data_labels_and_integer_ports(trained):
+    trained.model("""
         from toolchain import Quantization
         integers = Quantization(quantized_io=True)
         CASES = {"qat": Case("qat.pt2", held_out="held.npz", max_top1_drop=0, quantization=integers, cpu_ops=[])}
     """)
-    result = space.doit("bundle:u55").result
+    result = trained.doit("bundle:net:u55").result
     assert result["top1"]["executed"] >= 90 and result["ports"]["inputs"]

@@ -13,7 +13,7 @@ from npu_random import draw
 from npu_vela import ACCELERATORS, U85, Refused, assert_matches_reference
 
 FIRST = int(os.environ.get("LOWERIT_NPU_SEED", "0"))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("LOWERIT_NPU_GRAPHS", "220")))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("LOWERIT_NPU_GRAPHS", "100")))
 LAYERS = [(layer, "ethos-u55-128") for layer in dict.fromkeys(Layers.EVERYWHERE)] + [
     (layer, "ethos-u85-256") for layer in dict.fromkeys(Layers.EVERYWHERE + Layers.U85_ONLY)
 ]

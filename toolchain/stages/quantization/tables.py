@@ -3,8 +3,9 @@
 These forms of softmax and layer norm keep that range narrow, at the cost of a few more operators.
 """
 
+import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -21,6 +22,8 @@ _LEAST_SCORE = -12.0
 _LEAST_SHARE = 1 / 64
 # The quantizer allows no 16-bit step below 2**-12.
 _LEAST_16_BIT_RANGE = 8.0
+# It lifts the variance of values as small as 0.01 into that range.
+_GAIN = 32.0
 
 
 def has_tables(module: GraphModule) -> bool:
@@ -28,7 +31,7 @@ def has_tables(module: GraphModule) -> bool:
 
 
 def narrow_tables(module: GraphModule) -> None:
-    _narrow(module, [node for node in module.graph.nodes if node.target in _FORMS])
+    _narrow(module, {node: _FORMS[node.target] for node in module.graph.nodes if node.target in _FORMS})
 
 
 def narrow_coarse_layer_norms(module: GraphModule, samples: Iterable[tuple[Any, ...]]) -> list[str]:
@@ -44,14 +47,14 @@ def narrow_coarse_layer_norms(module: GraphModule, samples: Iterable[tuple[Any, 
     watch(module, samples if norms else (), see)
     coarse = [node for node, seen in variances.items() if min(seen) < _LEAST_SHARE * max(*seen, _LEAST_16_BIT_RANGE)]
     origins = [graphs.origin(node) or node.name for node in coarse]
-    _narrow(module, coarse)
+    _narrow(module, dict.fromkeys(coarse, functools.partial(_layer_norm, gain=_GAIN)))
     return origins
 
 
-def _narrow(module: GraphModule, nodes: list[Node]) -> None:
-    for node in nodes:
+def _narrow(module: GraphModule, forms: dict[Node, Callable[[Node], None]]) -> None:
+    for node, form in forms.items():
         like = node.meta["val"]
-        _FORMS[node.target](node)
+        form(node)
         for new in module.graph.nodes:
             # The quantizer refuses a graph whose values seem to lie on two devices.
             if torch.is_tensor(value := new.meta.get("val")) and value.device.type == "meta":
@@ -70,7 +73,7 @@ def _softmax(node: Node) -> None:
     replace(node, softmax, node.args[0])
 
 
-def _layer_norm(node: Node) -> None:
+def _layer_norm(node: Node, gain: float = 1) -> None:
     """Each row is first scaled by its own peak. The norm cancels that scale, and so also any error in it."""
     given = arguments(node)
     axes, eps = list(range(-len(given["normalized_shape"]), 0)), given["eps"]
@@ -79,6 +82,7 @@ def _layer_norm(node: Node) -> None:
         centred = aten.sub.Tensor(x, aten.mean.dim(x, axes, True))
         peak = aten.amax.default(aten.abs.default(centred), axes, True)
         scale = aten.rsqrt.default(aten.add.Tensor(peak, math.sqrt(eps)))
+        scale = scale if gain == 1 else aten.mul.Tensor(scale, gain)
         scaled = aten.mul.Tensor(centred, scale)
         variance = aten.mean.dim(aten.mul.Tensor(scaled, scaled), axes, True)
         floor = aten.mul.Tensor(aten.mul.Tensor(scale, scale), eps)
@@ -89,4 +93,4 @@ def _layer_norm(node: Node) -> None:
     replace(node, layer_norm, given["input"], given["weight"], given["bias"])
 
 
-_FORMS = {aten.softmax.int: _softmax, aten.layer_norm.default: _layer_norm}
+_FORMS: dict[Any, Callable[[Node], None]] = {aten.softmax.int: _softmax, aten.layer_norm.default: _layer_norm}

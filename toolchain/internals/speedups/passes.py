@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from executorch.backends.arm._passes import arm_pass
-from executorch.exir import pass_base
+from executorch.exir import delegate, pass_base
 from torch._export import pass_base as torch_pass_base
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
@@ -20,10 +20,18 @@ from torch.fx.graph import CodeGen
 from torch.fx.immutable_collections import immutable_list
 from torch.fx.node import map_aggregate
 
-from toolchain.internals.speedups import Patch, applying, calibration, code_generation, decomposition, fake_tensors
+from toolchain.internals.speedups import (
+    Patch,
+    applying,
+    calibration,
+    code_generation,
+    decomposition,
+    delegates,
+    fake_tensors,
+)
 
 # ExecuTorch's developers edit it in place, so its version says too little. An edit must never be patched over.
-_CHECKSUMS = {pass_base: 0x48412787, arm_pass: 0x49BC487B}
+_CHECKSUMS = {pass_base: 0x48412787, arm_pass: 0x49BC487B, delegate: 0x141AA3C1}
 _IDLE_INTERPRETER = Interpreter(GraphModule(torch.nn.Module(), Graph()))
 _TORCH_BASE = torch_pass_base._ExportPassBaseDeprecatedDoNotUse
 _PLAIN = {int, float, bool, str, type(None), torch.dtype}
@@ -45,6 +53,7 @@ def is_executorch_as_released() -> bool:
 
 def _patches() -> Iterator[Patch]:
     if is_executorch_as_released():
+        yield from delegates.patches()
         yield pass_base._ExportPassBase, "__init__", _initialise
         for base in (pass_base._ExportPassBase, _TORCH_BASE):
             yield base, "_fx", functools.partialmethod(_replay, base._fx)

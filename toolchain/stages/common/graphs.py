@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from toolchain.internals.fx import is_changed
-from toolchain.internals.speedups import applying, loading
+from toolchain.internals.speedups import applying, files
 from toolchain.internals.trees import tree_leaves, tree_unflatten
 from toolchain.spec.stage_reports import Grid, NonFiniteWeight
 
@@ -100,7 +100,8 @@ def save_graph(program: ExportedProgram, path: Path) -> None:
             node.meta["nn_module_stack"] = {_renumbered(key, module_calls): entry for key, entry in stack.items()}
     program.example_inputs = None
     buffer = io.BytesIO()  # Given a path, torch writes the file's name into the archive.
-    torch.export.save(program, buffer)
+    with applying(files.patches):
+        torch.export.save(program, buffer)
     path.write_bytes(buffer.getvalue())
 
 
@@ -109,7 +110,7 @@ def _renumbered(key: str, numbers: dict[str, str]) -> str:
 
 
 def load_graph(path: Path) -> ExportedProgram:
-    with applying(loading.patches):
+    with applying(files.patches):
         return torch.export.load(io.BytesIO(path.read_bytes()))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 import torch
+from torch import nn
 
 from toolchain.engine.job import Job
 from toolchain.internals.speedups import tracing
@@ -26,7 +27,8 @@ def warm_up() -> None:
     with tempfile.TemporaryDirectory() as name, without_fake_devices():
         folder, dialect = Path(name), Dialect("tosa", "TOSA-1.0+INT")
         example = (torch.linspace(-1, 1, 32).reshape(1, 2, 4, 4),)
-        model = torch.nn.Sequential(torch.nn.Conv2d(2, 2, 1), torch.nn.AvgPool2d(2)).eval()
+        layers = nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2), nn.ReLU(), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(8, 2)
+        model = nn.Sequential(*layers).eval()
         graphs.save_graph(tracing.export(model, example), folder / "graph.pt2")
         write_samples(folder / "inputs.samples", [example])
         _run(quantize.run, Quantize(dialect, (QuantizeRule("global", Scheme("int8")),)), folder)

@@ -1,10 +1,10 @@
-"""Loading a graph evaluates the schema's type hints again for every value in the file."""
+"""Loading a graph evaluates the schema's type hints for every value, and saving one sorts a copy for nothing."""
 
 import typing
 from collections.abc import Iterator
 from typing import Any
 
-from torch._export.serde import schema
+from torch._export.serde import schema, serialize
 
 from toolchain.internals.speedups import Patch
 
@@ -14,6 +14,7 @@ _hints: dict[type, dict[str, Any]] = {}
 
 def patches() -> Iterator[Patch]:
     yield typing, "get_type_hints", _remembered_hints
+    yield serialize, "canonicalize", lambda program, constants: program
 
 
 def _remembered_hints(owner: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:

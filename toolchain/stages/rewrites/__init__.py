@@ -11,7 +11,18 @@ from toolchain.internals.fx import is_erased
 from toolchain.spec.params import Quantize
 from toolchain.spec.stage_reports import AppliedRewrite
 from toolchain.stages.common import graphs
-from toolchain.stages.rewrites import activations, attention, constants, layers, pixels, pooling, scales, selection, u55
+from toolchain.stages.rewrites import (
+    activations,
+    attention,
+    concatenation,
+    constants,
+    layers,
+    pixels,
+    pooling,
+    scales,
+    selection,
+    u55,
+)
 
 Rewrite = Callable[[Node], bool]
 
@@ -43,6 +54,7 @@ FOR_A_U55: tuple[Rewrite, ...] = (
 """These run in `quantize`, before the quantizer, since `rewrite` is shared by all targets."""
 AFTER_QUANTIZATION: tuple[Rewrite, ...] = (
     activations.kept_activation,
+    concatenation.named_axis_of_cat,
     scales.rescaled_negation,
     scales.bytes_as_levels,
     scales.quantized_bias,

@@ -1,6 +1,7 @@
 """A model's outputs for every sample, as an .npz that NumPy alone can read. Sample 0 is the case's example."""
 
-from collections.abc import Iterable
+import gc
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,15 @@ import numpy as np
 
 Outputs = list[list[np.ndarray]]
 NO_LABEL = -1
+_BETWEEN_COLLECTIONS = 256
+
+
+def collecting_garbage(items: Iterable[Any]) -> Iterator[Any]:
+    """Reading or writing a sample leaves reference cycles, and a worker would let a million objects pile up."""
+    for count, item in enumerate(items, 1):
+        yield item
+        if count % _BETWEEN_COLLECTIONS == 0:
+            gc.collect(1)
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -41,6 +51,6 @@ def top_classes(samples: Outputs) -> np.ndarray:
 def load_outputs(path: Path) -> Outputs:
     samples: dict[str, list[np.ndarray]] = {}
     with np.load(path) as arrays:
-        for name in arrays.files:
+        for name in collecting_garbage(arrays.files):
             samples.setdefault(name.partition("_")[0], []).append(arrays[name])
     return list(samples.values())

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from toolchain.checks.arrays import collecting_garbage
 from toolchain.engine.job import Job
 from toolchain.internals.trees import tree_leaves, tree_map, tree_unflatten
 from toolchain.runners.common.calls import Call, fed
@@ -23,7 +24,7 @@ def copied(arguments: Any) -> Any:
 def write_samples(path: Path, samples: Iterable[Any]) -> None:
     """Each is a `Call`, or else the arguments of a call from the start state."""
     with path.open("wb") as file:
-        for sample in samples:
+        for sample in collecting_garbage(samples):
             call, buffer = sample if isinstance(sample, Call) else Call(tree_leaves(sample)), io.BytesIO()
             torch.save([copied(list(call)), call.continues, call.feedback], buffer)
             file.write(_LENGTH.pack(buffer.tell()) + buffer.getvalue())
@@ -31,7 +32,7 @@ def write_samples(path: Path, samples: Iterable[Any]) -> None:
 
 def read_samples(path: Path) -> Iterator[Call]:
     with path.open("rb") as file:
-        while header := file.read(_LENGTH.size):
+        for header in collecting_garbage(iter(lambda: file.read(_LENGTH.size), b"")):
             yield Call(*torch.load(io.BytesIO(file.read(_LENGTH.unpack(header)[0])), weights_only=True))
 
 

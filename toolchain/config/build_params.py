@@ -34,7 +34,7 @@ def build_params(
     lower = Lower(
         dialect,
         quantized_io=choices.quantized_io or tuning.quantized_io,
-        start_state="stored" if config.rewrites else "reported",
+        needs_start_state=True,
         cortex_m_kernels=config.cpu_kernels == "cortex-m",
         rewrites=config.rewrites,
     )

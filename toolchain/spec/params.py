@@ -86,8 +86,8 @@ class Lower(Params, frozen=True):
     passes: tuple[str, ...] = ()
     """Passes of ExecuTorch's own to run on the edge graph, each as `module:Class`."""
     quantized_io: bool = False
-    start_state: Literal["stored", "reported"] | None = None
-    """What becomes of the start value of a buffer that calls change. ExecuTorch leaves it out, and says nothing."""
+    needs_start_state: bool = False
+    """ExecuTorch leaves out the start value of a buffer that calls change. Rewrites store it; else it is reported."""
     cortex_m_kernels: bool = False
     rewrites: bool = False
 

@@ -55,8 +55,8 @@ def run(job: Job) -> None:
 
         edge = edge.transform([ReplaceQuantNodesPass()])
 
-    state = graphs.state_buffers(edge.exported_program()) if params.start_state else {}
-    stored = [InitializedMutableBufferPass(list(state.values()))] if state and params.start_state == "stored" else []
+    state = graphs.state_buffers(edge.exported_program()) if params.needs_start_state else {}
+    stored = [InitializedMutableBufferPass(list(state.values()))] if state and params.rewrites else []
     program = edge.to_executorch(ExecutorchBackendConfig(passes=stored)).buffer
     job.write("skeleton.pte" if BACKENDS[params.dialect.backend].compile else "model.pte", program)
     pte = read_pte(program)

@@ -37,6 +37,8 @@ def narrow_tables(module: GraphModule) -> None:
 def narrow_coarse_layer_norms(module: GraphModule, samples: Iterable[tuple[Any, ...]]) -> list[str]:
     """Narrows only those that the table would get wrong on these samples, and returns their origins."""
     norms = {node: arguments(node) for node in module.graph.nodes if node.target == aten.layer_norm.default}
+    if not norms:
+        return []
     variances: dict[Node, list[float]] = {node: [] for node in norms}
 
     def see(source: Node, value: Any) -> None:
@@ -44,7 +46,7 @@ def narrow_coarse_layer_norms(module: GraphModule, samples: Iterable[tuple[Any, 
             rows = value.flatten(-len(norms[node]["normalized_shape"]))
             variances[node] += map(float, (rows.var(-1, correction=0) + norms[node]["eps"]).aminmax())
 
-    watch(module, samples if norms else (), see)
+    watch(module, samples, see)
     coarse = [node for node, seen in variances.items() if min(seen) < _LEAST_SHARE * max(*seen, _LEAST_16_BIT_RANGE)]
     origins = [graphs.origin(node) or node.name for node in coarse]
     _narrow(module, dict.fromkeys(coarse, functools.partial(_layer_norm, gain=_GAIN)))

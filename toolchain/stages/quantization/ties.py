@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Iterator
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
 from toolchain.stages.common.graphs import grid_of
 
@@ -23,8 +23,9 @@ def rounding_ties_as_tosa(module: GraphModule) -> Iterator[None]:
     """Meanwhile the quantized graph's average pools round as the lowered ones will. The graph is then as it was."""
     nudges = []
     for pool in [node for node in module.graph.nodes if node.target in _AVERAGES]:
+        grid = grid_of(pool.args[0])
         for user in list(pool.users):
-            if (grid := grid_of(pool.args[0])) and user.target == _QUANTIZE and user.args[1] == grid.scale:
+            if grid and user.target == _QUANTIZE and user.args[1] == grid.scale:
                 with module.graph.inserting_before(user):
                     nudges.append(module.graph.call_function(_away_from, (pool, grid.zero_point, _NUDGE * grid.scale)))
                 user.replace_input_with(pool, nudges[-1])
@@ -32,15 +33,11 @@ def rounding_ties_as_tosa(module: GraphModule) -> Iterator[None]:
         module.recompile()
     yield
     for nudge in nudges:
-        _remove(nudge)
+        nudge.replace_all_uses_with(nudge.args[0])
+        module.graph.erase_node(nudge)
     if nudges:
         module.recompile()
 
 
 def _away_from(values: torch.Tensor, centre: int, distance: float) -> torch.Tensor:
     return values + (values - centre).sign() * distance
-
-
-def _remove(nudge: Node) -> None:
-    nudge.replace_all_uses_with(nudge.args[0])
-    nudge.graph.erase_node(nudge)

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
+from toolchain.checks.outputs import Outputs, save_outputs
 from toolchain.spec.errors import UserError
 from toolchain.stages.models.data import NEW_STREAM, Reader
 from toolchain.stages.models.labels import class_numbers
@@ -131,8 +132,9 @@ def test_another_sample_rate_is_refused_unless_the_function_takes_it(tmp_path):
     assert read(tmp_path, prepare=lambda x, rate: x * 0 + rate)[1] == [[[16000, 16000]], 7]
 
 
-def test_labels_as_names_or_whole_floats():
-    scores = [[np.zeros((1, 3))]] * 3
+def test_labels_as_names_or_whole_floats(tmp_path):
+    save_outputs(tmp_path / "float.npz", [[np.zeros((1, 3))]] * 4)
+    scores = Outputs(tmp_path / "float.npz")
     assert class_numbers([2.0, "0", torch.tensor([1])], scores, None).tolist() == [2, 0, 1]
     assert class_numbers(["yes", "go", "no"], scores, None).tolist() == [2, 0, 1]
     assert class_numbers(["yes", None, "yes"], scores, ["yes", "no", "go"]).tolist() == [0, -1, 0]

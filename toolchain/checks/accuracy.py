@@ -45,7 +45,7 @@ def _quantization(evidence: Evidence) -> Iterator[str]:
             uncalibrated = pair.held_out and evidence.exported.calibrated_on_example
             cause = "; the example inputs were the only calibration data" if uncalibrated else ""
             yield evidence.failed(f"{figures} {distance.snr_db:.1f} dB against float, below {least_db:g} dB{cause}")
-        elif part := collapsed_part(distance.raw_reference, distance.raw_actual):
+        elif part := collapsed_part(distance.pairs()):
             yield evidence.failed(f"{figures} {part}")
         if expect.max_relative_error is not None and distance.relative_error > expect.max_relative_error:
             yield evidence.failed(

@@ -33,7 +33,7 @@ def _unlike(found: Distance, limits: Likeness) -> str | None:
     reference = _cleaned(found.raw_reference, grid) if limits.clean_reference else found.raw_reference
     if not reference.any():
         return None
-    distance = Distance(reference, found.raw_actual, grid)
+    distance = Distance.between(reference, found.raw_actual, grid)
     is_above_noise = np.linalg.norm(reference.astype(np.float64)) > max(
         1e-8, grid.scale * reference.size**0.5 if grid else 0
     )

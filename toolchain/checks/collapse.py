@@ -1,5 +1,7 @@
 """A part of an output that quantization has flattened, which the figures of the whole can hide."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 _FEWEST_VALUES = 8
@@ -7,25 +9,43 @@ _FEWEST_VALUES = 8
 _SMALLEST_LOSS = 0.05
 
 
-def collapsed_part(reference: np.ndarray, actual: np.ndarray) -> str | None:
-    """Both have the samples along their first axis. Looks at each index of each other axis."""
-    if reference.dtype.kind != "f" or reference.size == 0:
-        return None
-    for axis in range(1, reference.ndim):
-        wanted, found = (np.moveaxis(one, axis, 0).reshape(one.shape[axis], -1) for one in (reference, actual))
-        if len(wanted) < 2 or wanted.shape[1] < _FEWEST_VALUES:
-            continue
-        with np.errstate(all="ignore"):
-            error = np.abs(wanted - found)
-            lost = (np.ptp(found, axis=1) == 0) & (error.max(axis=1) >= _SMALLEST_LOSS)
-            lost &= (np.count_nonzero(wanted, axis=1) > wanted.shape[1] / 2) & (
-                error.sum(1) > np.abs(wanted).sum(1) / 2
-            )
-        if lost.any():
-            indices = np.flatnonzero(lost)
+class _Slices:
+    """Running figures for each index of one axis."""
+
+    def __init__(self, length: int) -> None:
+        self.count = 0
+        # The rows are the reference, the actual output and the error.
+        self.lowest, self.highest = np.full((3, length), np.inf), np.full((3, length), -np.inf)
+        self.nonzero, self.magnitude, self.error = np.zeros((3, length))
+
+    def add(self, wanted: np.ndarray, found: np.ndarray) -> None:
+        rows = (wanted, found, np.abs(wanted - found))
+        self.count += wanted.shape[1]
+        self.lowest = np.minimum(self.lowest, [one.min(1) for one in rows])
+        self.highest = np.maximum(self.highest, [one.max(1) for one in rows])
+        self.nonzero += np.count_nonzero(wanted, axis=1)
+        self.magnitude += np.abs(wanted).sum(1)
+        self.error += rows[2].sum(1)
+
+    def lost(self) -> np.ndarray:
+        is_flat = (self.highest[1] - self.lowest[1] == 0) & (self.highest[2] >= _SMALLEST_LOSS)
+        is_far = (self.nonzero > self.count / 2) & (self.error > self.magnitude / 2)
+        return np.flatnonzero(is_flat & is_far & (self.count >= _FEWEST_VALUES))
+
+
+@np.errstate(all="ignore")
+def collapsed_part(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> str | None:
+    """Each array has its samples along the first axis. Looks at each index of each other axis."""
+    axes: dict[tuple[int, int], _Slices] = {}
+    for pair in pairs:
+        for axis, length in enumerate(pair[0].shape[1:] if pair[0].dtype.kind == "f" and pair[0].size else ()):
+            if length > 1:
+                rows = (np.moveaxis(one, axis + 1, 0).reshape(length, -1) for one in pair)
+                axes.setdefault((axis, length), _Slices(length)).add(*rows)
+    for (axis, _), slices in axes.items():
+        if len(indices := slices.lost()):
             listed = ", ".join(map(str, indices[:6])) + (", ..." if len(indices) > 6 else "")
-            span = f"{wanted[lost].min():.3g} to {wanted[lost].max():.3g}"
-            return (
-                f"collapsed to {found[indices[0], 0]:.3g} at index {listed} of axis {axis - 1}, where float has {span}"
-            )
+            span = f"{slices.lowest[0, indices].min():.3g} to {slices.highest[0, indices].max():.3g}"
+            value = slices.lowest[1, indices[0]]
+            return f"collapsed to {value:.3g} at index {listed} of axis {axis}, where float has {span}"
     return None

@@ -1,6 +1,7 @@
 """How far an output lies from its reference. NaN and infinity count as equal only to themselves."""
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 import numpy as np
@@ -9,23 +10,54 @@ from toolchain.spec.expect import Blame
 from toolchain.spec.result import Comparison
 from toolchain.spec.stage_reports import Grid
 
+Pairs = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]
+"""Gives the parts of a reference, each with the same part of the actual output, anew at each call."""
 
-class Distance:
-    def __init__(self, reference: np.ndarray, actual: np.ndarray, grid: Grid | None) -> None:
-        self.grid = grid
-        self.is_float = reference.dtype.kind in "fc"
-        self.raw_reference, self.raw_actual = reference, actual
+
+class _Part:
+    def __init__(self, reference: np.ndarray, actual: np.ndarray) -> None:
         with np.errstate(all="ignore"):
             self.equal = ((reference == actual) | ((reference != reference) & (actual != actual))).ravel()
             wide = np.complex128 if "c" in (reference.dtype.kind, actual.dtype.kind) else np.float64
             wanted, found = reference.astype(wide).ravel(), actual.astype(wide).ravel()
             finite = np.isfinite(wanted) & np.isfinite(found)
-            self._reference, self._actual = np.where(finite, wanted, 0), np.where(finite, found, 0)
-            self._error = np.where(finite | self.equal, np.abs(self._reference - self._actual), np.inf)
+            self.reference, self.actual = np.where(finite, wanted, 0), np.where(finite, found, 0)
+            self.error = np.where(finite | self.equal, np.abs(self.reference - self.actual), np.inf)
+
+
+class Distance:
+    """It keeps sums alone, so an output need not fit in memory."""
+
+    def __init__(self, pairs: Pairs, grid: Grid | None) -> None:
+        self.pairs, self.grid = pairs, grid
+        self.is_float = False
+        self.size = self._unequal = 0
+        self.max_error = self._signal = self._noise = self._actual_length = self._product = 0.0
+        for reference, actual in pairs():
+            part = _Part(reference, actual)
+            self.is_float = reference.dtype.kind in "fc"
+            self.size += part.equal.size
+            self._unequal += int(np.count_nonzero(~part.equal))
+            self.max_error = max(self.max_error, float(part.error.max(initial=0)))
+            self._signal = math.hypot(self._signal, np.linalg.norm(part.reference))
+            self._noise = math.hypot(self._noise, np.linalg.norm(part.error))
+            self._actual_length = math.hypot(self._actual_length, np.linalg.norm(part.actual))
+            self._product += float(np.vdot(part.reference, part.actual).real)
+
+    @classmethod
+    def between(cls, reference: np.ndarray, actual: np.ndarray, grid: Grid | None) -> "Distance":
+        return cls(lambda: [(reference, actual)], grid)
 
     @property
-    def max_error(self) -> float:
-        return float(self._error.max(initial=0))
+    def raw_reference(self) -> np.ndarray:
+        """Only for a distance of one part."""
+        ((reference, _),) = self.pairs()
+        return reference
+
+    @property
+    def raw_actual(self) -> np.ndarray:
+        ((_, actual),) = self.pairs()
+        return actual
 
     @property
     def max_steps(self) -> float | None:
@@ -33,8 +65,7 @@ class Distance:
 
     @property
     def relative_error(self) -> float:
-        signal, noise = float(np.linalg.norm(self._reference)), float(np.linalg.norm(self._error))
-        return noise / signal if signal else (math.inf if noise else 0.0)
+        return self._noise / self._signal if self._signal else (math.inf if self._noise else 0.0)
 
     @property
     def snr_db(self) -> float:
@@ -42,26 +73,25 @@ class Distance:
 
     @property
     def cosine(self) -> float:
-        if self.equal.all():
+        if not self._unequal:
             return 1.0
-        lengths = float(np.linalg.norm(self._reference) * np.linalg.norm(self._actual))
+        lengths = self._signal * self._actual_length
         if lengths == 0 or math.isinf(self.max_error):
             return 0.0
-        return float(np.vdot(self._reference, self._actual).real) / lengths
+        return self._product / lengths
 
     def outliers(self, atol: float = 0, rtol: float = 0, steps: float = 0) -> int:
         """How many values are further off than the sum of the three allowances."""
         if not (atol or rtol or (steps and self.grid)):
-            return int(np.count_nonzero(~self.equal))
+            return self._unequal
         # Dequantized values are float32, so a distance of n steps is never quite n times the scale.
-        allowed = (
-            atol + rtol * np.abs(self._reference) + ((steps + 0.01) * self.grid.scale if steps and self.grid else 0)
-        )
-        return int(np.count_nonzero(self._error > allowed))
+        fixed = atol + ((steps + 0.01) * self.grid.scale if steps and self.grid else 0)
+        parts = (_Part(*pair) for pair in self.pairs())
+        return sum(int(np.count_nonzero(part.error > fixed + rtol * np.abs(part.reference))) for part in parts)
 
     def describe(self, outliers: int) -> str:
         steps = f" ({self.max_steps:.0f} steps)" if self.max_steps is not None else ""
-        share = f"{outliers} of {self.equal.size} values"
+        share = f"{outliers} of {self.size} values"
         return f"{share} are off, by up to {self.max_error:.4g}{steps}; {self.snr_db:.1f} dB"
 
     def as_comparison(self, check: Blame | Literal["overall"], output: int, held_out: bool) -> Comparison:

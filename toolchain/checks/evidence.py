@@ -3,14 +3,16 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 import numpy as np
 from msgspec.structs import replace
 
-from toolchain.checks.arrays import NO_LABEL, Outputs, load_outputs, top_classes
+from toolchain.checks.arrays import NO_LABEL
 from toolchain.checks.cost import total_cycles, whole_cost
 from toolchain.checks.distance import Distance
+from toolchain.checks.outputs import Outputs, paired
 from toolchain.engine.job import Job
 from toolchain.spec.expect import Blame
 from toolchain.spec.result import Check, Comparison, Cost
@@ -43,9 +45,7 @@ class Evidence:
         self.compiled = job.read_optional_json("compile.json", Compiled) or Compiled()
         self.executed = job.read_optional_json("execute.json", Executed) or Executed()
         self.outputs: dict[str, Outputs] = {
-            version: load_outputs(job.inputs[f"{version}.npz"])
-            for version in _VERSIONS
-            if f"{version}.npz" in job.inputs
+            version: Outputs(job.inputs[f"{version}.npz"]) for version in _VERSIONS if f"{version}.npz" in job.inputs
         }
         self.ports = job.read_optional_json("ports.json", Ports)
         self._labels = np.load(job.inputs["labels.npy"]) if "labels.npy" in job.inputs else None
@@ -90,18 +90,19 @@ class Evidence:
     @functools.cached_property
     def top1_agreement(self) -> dict[str, float]:
         """It is measured on request, or else where the first output looks like scores."""
-        if len(wanted := self.outputs.get("float", [])) < 2:
+        if not ((wanted := self.outputs.get("float")) and wanted.has_held_out):
             return {}
-        if self.expect.min_top1_agreement is None and (wanted[0][0].ndim not in (1, 2) or wanted[0][0].size < 2):
+        scores = wanted.example[0]
+        if self.expect.min_top1_agreement is None and (scores.ndim not in (1, 2) or scores.size < 2):
             return {}
-        return self._share_of(top_classes(wanted[1:]))
+        return self._share_of(wanted.top_classes())
 
     def _versions(self) -> dict[str, str]:
         versions = {"float": "float", "quantized": "quantized", "executed": self.executed_version or ""}
         return {name: key for name, key in versions.items() if key in self.outputs}
 
     def _share_of(self, classes: np.ndarray) -> dict[str, float]:
-        found = {name: top_classes(self.outputs[key][1:]) for name, key in self._versions().items()}
+        found = {name: self.outputs[key].top_classes() for name, key in self._versions().items()}
         return {
             name: round(100 * float(np.mean((one == classes)[classes != NO_LABEL])), 2)
             for name, one in found.items()
@@ -112,15 +113,12 @@ class Evidence:
         """Also notes each comparison's figures for the result."""
         if reference == "float" and reference not in self.outputs:  # Only a test that compares nothing can lack it.
             return
-        wanted, found = self.matching(reference, actual)
-        for held_out, samples in ((False, slice(0, 1)), (True, slice(1, None))):
-            for position in range(len(wanted[0]) if wanted[samples] else 0):
-                arrays = (np.stack([sample[position] for sample in side[samples]]) for side in (wanted, found))
-                name = next(iter(self.exported.output_names[position:]), None) or None
-                distance = Distance(next(arrays), next(arrays), self._grid(position))
-                self.comparisons.append(replace(distance.as_comparison(check, position, held_out), name=name))
-                title = f"output {position}{f' ({name})' if name else ''}{' on the held-out data' if held_out else ''}"
-                yield Pair(title, distance, held_out)
+        for position, held_out, pairs in paired(*self.matching(reference, actual)):
+            name = next(iter(self.exported.output_names[position:]), None) or None
+            distance = Distance(pairs, self._grid(position))
+            self.comparisons.append(replace(distance.as_comparison(check, position, held_out), name=name))
+            title = f"output {position}{f' ({name})' if name else ''}{' on the held-out data' if held_out else ''}"
+            yield Pair(title, distance, held_out)
 
     def failed(self, problem: str) -> str:
         """Marks the latest comparison as the one with that problem."""
@@ -129,15 +127,16 @@ class Evidence:
 
     def distances(self, reference: str, actual: str, sample: int) -> list[Distance]:
         wanted, found = self.matching(reference, actual)
-        pairs = enumerate(zip(wanted[sample], found[sample], strict=True))
-        return [Distance(*arrays, self._grid(position)) for position, arrays in pairs]
+        pairs = enumerate(zip(*(next(islice(one.samples(), sample, None)) for one in (wanted, found)), strict=True))
+        return [Distance.between(one, other, self._grid(position)) for position, (one, other) in pairs]
 
     def matching(self, reference: str, actual: str) -> tuple[Outputs, Outputs]:
         wanted, found = self.outputs[reference], self.outputs[actual]
-        shapes = [[[list(array.shape) for array in sample] for sample in samples] for samples in (wanted, found)]
-        if shapes[0] != shapes[1]:
-            got = shapes[1][0] if shapes[1] else []
-            raise MismatchError(f"the {actual} outputs have the shapes {got}, but the {reference} ones {shapes[0][0]}")
+        if wanted.shapes != found.shapes:
+            own, got = ([list(array.shape) for array in side.example] for side in (wanted, found))
+            if own == got:
+                raise MismatchError(f"the {actual} and the {reference} outputs differ in shape on the held-out data")
+            raise MismatchError(f"the {actual} outputs have the shapes {got}, but the {reference} ones {own}")
         return wanted, found
 
     def _grid(self, position: int) -> Grid | None:

@@ -14,13 +14,13 @@ def non_finite(evidence: Evidence) -> Iterator[str]:
     problems = []
     if with_nan := [str(weight) for weight in evidence.exported.non_finite_weights if weight.nans]:
         problems.append(f"the weights hold NaN: {_listed(with_nan)}")
-    empty: dict[int, list[int]] = {}
-    for sample, outputs in enumerate(evidence.outputs.get("float", ())):
+    empty: dict[int, int] = {}
+    for sample, outputs in enumerate(evidence.outputs["float"].samples() if "float" in evidence.outputs else ()):
         for position, array in enumerate(outputs):
             if array.size and _count(array) == array.size:
-                empty.setdefault(position, []).append(sample)
-    for position, samples in empty.items():
-        where = "the example inputs" if samples[0] == 0 else f"held-out sample {samples[0] - 1}"
+                empty.setdefault(position, sample)
+    for position, sample in empty.items():
+        where = "the example inputs" if sample == 0 else f"held-out sample {sample - 1}"
         problems.append(f"the float model's output {position} has no finite value for {where}")
     if problems:
         yield from (*problems, _WAIVER)
@@ -31,11 +31,11 @@ def count_and_warnings(evidence: Evidence) -> tuple[int, list[str]]:
     weights, warnings = evidence.exported.non_finite_weights, []
     if infinite := [str(weight) for weight in weights if not weight.nans]:
         warnings.append(f"these weights are not finite: {_listed(infinite)}")
-    counts = {}
-    for version in filter(None, ("float", evidence.executed_version)):
-        arrays = [array for outputs in evidence.outputs.get(version, ()) for array in outputs]
-        counts[version], total = sum(map(_count, arrays)), sum(array.size for array in arrays)
-    if most := max(counts.values()):
+    most = total = 0
+    for outputs in filter(None, map(evidence.outputs.get, ("float", evidence.executed_version or ""))):
+        counts = [(_count(array), array.size) for block in outputs.all_blocks() for array in block]
+        most, total = max(most, sum(count for count, _ in counts)), sum(size for _, size in counts)
+    if most:
         warnings.append(f"{most} of the {total} output values are NaN or infinite")
     return most + sum(weight.nans + weight.infinities for weight in weights), warnings
 

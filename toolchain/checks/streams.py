@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from toolchain.checks.evidence import Evidence
+from toolchain.checks.outputs import paired
 from toolchain.spec.result import StreamErrors
 
 _MOST_WINDOWS = 20
@@ -17,9 +18,9 @@ def errors_over_time(evidence: Evidence, reference: str, actual: str, least_db: 
     """Each is measured against the mean signal of all streams, so that a silence does not count as a failure."""
     if not evidence.exported.stream_lengths:
         return
-    wanted, found = (side[1:] for side in evidence.matching(reference, actual))
-    signal = np.mean([[_energy(array) for array in call] for call in wanted], axis=0)
-    noise = np.array([[_noise(*pair) for pair in zip(*call, strict=True)] for call in zip(wanted, found, strict=True)])
+    outputs = [pairs for _, held_out, pairs in paired(*evidence.matching(reference, actual)) if held_out]
+    noise = np.stack([np.concatenate([_noise(*pair) for pair in pairs()]) for pairs in outputs], axis=1)
+    signal = np.array([sum(_energy(wanted) for wanted, _ in pairs()) for pairs in outputs]) / len(noise)
     shares, limit = noise / np.maximum(signal, 1e-30), 10 ** (-least_db / 10)
     for stream in np.split(shares, np.cumsum(evidence.exported.stream_lengths)[:-1]):
         window = max(_LEAST_CALLS_IN_A_WINDOW, math.ceil(len(stream) / _MOST_WINDOWS))
@@ -46,7 +47,9 @@ def _energy(array: np.ndarray) -> float:
     return float(np.square(np.abs(array[np.isfinite(array)].astype(np.complex128))).sum())
 
 
-def _noise(wanted: np.ndarray, found: np.ndarray) -> float:
+@np.errstate(all="ignore")
+def _noise(wanted: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """One figure for each call."""
     differs = (wanted != found) & ((wanted == wanted) | (found == found))
-    error = np.abs(wanted[differs].astype(np.complex128) - found[differs])
-    return float(np.square(error).sum()) if np.isfinite(error).all() else math.inf
+    error = np.where(differs, np.abs(wanted.astype(np.complex128) - found), 0).reshape(len(wanted), -1)
+    return np.where(np.isfinite(error).all(1), np.square(error).sum(1), math.inf)

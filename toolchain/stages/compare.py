@@ -1,8 +1,8 @@
 """compare: the outputs of a model that was cut off, to whether they are wrong already."""
 
 from toolchain.checks.accuracy import FLOAT_TOLERANCE, LOWERING_DB
-from toolchain.checks.arrays import load_outputs
 from toolchain.checks.distance import Distance
+from toolchain.checks.outputs import Outputs
 from toolchain.engine.job import Job
 from toolchain.spec.diagnosis import Compare, CutComparison
 
@@ -15,8 +15,8 @@ def run(job: Job) -> None:
     wanted = "reference.npz" if params.compiled and "reference.npz" in job.inputs else "expected.npz"
     comparison = CutComparison(True, "the program faults")
     if found in job.inputs:
-        reference, actual = (load_outputs(job.inputs[name])[0][0] for name in (wanted, found))
-        distance = Distance(reference, actual, params.grid)
+        reference, actual = (Outputs(job.inputs[name]).example[0] for name in (wanted, found))
+        distance = Distance.between(reference, actual, params.grid)
         comparison = CutComparison(_is_bad(distance, params), distance.describe(distance.outliers(steps=1e-9)))
     job.write_json("comparison.json", comparison)
 

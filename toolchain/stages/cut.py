@@ -5,7 +5,7 @@ from itertools import islice
 import torch
 from torch.fx.graph import CodeGen
 
-from toolchain.checks.arrays import save_outputs
+from toolchain.checks.outputs import save_outputs
 from toolchain.engine.job import Job
 from toolchain.internals.speedups import tracing
 from toolchain.internals.trees import tree_leaves

@@ -4,8 +4,8 @@ import math
 import sys
 from itertools import islice
 
-from toolchain.checks.arrays import load_outputs
 from toolchain.checks.distance import Distance
+from toolchain.checks.outputs import Outputs
 from toolchain.engine.job import Job
 from toolchain.spec.diagnosis import Diagnose, LayerErrors, SearchSpace
 from toolchain.spec.result import VERDICT_FILE, Result
@@ -57,9 +57,12 @@ def _is_stricter(params: Diagnose) -> bool:
 def _worst_sample(job: Job, reference: str, actual: str) -> tuple[int, float]:
     if not {f"{reference}.npz", f"{actual}.npz"} <= job.inputs.keys():
         return 0, -math.inf
-    samples = zip(*(load_outputs(job.inputs[f"{name}.npz"]) for name in (reference, actual)), strict=True)
+    samples = zip(*(Outputs(job.inputs[f"{name}.npz"]).samples() for name in (reference, actual)), strict=True)
     worst = [
-        min(Distance(a, b, None).snr_db if a.shape == b.shape else -math.inf for a, b in zip(*sample, strict=False))
+        min(
+            Distance.between(a, b, None).snr_db if a.shape == b.shape else -math.inf
+            for a, b in zip(*sample, strict=False)
+        )
         for sample in samples
     ]
     return worst.index(min(worst)), min(worst)

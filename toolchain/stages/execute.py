@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from toolchain.checks.arrays import as_array, as_arrays, save_outputs
+from toolchain.checks.arrays import as_array
+from toolchain.checks.outputs import Outputs, OutputsWriter
 from toolchain.engine.job import Job
 from toolchain.runners import run_module, tosa_reference
 from toolchain.runners.common.request import CannotRunError, ProgramFaultError, Run, RunRequest
@@ -27,22 +28,18 @@ def run(job: Job) -> None:
 
     def attempt(runner: Callable[[RunRequest], Run], program: str, role: str, lines: list[str]) -> Run | None:
         try:
-            result = runner(_request(job, params, program, lines, _UNITS[role]))
+            with OutputsWriter(job.outputs / f"{role}.npz") as writer:
+                return runner(_request(job, params, program, lines, _UNITS[role], writer))
         except ProgramFaultError as fault:
             facts[f"{role}_fault"] = str(fault)
             log.append(f"fault: {fault}")
         except CannotRunError as obstacle:
             facts["not_run"] = NotRun(obstacle.reason, str(obstacle))
             log.append(f"not run: {obstacle}")
-        else:
-            ports = _ports(job)
-            result.outputs = [dequantize_outputs(outputs, ports) for outputs in result.outputs]
-            save_outputs(job.outputs / f"{role}.npz", result.outputs)
-            return result
         return None
 
     tosa_program = "skeleton.pte" if "skeleton.pte" in job.inputs else "model.pte"
-    if params.runner == tosa_reference.RUNNER.name:
+    if is_reference := params.runner == tosa_reference.RUNNER.name:
         result = attempt(run_on_reference, tosa_program, "reference", log)
     else:
         reference = attempt(run_on_reference, tosa_program, "reference", [])
@@ -55,24 +52,22 @@ def run(job: Job) -> None:
 
     if result:
         facts |= {"ran_on": result.ran_on, "measured_cycles": result.cycles, "cpu_use": result.cpu_use}
-        np.savez(job.outputs / "outputs.npz", *as_arrays(result.outputs[0]))
-        if held_out := list(map(as_arrays, result.outputs[1:])):
-            np.savez(job.outputs / "held_out.npz", *map(np.stack, zip(*held_out, strict=True)))
+        outputs = Outputs(job.outputs / ("reference.npz" if is_reference else "compiled.npz"))
+        np.savez(job.outputs / "outputs.npz", *outputs.example)
+        if outputs.has_held_out:
+            outputs.save_held_out(job.outputs / "held_out.npz")
     job.cacheable = "not_run" not in facts
     job.write("run.log", "".join(f"{line}\n" for line in log).encode())
     job.write_json("execute.json", Executed(**facts))
 
 
-def _ports(job: Job) -> Ports:
-    return job.read_optional_json("ports.json", Ports) or Ports()
-
-
-def _request(job: Job, params: Execute, program: str, log: list[str], unit: str) -> RunRequest:
+def _request(job: Job, params: Execute, program: str, log: list[str], unit: str, writer: OutputsWriter) -> RunRequest:
+    ports = job.read_optional_json("ports.json", Ports) or Ports()
     total = count_samples(job.inputs["inputs.samples"])
     compiled = job.read_optional_json("compile.json", Compiled) or Compiled()
     return RunRequest(
         program=job.inputs[program].read_bytes(),
-        samples=quantize_inputs(read_samples(job.inputs["inputs.samples"]), _ports(job)),
+        samples=quantize_inputs(read_samples(job.inputs["inputs.samples"]), ports),
         log=log.append,
         timeout=job.timeout,
         accelerator=params.accelerator,
@@ -83,6 +78,7 @@ def _request(job: Job, params: Execute, program: str, log: list[str], unit: str)
         memory_seed=zlib.crc32(unit.encode()) if params.has_streams else None,
         map=lambda function, samples: job.map(function, samples, total, unit),
         counting=lambda samples: job.counting(samples, total, unit),
+        deliver=lambda outputs: writer.append(dequantize_outputs(outputs, ports)),
     )
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch.export import ExportedProgram
 
-from toolchain.checks.arrays import as_arrays, save_outputs
+from toolchain.checks.arrays import as_arrays
+from toolchain.checks.outputs import Outputs, save_outputs
 from toolchain.engine.job import Job
 from toolchain.internals.speedups import tracing
 from toolchain.internals.trees import leaf_names, tree_leaves, tree_structure, tree_unflatten
@@ -63,11 +64,11 @@ def export_case(job: Job, subject: LoadedCase, source_lines: outline.SourceLines
     if subject.calibration is not None:
         write_samples(job.outputs / "calibration.samples", _as_calls(subject.calibration, bool(state), feedback, []))
     held_out = itertools.islice(read_with_progress(job, job.outputs / "inputs.samples"), 1, None)
-    outputs += map(as_arrays, evaluate(subject.module, program.call_spec.in_spec, held_out))
     if outputs:
-        save_outputs(job.outputs / "float.npz", outputs)
+        later = evaluate(subject.module, program.call_spec.in_spec, held_out)
+        save_outputs(job.outputs / "float.npz", itertools.chain(outputs, later))
     if (labels := subject.labels()) is not None:
-        np.save(job.outputs / "labels.npy", class_numbers(labels, outputs[1:], subject.classes))
+        np.save(job.outputs / "labels.npy", class_numbers(labels, Outputs(job.outputs / "float.npz"), subject.classes))
     if (state or feedback) and not lengths:
         subject.warnings.append("the model has state but no held-out stream, so only its first call is checked")
 

@@ -1,10 +1,11 @@
 """measure: the accuracy of one way to quantize a model. It saves no graph, and so is far quicker than `quantize`."""
 
-import numpy as np
+import contextlib
+import io
 
-from toolchain.checks.arrays import Outputs, as_arrays, load_outputs
 from toolchain.checks.collapse import collapsed_part
 from toolchain.checks.distance import Distance
+from toolchain.checks.outputs import Outputs, paired, save_outputs
 from toolchain.engine.job import Job
 from toolchain.engine.workers.failures import root_cause, summarize
 from toolchain.internals.speedups import tracing
@@ -18,6 +19,7 @@ from toolchain.stages.quantization.layers import layer_costs
 from toolchain.stages.quantization.masks import has_mask
 from toolchain.stages.quantization.rules import has_matmul
 from toolchain.stages.quantization.tables import has_tables
+from toolchain.stages.quantization.ties import rounding_ties_as_tosa
 from toolchain.stages.quantize import quantize
 
 _MOST_DB = 120.0
@@ -35,24 +37,18 @@ def run(job: Job) -> None:
     costs, features = layer_costs(program.graph_module, module), tuple(name for name in tests if tests[name])
     try:
         converted = quantize(module, program, Calibration(job, program, has_streams=True), params)
-        found = list(map(as_arrays, evaluate(converted, program.call_spec.in_spec, calls)))
+        with rounding_ties_as_tosa(converted) if params.rewrites else contextlib.nullcontext():
+            save_outputs(found := io.BytesIO(), evaluate(converted, program.call_spec.in_spec, calls))
+        found.seek(0)
     except (RuntimeError, ValueError, AssertionError, OverflowError, TypeError) as error:
         measured = Measured(-_MOST_DB, False, costs, features, summarize(root_cause(error)))
     else:
-        measured = Measured(*_worst(load_outputs(job.inputs["float.npz"]), found), costs, features)
+        measured = Measured(*_worst(Outputs(job.inputs["float.npz"]), Outputs(found)), costs, features)
     job.write_json("measured.json", measured)
 
 
 def _worst(wanted: Outputs, found: Outputs) -> tuple[float, bool]:
     """As in the `quantization` check, the example is judged alone and the other samples together."""
-
-    def stacked(samples: Outputs, position: int) -> np.ndarray:
-        return np.stack([sample[position] for sample in samples])
-
-    distances = [
-        Distance(stacked(wanted[part], position), stacked(found[part], position), None)
-        for part in (slice(0, 1), slice(1, None))
-        for position in range(len(wanted[0]) if wanted[part] else 0)
-    ]
+    distances = [Distance(pairs, None) for _, _, pairs in paired(wanted, found)]
     snr_db = max(-_MOST_DB, min(_MOST_DB, *(one.snr_db for one in distances)))
-    return round(snr_db, 2), any(collapsed_part(one.raw_reference, one.raw_actual) for one in distances)
+    return round(snr_db, 2), any(collapsed_part(one.pairs()) for one in distances)

@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.fx import GraphModule
 
-from toolchain.checks.arrays import save_outputs
+from toolchain.checks.outputs import save_outputs
 from toolchain.engine.job import Job
 from toolchain.internals import lowering
 from toolchain.internals.speedups import tracing

@@ -2,7 +2,7 @@
 
 import shutil
 
-from toolchain.checks.arrays import save_outputs
+from toolchain.checks.outputs import save_outputs
 from toolchain.engine.job import Job
 from toolchain.internals.speedups import tracing
 from toolchain.spec.stage_reports import Rewritten

@@ -1,11 +1,12 @@
 """score: each version's held-out outputs to a figure, by the case's own metric."""
 
 import math
+from itertools import islice
 from pathlib import Path
 
 import torch
 
-from toolchain.checks.arrays import load_outputs
+from toolchain.checks.outputs import Outputs
 from toolchain.engine.job import Job
 from toolchain.spec.errors import DataError, mistakes_in
 from toolchain.spec.params import ExportCase
@@ -17,7 +18,7 @@ def run(job: Job) -> None:
     metric, scores = PythonFile(Path(params.path).absolute()).metric(params.case), {}
     for version in ("float", "quantized", "reference", "compiled"):
         if path := job.inputs.get(f"{version}.npz"):
-            samples = [tuple(map(torch.from_numpy, arrays)) for arrays in load_outputs(path)[1:]]
+            samples = [tuple(map(torch.from_numpy, arrays)) for arrays in islice(Outputs(path).samples(), 1, None)]
             with mistakes_in("code"):
                 scores[version] = float(metric([one[0] if len(one) == 1 else one for one in samples]))
             if not math.isfinite(scores[version]):

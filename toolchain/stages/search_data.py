@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from toolchain.checks.arrays import save_outputs
+from toolchain.checks.outputs import save_outputs
 from toolchain.engine.job import Job
 from toolchain.spec.tuning import GivenData
 from toolchain.stages.common import graphs

@@ -37,7 +37,8 @@ def interpret(request: RunRequest, run_delegate: RunDelegate, ran_on: str) -> Ru
         return outputs
 
     calls = enumerate(request.samples)
-    run.outputs = list(map(execute, request.counting(calls)) if request.has_streams else request.map(execute, calls))
+    for found in map(execute, request.counting(calls)) if request.has_streams else request.map(execute, calls):
+        request.keep(run, found)
     return run
 
 

@@ -28,6 +28,11 @@ class RunRequest:
     """Calls a function for each of the samples, perhaps in forked processes, and shows the progress."""
     counting: Callable[[Iterable[Any]], Iterable[Any]] = iter
     """Shows the progress of a runner that cannot fork."""
+    deliver: Callable[[list[Any]], None] | None = None
+    """Takes each sample's outputs as they come, so that they need not all be in memory."""
+
+    def keep(self, run: "Run", outputs: list[Any]) -> None:
+        (self.deliver or run.outputs.append)(outputs)
 
 
 @dataclass
@@ -35,7 +40,7 @@ class Run:
     ran_on: str
     """What the result calls the runner; `cpu` if nothing was delegated."""
     outputs: list[list[Any]] = field(default_factory=list)
-    """For each sample."""
+    """For each sample, unless the request has a `deliver`."""
     delegate_outputs: list[tuple[int, list[Any]]] = field(default_factory=list)
     """The delegate and its outputs for each call on the first sample, where the runner can see them."""
     cycles: int | None = None

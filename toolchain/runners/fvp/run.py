@@ -56,8 +56,9 @@ def run(request: RunRequest) -> Run:
     result = Run("fvp")
     if request.has_streams and changes_buffers(pte):
         raise CannotRunError("unsupported", "ExecuTorch's runner makes one call, so it cannot carry state in buffers")
+    latest: list[Any] = []
     for number, call in enumerate(request.counting(request.samples)):
-        sample = fed(call, result.outputs[-1] if result.outputs else ())
+        sample = fed(call, latest)
         folder = Path(f"sample-{number}").absolute()
         folder.mkdir()
         (folder / "program.pte").write_bytes(request.program)
@@ -73,7 +74,7 @@ def run(request: RunRequest) -> Run:
             else constants[index]
             for position, index in enumerate(plan.outputs)
         ]
-        result.outputs.append(user_outputs(plan, outputs))
+        request.keep(result, latest := user_outputs(plan, outputs))
     return result
 
 

@@ -5,6 +5,7 @@ import hashlib
 import re
 import shutil
 from collections.abc import Iterator
+from typing import Any
 
 from executorch.exir import schema
 
@@ -37,6 +38,7 @@ def run(request: RunRequest) -> Run:
     inputs, outputs = ([plan.values[index].val for index in side] for side in (plan.inputs, plan.outputs))
     _refuse_unsupported(request, plan, npu)
     result, peaks, counts = Run("qemu"), [0, 0], []
+    latest: list[Any] = []
     with contextlib.ExitStack() as loaded:
         for number, call in enumerate(request.counting(request.samples)):
             if number == 0 or (changes_buffers(pte) and not continues(call)):
@@ -44,10 +46,10 @@ def run(request: RunRequest) -> Run:
                 runner = loaded.enter_context(_loaded(request, pte, elf, npu, peaks, keeps_log=number == 0))
             if number == 0:
                 counts = runner.count_next_call()
-            sample = fed(call, result.outputs[-1] if result.outputs else ())
+            sample = fed(call, latest)
             given = [raw_bytes(as_laid_out(*pair)) for pair in zip(sample, inputs, strict=True)]
             found = runner.infer(given, list(map(byte_size, outputs)))
-            result.outputs.append(user_outputs(plan, list(map(tensor_from, found, outputs))))
+            request.keep(result, latest := user_outputs(plan, list(map(tensor_from, found, outputs))))
     result.cpu_use = CpuUse(counts[-1], _steps(plan, counts[:-1]), *peaks)
     return result
 

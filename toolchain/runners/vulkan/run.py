@@ -34,8 +34,9 @@ def run(request: RunRequest) -> Run:
 
     result = Run("vulkan" if payloads(pte) else "cpu")
     stateful, method = changes_buffers(pte), None
+    latest: list[Any] = []
     for call in request.counting(request.samples):
-        sample = fed(call, result.outputs[-1] if result.outputs else ())
+        sample = fed(call, latest)
         inputs = [as_laid_out(value, plan.values[index].val) for value, index in zip(sample, plan.inputs, strict=True)]
         try:
             if method is None or (stateful and not continues(call)):
@@ -44,7 +45,7 @@ def run(request: RunRequest) -> Run:
             outputs = list(method.execute(inputs))
         except RuntimeError as error:
             raise _explained(error) from error
-        result.outputs.append([_owned(output) for output in user_outputs(plan, outputs)])
+        request.keep(result, latest := [_owned(output) for output in user_outputs(plan, outputs)])
     request.log(f"executed {len(payloads(pte))} VGF delegates and {len(plan.operators)} kinds of CPU operator")
     return result
 

@@ -1,5 +1,6 @@
 """Input samples on disk: each a flat list of arguments, written and read one at a time so that any number fit."""
 
+import gc
 import io
 import struct
 from collections.abc import Iterable, Iterator
@@ -8,12 +9,12 @@ from typing import Any
 
 import torch
 
-from toolchain.checks.arrays import collecting_garbage
 from toolchain.engine.job import Job
 from toolchain.internals.trees import tree_leaves, tree_map, tree_unflatten
 from toolchain.runners.common.calls import Call, fed
 
 _LENGTH = struct.Struct("<Q")
+_BETWEEN_COLLECTIONS = 256
 
 
 def copied(arguments: Any) -> Any:
@@ -21,10 +22,18 @@ def copied(arguments: Any) -> Any:
     return tree_map(lambda leaf: leaf.detach().clone() if isinstance(leaf, torch.Tensor) else leaf, arguments)
 
 
+def _collecting_garbage(items: Iterable[Any]) -> Iterator[Any]:
+    """Reading or writing a sample leaves reference cycles, and a worker would let a million objects pile up."""
+    for count, item in enumerate(items, 1):
+        yield item
+        if count % _BETWEEN_COLLECTIONS == 0:
+            gc.collect(1)
+
+
 def write_samples(path: Path, samples: Iterable[Any]) -> None:
     """Each is a `Call`, or else the arguments of a call from the start state."""
     with path.open("wb") as file:
-        for sample in collecting_garbage(samples):
+        for sample in _collecting_garbage(samples):
             call, buffer = sample if isinstance(sample, Call) else Call(tree_leaves(sample)), io.BytesIO()
             torch.save([copied(list(call)), call.continues, call.feedback], buffer)
             file.write(_LENGTH.pack(buffer.tell()) + buffer.getvalue())
@@ -32,7 +41,7 @@ def write_samples(path: Path, samples: Iterable[Any]) -> None:
 
 def read_samples(path: Path) -> Iterator[Call]:
     with path.open("rb") as file:
-        for header in collecting_garbage(iter(lambda: file.read(_LENGTH.size), b"")):
+        for header in _collecting_garbage(iter(lambda: file.read(_LENGTH.size), b"")):
             yield Call(*torch.load(io.BytesIO(file.read(_LENGTH.unpack(header)[0])), weights_only=True))
 
 

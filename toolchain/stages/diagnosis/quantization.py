@@ -31,7 +31,7 @@ def distances(
             before[name] = norm
     wanted, found = values_at(float_model, before, inputs), values_at(quantized, after, inputs)
     return {
-        name: Distance(wanted[name], found[name], graphs.grid_of(after[name]))
+        name: Distance.between(wanted[name], found[name], graphs.grid_of(after[name]))
         for name in wanted
         if name in found and wanted[name].shape == found[name].shape
     }
@@ -61,7 +61,7 @@ def first_bad_layer(measured: dict[str, Distance], exported: Exported, least_db:
     def is_bad(name: str) -> bool:
         distance = measured[name]
         return distance.snr_db < least_db or bool(
-            collapsed_part(distance.raw_reference[None], distance.raw_actual[None])
+            collapsed_part([(distance.raw_reference[None], distance.raw_actual[None])])
         )
 
     suspects = measured_among(exported.output_layers)
@@ -123,7 +123,7 @@ def _explained(layer: Layer, distance: Distance, arriving_db: float | None, expo
         given = "the example inputs were the only calibration data" if exported.calibrated_on_example else ""
         remedy = "; ".join(filter(None, ("its values are clipped", given, "calibrate on data like what it will see")))
     elif (
-        collapsed_part(distance.raw_reference[None], distance.raw_actual[None])
+        collapsed_part([(distance.raw_reference[None], distance.raw_actual[None])])
         or np.median(np.abs(values)) < grid.scale
     ):
         remedy = f"one scale cannot serve values of such different sizes; keep them in separate tensors, or {remedy}"

@@ -5,7 +5,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from toolchain.checks.accuracy import FLOAT_TOLERANCE
-from toolchain.checks.arrays import load_outputs
+from toolchain.checks.outputs import Outputs
 from toolchain.engine.job import Job
 from toolchain.internals.pte import read_pte
 from toolchain.spec.bundle import Npu, Port, Program
@@ -27,12 +27,12 @@ def describe(job: Job, params: Compile | None, result: Result) -> Program:
     plan = parsed.program.execution_plan[0]
     compiled = job.read_optional_json("compile.json", Compiled) or Compiled()
     integers = result.ports or Ports()
-    executed = load_outputs(job.inputs.get("compiled.npz") or job.inputs["reference.npz"])
+    executed = Outputs(job.inputs.get("compiled.npz") or job.inputs["reference.npz"])
     exported, calls = job.read_json("export.json", Exported), read_samples(job.inputs["inputs.samples"])
     tolerance = FLOAT_TOLERANCE[exported.narrowest_float]
-    inputs, outputs = ports.inputs(plan, next(calls), integers), ports.outputs(plan, executed[0], integers)
+    inputs, outputs = ports.inputs(plan, next(calls), integers), ports.outputs(plan, executed.example, integers)
     if length := min(_CALLS_OF_THE_SELF_CHECK, next(iter(exported.stream_lengths), 0)):
-        results = [ports.outputs(plan, one, integers) for one in executed[1 : length + 1]]
+        results = [ports.outputs(plan, one, integers) for one in islice(executed.samples(), 1, length + 1)]
         given = [ports.inputs(plan, call, integers) for call in islice(calls, length)]
         for before, call in zip(results, given[1:], strict=False):
             for output, position in exported.feedback:

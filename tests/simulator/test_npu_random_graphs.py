@@ -34,6 +34,12 @@ def test_random_graphs_match_the_reference():
     assert len(refusals) <= len(SEEDS) // 50, "\n".join(refusals)
 
 
+@pytest.mark.parametrize("seed", [100426, 101209, 106786], ids=["divisor", "loop count", "unsupported command"])
+def test_a_fault_is_cured_although_wide_made_up_inputs_cannot_show_it(seed):
+    graph, options = draw(seed)
+    assert_matches_reference(graph, *options, workarounds=True)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
 @pytest.mark.parametrize(("layer", "accelerator"), LAYERS)
 def test_each_layer_alone_matches_the_reference(layer, accelerator, dtype):

@@ -166,7 +166,35 @@ def input_as_output(layers, faulty):
     return layers.negate(x)
 
 
+def negation_then_widening_rescale(layers, faulty):
+    x = layers.graph.input(layers.array((1, 4, 5, 6), "int8"), 0 if faulty else 3)
+    return layers.graph.rescale(layers.negate(x), 200.5, "int16")
+
+
+def pool_then_widening_rescale(layers, faulty):
+    x = layers.graph.op("MAX_POOL2D", [layers.input((1, 4, 5, 6), "int16")], [1, 1], [1, 1], [0] * 4, PROPAGATE)
+    return layers.graph.rescale(x, 200.5 if faulty else 1.0, "int32")
+
+
+def left_shift_then_clamp(layers, faulty):
+    graph, x = layers.graph, layers.input((1, 4, 5, 6), "int16")
+    y = graph.binary("LOGICAL_LEFT_SHIFT", x, graph.const(np.full(x.shape, 2), "int16"))
+    return layers.clamp(y) if faulty else y
+
+
+def minimum_then_variable_weights(layers, faulty):
+    graph = layers.graph
+    x = graph.op("REDUCE_MIN", [layers.input((1, 6, 7, 32), "int8")], 3, PROPAGATE, shape=(1, 6, 7, 1))
+    weights, pad = graph.input(layers.array((4, 2, 2, 1), "int8")), int(faulty)
+    sums = graph.convolve("CONV2D", x, weights, [0] * 4, (1, 5, 6 + pad, 4), [0, 0, 0, pad], [1, 1], [1, 1])
+    return graph.rescale(sums, 1 / 300, "int8")
+
+
 FAULTS = [
+    (U55, negation_then_widening_rescale, "widening_rescale"),
+    (U85, pool_then_widening_rescale, "widening_rescale"),
+    (U85, left_shift_then_clamp, "left_shift_then_clamp"),
+    (U85, minimum_then_variable_weights, "variable_weights_and_padding"),
     ("ethos-u55-32", transpose_then_table, "transpose_then_table"),
     ("ethos-u55-64", transpose_then_table, "transpose_then_table"),
     (U55, add_with_unequal_whole_scales, "add_with_whole_scales"),

@@ -7,6 +7,10 @@ from toolchain.stages.workarounds.graph import INTEGERS, Block, Operator, Tensor
 from toolchain.stages.workarounds.workaround import U55, U85, Workaround, between
 
 _LONGEST_SUM = 65536
+_TAKE_A_RESCALE = (
+    *("MAX_POOL2D", "AVG_POOL2D", "NEGATE", "CAST", "BITWISE_AND", "BITWISE_OR", "BITWISE_XOR", "BITWISE_NOT"),
+    *("LOGICAL_LEFT_SHIFT", "LOGICAL_RIGHT_SHIFT", "ARITHMETIC_RIGHT_SHIFT"),
+)
 
 
 def _bits(tensor: Tensor) -> int:
@@ -69,7 +73,26 @@ def _is_long(block: Block, rescale: Operator, total: Operator) -> bool:
     return bool(total.inputs[0].shape[total.attribute.Axis()] > _LONGEST_SUM)
 
 
+def _widens_and_scales(block: Block, writer: Operator, rescale: Operator) -> bool:
+    """Vela moves it into the writer if it takes off no zero point, and then clamps to the narrow type."""
+    zero_point = rescale.inputs[3]
+    has_zero_point = zero_point.data is not None and zero_point.data.any()
+    is_wider = {writer.output.dtype, rescale.output.dtype} <= INTEGERS.keys() and _bits(rescale.output) > _bits(
+        writer.output
+    )
+    return is_wider and not has_zero_point and _scale(rescale) != 1
+
+
 ARITHMETIC = (
+    between(
+        "widening_rescale",
+        U55 + U85,
+        _TAKE_A_RESCALE,
+        ["RESCALE"],
+        through=("RESHAPE", "RESCALE"),
+        where=_widens_and_scales,
+    ),
+    between("left_shift_then_clamp", U85, ["LOGICAL_LEFT_SHIFT"], ["CLAMP"], barriers.copy),
     Workaround("narrowing_cast", U55, _is_narrowing_cast, _wrap_first),
     Workaround("right_shift_without_rounding", U55, _is_flooring_shift, _subtract_half_first),
     between("add_with_whole_scales", U55, ["RESCALE"], ["ADD", "SUB"], barriers.copy, where=_has_unequal_whole_scales),

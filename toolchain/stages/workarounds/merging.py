@@ -63,7 +63,9 @@ MERGING = (
     between("parts_then_rescale", U55 + U85, WRITE_IN_PARTS, ["RESCALE"]),
     between("rescale_then_parts", U55, ["RESCALE"], WRITE_IN_PARTS, where=_is_not_part_of_a_convolution),
     between("chain_then_parts", U85, _ELEMENTWISE, ["CONCAT", "PAD"], where=_ends_a_chain),
-    between("variable_weights_and_padding", U85, ["RESCALE"], ["CONV2D"], where=_pads_and_has_variable_weights),
+    between(
+        "variable_weights_and_padding", U85, ["RESCALE", *_REDUCTIONS], ["CONV2D"], where=_pads_and_has_variable_weights
+    ),
     between("transpose_clamp_concat", U55, ["TRANSPOSE"], ["CONCAT", "PAD"], through=("RESHAPE", "CLAMP")),
     between("transpose_then_table", ("ethos-u55-32", "ethos-u55-64"), ["TRANSPOSE"], ["TABLE"]),
     between("minimum_then_reshape", U55, ["REDUCE_MIN"], ["RESHAPE"]),

@@ -10,9 +10,10 @@ from toolchain import ethosu
 from toolchain.engine.workers.parallel import in_fork
 from toolchain.stages.workarounds.graph import INTEGERS, Tensor
 
-# A wide spread finds values that wrap, and a narrow one survives layers that would saturate. Indices need the least.
-_SPREADS, _LAST_RESORTS = (1, 1 / 8), (1 / 2**24, 0)
-_WIDEST_INT32 = 2**24
+# A wide spread finds values that wrap, and a narrow one survives layers that would saturate.
+_SPREADS = (1, 1 / 8)
+# A 32-bit input may be a value, a divisor, a count or an index. The ranges are tried in this order.
+_WIDE_INT32, _NARROW_INT32 = (-(2**24), 2**24), ((1, 3), (0, 1), (0, 0))
 # Outputs that hardly vary, as after a minimum and a ReLU, would hide a fault, so they get more probes.
 _ENOUGH_DIFFERENT_BYTES, _MOST_ROUNDS = 8, 8
 
@@ -22,37 +23,33 @@ class Probe(NamedTuple):
     outputs: list[bytes]
 
 
-def make_probes(tosa: bytes, inputs: list[Tensor]) -> list[Probe]:
+def make_probes(tosa: bytes, inputs: list[Tensor], *, has_loop: bool) -> list[Probe]:
     """There are none if the reference model refuses the graph, or all of our inputs."""
     if any(one.dtype not in (*INTEGERS, "BOOL") for one in inputs):
         return []
+    ranges = _NARROW_INT32 if has_loop else (_WIDE_INT32, *_NARROW_INT32)
     chance = np.random.default_rng(0)
-    for index_spread in (None, *_LAST_RESORTS):
-        probes: list[Probe] = []
+    probes: list[Probe] = []
+    for int32_range in ranges if any(one.dtype == "INT32" for one in inputs) else ranges[:1]:
         for _ in range(_MOST_ROUNDS):
-            draws = [_draw_all(inputs, spread, index_spread, chance) for spread in _SPREADS]
-            probes += [probe for draw in draws if (probe := in_fork(functools.partial(_answered, tosa, draw)))]
-            if not probes or len(set(b"".join(b"".join(one.outputs) for one in probes))) >= _ENOUGH_DIFFERENT_BYTES:
+            draws = [[_draw(one, spread, int32_range, chance) for one in inputs] for spread in _SPREADS]
+            answered = [probe for draw in draws if (probe := in_fork(functools.partial(_answered, tosa, draw)))]
+            probes += answered
+            if len(set(b"".join(b"".join(one.outputs) for one in probes))) >= _ENOUGH_DIFFERENT_BYTES:
+                return probes
+            if not answered:
                 break
-        if probes:
-            return probes
-    return []
+    return probes
 
 
-def _draw_all(
-    inputs: list[Tensor], spread: float, index_spread: float | None, chance: np.random.Generator
-) -> list[np.ndarray]:
-    return [
-        _draw(one, spread if one.dtype != "INT32" or index_spread is None else index_spread, chance) for one in inputs
-    ]
-
-
-def _draw(tensor: Tensor, spread: float, chance: np.random.Generator) -> np.ndarray:
+def _draw(tensor: Tensor, spread: float, int32_range: tuple[int, int], chance: np.random.Generator) -> np.ndarray:
     if tensor.dtype == "BOOL":
         return np.asarray(chance.random(tensor.shape) < 0.5)
     dtype = INTEGERS[tensor.dtype]
-    high = int(min(np.iinfo(dtype).max, _WIDEST_INT32) * spread)
-    return np.asarray(chance.integers(-high if high > 1 else 0, high, tensor.shape, dtype, endpoint=True))
+    low, high = int32_range if tensor.dtype == "INT32" else (-np.iinfo(dtype).max, np.iinfo(dtype).max)
+    if low < 0:
+        low, high = int(low * spread), int(high * spread)
+    return np.asarray(chance.integers(low, high, tensor.shape, dtype, endpoint=True))
 
 
 def _answered(tosa: bytes, inputs: list[np.ndarray]) -> Probe | None:
@@ -63,9 +60,9 @@ def _answered(tosa: bytes, inputs: list[np.ndarray]) -> Probe | None:
 
 
 def is_right(payload: bytes, fast_scratch_bytes: int | None, probes: list[Probe]) -> bool:
-    """A program that the simulator cannot execute gets the benefit of the doubt; its verdict will be `not-run`."""
+    """A program that the simulator cannot execute is not known to be right, and a workaround may make it runnable."""
     try:
         simulator = ethosu.Simulator(payload, fast_scratch_bytes=fast_scratch_bytes)
         return all(list(simulator.run(probe.inputs).outputs) == probe.outputs for probe in probes)
-    except ethosu.SimulatorError as error:
-        return isinstance(error, ethosu.UnsupportedCommand)
+    except ethosu.SimulatorError:
+        return False

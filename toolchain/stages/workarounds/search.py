@@ -44,7 +44,8 @@ def repair(tosa: bytes, accelerator: str, compile_tosa: Compiler) -> Repaired:
     find = functools.partial(_sites, file, accelerator)
     if not find(SUSPECTS):
         return Repaired(tosa)
-    if not (probes := make_probes(tosa, file.blocks[0].inputs)):
+    has_loop = any(operator.kind == "WHILE_LOOP" for block in file.blocks for operator in block.operators)
+    if not (probes := make_probes(tosa, file.blocks[0].inputs, has_loop=has_loop)):
         return apply(tosa, find(KNOWN))
 
     @functools.cache

@@ -1,5 +1,7 @@
 """Every workaround, in the tiers in which they are tried."""
 
+from collections.abc import Callable
+
 from toolchain.stages.workarounds import barriers
 from toolchain.stages.workarounds.arithmetic import ARITHMETIC
 from toolchain.stages.workarounds.graph import Block, Operator
@@ -9,6 +11,10 @@ from toolchain.stages.workarounds.workaround import U55, U85, Workaround, later_
 
 KNOWN = (*MERGING, *ARITHMETIC, *WINDOWS)
 _MOVE_DATA = ("SLICE", "REVERSE", *WRITE_IN_PARTS)
+_USUAL = (
+    *("CONV2D", "DEPTHWISE_CONV2D", "AVG_POOL2D", "MAX_POOL2D", "ADD", "SUB", "MUL", "RESCALE", "CLAMP", "TABLE"),
+    *("RESHAPE", "TRANSPOSE"),
+)
 _FUSED_WITH_THEIR_RESCALE = (*CONVOLUTIONS, "MATMUL", "RESIZE", "TABLE")
 
 
@@ -19,22 +25,27 @@ def _can_be_kept_apart(block: Block, operator: Operator) -> bool:
     return bool(block.readers(operator.output)) and not is_accumulator
 
 
-def _is_beside_moved_data(block: Block, operator: Operator) -> bool:
-    if not _can_be_kept_apart(block, operator):
-        return False
-    return any(one.kind in _MOVE_DATA for one in (operator, *later_operators(block, operator.output)))
+def _is_rare(operator: Operator) -> bool:
+    if operator.kind in CONVOLUTIONS and operator.inputs[1].data is None:
+        return True
+    return operator.kind not in (*_USUAL, *_MOVE_DATA)
 
 
-# Most of the known faults lie beside an operator that moves data, so these two catch their relatives.
-BESIDE_MOVED_DATA = Workaround(
-    "barrier_beside_moved_data",
-    U55 + U85,
-    _is_beside_moved_data,
-    lambda block, one: put_after(block, one, barriers.clamp),
-)
+def _barrier_beside(name: str, is_suspect: Callable[[Operator], bool]) -> Workaround:
+    def matches(block: Block, operator: Operator) -> bool:
+        if not _can_be_kept_apart(block, operator):
+            return False
+        return any(map(is_suspect, (operator, *later_operators(block, operator.output))))
+
+    return Workaround(name, U55 + U85, matches, lambda block, one: put_after(block, one, barriers.clamp))
+
+
+# Most known faults lie beside an operator that moves data or that few networks have, so these catch their relatives.
+BESIDE_MOVED_DATA = _barrier_beside("barrier_beside_moved_data", lambda operator: operator.kind in _MOVE_DATA)
+BESIDE_RARE_OPERATOR = _barrier_beside("barrier_beside_rare_operator", _is_rare)
 KEPT_APART = Workaround(
     "operator_kept_apart", U55 + U85, _can_be_kept_apart, lambda block, one: put_after(block, one, barriers.copy)
 )
-SUSPECTS = (*KNOWN, BESIDE_MOVED_DATA)
+SUSPECTS = (*KNOWN, BESIDE_MOVED_DATA, BESIDE_RARE_OPERATOR)
 """A graph in which none of these matches goes to Vela unexamined."""
 TIERS = (KNOWN, SUSPECTS, (*KNOWN, KEPT_APART))

@@ -430,9 +430,9 @@ def test_what_the_cache_has_evicted_is_uploaded_again(first, server, warm, check
 
 
 def test_an_upload_that_meets_507_is_tried_again_and_does_not_stop_the_others(server, warm):
-    server.start("location ~ ^/full/cas/[01] { return 507; }")
+    server.start("location ~ ^/full/cas/[0-3] { return 507; }")
     warm.doit("test:u55", LOWERIT_REMOTE_CACHE=f"{server.url}/full")
     sent = server.requests("PUT")
-    refused = {path for path in sent if re.match("full/cas/[01]", path)}
+    refused = {path for path in sent if re.match("full/cas/[0-3]", path)}
     assert refused and all(sent.count(path) >= 3 for path in refused)
     assert any(path.startswith("full/ac/") for path in sent[sent.index(min(refused, key=sent.index)) :])

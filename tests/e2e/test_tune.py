@@ -94,6 +94,7 @@ def test_what_cannot_be_tuned_changes_nothing_and_says_why(warm_space):
     assert "the example inputs were the only calibration data" in ones
     assert "over the budget of 20,000" in large and "--allow-quantized-io" in large
     assert "where 150.0 dB is needed" in exacting
+    assert "searches for settings" not in output
 
     run = warm_space.doit("tune:net:large:u55", "--allow-quantized-io")
     assert "unconfirmed" in run.output and run.result["ram_bytes"] <= 20_000

@@ -10,7 +10,7 @@ from toolchain.engine.graph.goal import Outcomes, Rounds, together
 from toolchain.engine.observe.probes import describe_limitation
 from toolchain.goals.build import Build
 from toolchain.goals.context import Context
-from toolchain.plan.annotations import annotate
+from toolchain.plan.annotations import advise_tuning, annotate
 from toolchain.plan.chain import Chain
 from toolchain.plan.layouts import label_of
 from toolchain.plan.results import as_file
@@ -29,6 +29,8 @@ class _Verdict(msgspec.Struct):
 
 
 class Test(Build):
+    advises_tuning = True
+
     def __init__(self, selector: Selector, context: Context) -> None:
         self.diagnoses: dict[Chain, Diagnosis | ActionError | None] = {}
         super().__init__(selector, context)
@@ -64,6 +66,8 @@ class Test(Build):
         if exported and exported.record and exported.record.limitation:
             result.warnings.append(describe_limitation(exported.record.limitation))
         annotate(result, bad_layer, chain, self.context.scheduler)
+        if self.advises_tuning:
+            advise_tuning(result, chain)
         return self.context.results.written(self.completed(result, chain), chain)
 
     def completed(self, result: Result, chain: Chain) -> Result:

@@ -24,7 +24,7 @@ _CUT_SHORT = " The time limit cut the search short; run it again to go on."
 
 
 class Tune(Test):
-    announces_failures = False
+    announces_failures = advises_tuning = False
 
     def plan(self) -> list[Chain]:
         self._tuned: dict[str, Tuned] = {}

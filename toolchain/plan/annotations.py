@@ -16,6 +16,9 @@ def annotate(result: Result, bad: BadLayer | None, chain: Chain, scheduler: Sche
     result.problem = result.message if result.verdict == "fail" else None
     if result.fallbacks or bad:
         _add_layers(result, bad, chain, scheduler)
+
+
+def advise_tuning(result: Result, chain: Chain) -> None:
     may_be_tuned = chain.setup.build.quantize and not chain.setup.case.test and not chain.setup.forced_runner
     if result.verdict == "fail" and result.blame in ("quantization", "budget") and may_be_tuned:
         result.remedies.append(f"`doit tune:{chain.name}` searches for settings that pass")

@@ -50,8 +50,7 @@ def _repaired(tosa: bytes, params: Compile) -> Repaired:
     def trial(changed: bytes, flags: Sequence[str]) -> tuple[bytes, int]:
         with tempfile.TemporaryDirectory(dir=".") as folder:
             payload = _compile(changed, flags, params, Path(Path(folder).name))
-            with np.load(Path(folder, "output/out_vela.npz")) as blocks:
-                return payload, int(blocks["scratch_fast_shape"][0])
+            return payload, _scratch_sizes(Path(folder, "output"))[1]
 
     return repair(tosa, params.accelerator, trial) if params.workarounds and params.accelerator else Repaired(tosa)
 
@@ -77,10 +76,14 @@ def _cost(output: Path, tosa: bytes) -> DelegateCost:
     (summary,) = _rows(output, "*_summary_*.csv")
     steps = steps_of(_rows(output, "*_per-layer.csv"), tosa)
     with np.load(output / "out_vela.npz") as blocks:
-        scratch, fast_scratch = (int(blocks[name][0]) for name in ("scratch_shape", "scratch_fast_shape"))
         weights, commands = (blocks[name].nbytes for name in ("weight_data", "cmd_data"))
     cycles, seconds = round(float(summary["cycles_total"])), float(summary["inference_time"])
-    return DelegateCost(cycles, seconds, weights, commands, steps, scratch, fast_scratch)
+    return DelegateCost(cycles, seconds, weights, commands, steps, *_scratch_sizes(output))
+
+
+def _scratch_sizes(output: Path) -> tuple[int, int]:
+    with np.load(output / "out_vela.npz") as blocks:
+        return int(blocks["scratch_shape"][0]), int(blocks["scratch_fast_shape"][0])
 
 
 def _rows(output: Path, pattern: str) -> list[dict[str, str]]:

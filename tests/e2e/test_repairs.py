@@ -40,6 +40,7 @@ CASES = {
     "wide": Case(lambda: nn.Sequential(conv(), nn.ReLU()), image, quantization=Quantization("16a8w"), **KEPT),
     "one_window": Case(nn.AvgPool2d(4), lambda: torch.rand(1, 2, 5, 4), **WHOLE),
     "pool1d": Case(nn.MaxPool1d(2), lambda: torch.rand(1, 2, 8), **WHOLE),
+    "idle": Case(lambda x: nn.functional.pad(x, (0, 0)), image, **WHOLE),
     "planes": Case(nn.AdaptiveAvgPool2d(2), lambda: torch.rand(2, 4, 4), **WHOLE),
     "head": Case(Head, lambda: torch.randn(1, 8), calibration=lambda: list(torch.randn(9, 1, 8)),
                  held_out=lambda: list(torch.randn(9, 1, 8) / 2), targets="u55"),
@@ -84,6 +85,11 @@ def test_a_repaired_model_is_right_and_wholly_delegated(built, case, rewrite):
     result = built[1][case]
     assert result["verdict"] == "pass", result["message"]
     assert rewrite in [one["name"] for one in result["rewrites"]]
+
+
+def test_a_delegate_without_an_operator_is_compiled(built):
+    result = built[1]["idle"]
+    assert (result["verdict"], [one["name"] for one in result["workarounds"]]) == ("pass", ["input_as_output"])
 
 
 def test_without_rewrites_the_dropped_activation_is_named(built):

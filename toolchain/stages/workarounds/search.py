@@ -40,7 +40,7 @@ class Repaired(NamedTuple):
 
 def repair(tosa: bytes, accelerator: str, compile_tosa: Compiler) -> Repaired:
     """A graph that nothing cures comes back as it was, for the `compiler` check to fail."""
-    file = TosaFile(tosa)
+    file = _read(tosa)
     find = functools.partial(_sites, file, accelerator)
     if not find(SUSPECTS):
         return Repaired(tosa)
@@ -60,13 +60,21 @@ def repair(tosa: bytes, accelerator: str, compile_tosa: Compiler) -> Repaired:
 def apply(tosa: bytes, sites: Sequence[Site]) -> Repaired:
     if not sites:
         return Repaired(tosa)
-    file = TosaFile(tosa)
+    file = _read(tosa)
     operators = [file.blocks[site.block].operators[site.position] for site in sites]
     for site, operator in zip(sites, operators, strict=True):
         if operator in (block := file.blocks[site.block]).operators:  # Or an earlier workaround has replaced it.
             site.workaround.change(block, operator)
     flags = dict.fromkeys(flag for site in sites for flag in site.workaround.vela_flags)
     return Repaired(file.write(), tuple(flags), sites)
+
+
+def _read(tosa: bytes) -> TosaFile:
+    """ExecuTorch delegates a layer that does nothing as an empty graph. A constant gives a workaround its site there."""
+    file = TosaFile(tosa)
+    if not file.blocks[0].operators:
+        file.blocks[0].constant(0, "INT8")
+    return file
 
 
 def _sites(file: TosaFile, accelerator: str, workarounds: Sequence[Workaround]) -> tuple[Site, ...]:

@@ -70,7 +70,7 @@ def apply(tosa: bytes, sites: Sequence[Site]) -> Repaired:
 
 
 def _read(tosa: bytes) -> TosaFile:
-    """ExecuTorch delegates a layer that does nothing as an empty graph. A constant gives a workaround its site there."""
+    """ExecuTorch delegates a layer that does nothing as an empty graph. A constant gives workarounds a site."""
     file = TosaFile(tosa)
     if not file.blocks[0].operators:
         file.blocks[0].constant(0, "INT8")

@@ -82,6 +82,12 @@ def large_padded_average_of_a_batch(layers, faulty):
     return layers.graph.op("AVG_POOL2D", [x, *zero_points], [9, 9], [1, 1], [4] * 4, tosa_type("int32"))
 
 
+def padded_average_of_a_batch_with_a_large_stride(layers, faulty):
+    x = layers.input((2 if faulty else 1, 8, 8, 16), "int8")
+    inputs, shape = [x, *(layers.graph.zero_point(x) for _ in range(2))], (x.shape[0], 3, 3, 16)
+    return layers.graph.op("AVG_POOL2D", inputs, [4, 4], [4, 4], [2] * 4, tosa_type("int32"), shape=shape)
+
+
 def minimum_then_reshape(layers, faulty):
     x = layers.graph.op("REDUCE_MIN", [layers.input((1, 3, 2, 1), "int8")], 2, PROPAGATE, shape=(1, 3, 1, 1))
     return layers.clamp(layers.graph.reshape(x, 1, 1, 1, 3) if faulty else x)
@@ -216,6 +222,7 @@ FAULTS = [
     (U85, chain_then_concat, "chain_then_parts"),
     (U85, slice_then_transposed_conv, "slice_then_transposed_convolution"),
     (U85, large_padded_average_of_a_batch, "large_padded_average_of_a_batch"),
+    (U85, padded_average_of_a_batch_with_a_large_stride, "large_padded_average_of_a_batch"),
     (U85, two_reversals_of_a_batch, "two_reversals"),
     (U85, slice_then_sum, "slice_then_rescale"),
     (U85, clamp_reverse_table, "reverse_then_activation"),

@@ -15,7 +15,8 @@ def _has_a_large_stride(block: Block, operator: Operator) -> bool:
 def _is_large_average_of_a_batch(block: Block, pool: Operator) -> bool:
     if pool.kind != "AVG_POOL2D" or pool.output.shape[0] == 1:
         return False
-    return bool(pool.attribute.PadAsNumpy().any() and pool.attribute.KernelAsNumpy().max() > _LARGEST_PADDED_KERNEL)
+    kernel, stride = pool.attribute.KernelAsNumpy().max(), pool.attribute.StrideAsNumpy().max()
+    return bool(pool.attribute.PadAsNumpy().any() and (kernel > _LARGEST_PADDED_KERNEL or stride > _LARGEST_STRIDE))
 
 
 def _one_image_at_a_time(block: Block, pool: Operator) -> None:

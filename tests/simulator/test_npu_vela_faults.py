@@ -196,7 +196,15 @@ def minimum_then_variable_weights(layers, faulty):
     return graph.rescale(sums, 1 / 300, "int8")
 
 
+def wide_16_bit_convolution_with_variable_weights(layers, faulty):
+    graph, width = layers.graph, 131 if faulty else 11
+    x, weights = layers.input((1, 3, width, 16), "int16"), graph.input(layers.array((17, 2, 3, 16), "int8"))
+    sums = graph.convolve("CONV2D", x, weights, range(17), (1, 2, width - 1, 17), [0, 0, 1, 2], [1, 1], [1, 2])
+    return graph.rescale(sums, 1 / 900, "int16")
+
+
 FAULTS = [
+    (U85, wide_16_bit_convolution_with_variable_weights, "wide_convolution_with_variable_weights"),
     (U55, negation_then_widening_rescale, "widening_rescale"),
     (U85, pool_then_widening_rescale, "widening_rescale"),
     (U85, left_shift_then_clamp, "left_shift_then_clamp"),

@@ -129,6 +129,9 @@ class Block:
         writer = self.writer(result)
         assert writer is not None and (result.shape, result.dtype) == (operator.output.shape, operator.output.dtype)
         writer.outputs, self._writers[operator.output] = operator.outputs, writer
+        self.remove(operator)
+
+    def remove(self, operator: Operator) -> None:
         for tensor in set(operator.inputs):
             self._readers[tensor].remove(operator)
         self.operators.remove(operator)

@@ -1,10 +1,13 @@
 """Convolutions and pools that the U85 runs in several passes."""
 
+import numpy as np
+
 from toolchain.stages.workarounds import barriers
 from toolchain.stages.workarounds.graph import Block, Operator, with_size
 from toolchain.stages.workarounds.workaround import U85, Workaround
 
 _LARGEST_STRIDE, _LARGEST_PADDED_KERNEL = 3, 8
+_WIDEST_STRIP, _MOST_SUMS = 8, 512
 
 
 def _has_a_large_stride(block: Block, operator: Operator) -> bool:
@@ -27,7 +30,44 @@ def _one_image_at_a_time(block: Block, pool: Operator) -> None:
     block.replace(pool, block.concatenate(parts, 0))
 
 
+def _is_wide_with_variable_weights(block: Block, convolution: Operator) -> bool:
+    """Vela sizes its passes for accumulators of 32 bits, and 16-bit values need those of 48."""
+    if convolution.kind != "CONV2D" or convolution.output.dtype != "INT48" or convolution.inputs[1].data is not None:
+        return False
+    readers = [one.kind for one in block.readers(convolution.output)]
+    return readers == ["RESCALE"] and convolution.output.shape[2] > _strip_width(convolution)
+
+
+def _strip_width(convolution: Operator) -> int:
+    return max(1, min(_WIDEST_STRIP, _MOST_SUMS // convolution.output.shape[3]))
+
+
+def _in_strips(block: Block, convolution: Operator) -> None:
+    (rescale,), (image, weights, *_), given = (
+        block.readers(convolution.output),
+        convolution.inputs,
+        convolution.attribute,
+    )
+    pad, stride, dilation = given.PadAsNumpy(), given.StrideAsNumpy(), given.DilationAsNumpy()
+    fields = {"Stride": stride, "Dilation": dilation, "LocalBound": given.LocalBound(), "AccType": given.AccType()}
+    reach, strips = (weights.shape[2] - 1) * dilation[1] + 1, []
+    width, step = convolution.output.shape[2], _strip_width(convolution)
+    for first in range(0, width, step):
+        shape = with_size(convolution.output.shape, 2, min(step, width - first))
+        start = int(first * stride[1] - pad[2])
+        stop = int(start + (shape[2] - 1) * stride[1] + reach)
+        source = barriers.clamp(block, block.before(rescale).slice(image, 2, max(start, 0), min(stop, image.shape[2])))
+        own_pad = np.array([*pad[:2], max(-start, 0), max(stop - image.shape[2], 0)], np.int32)
+        sums = block.add("CONV2D", [source, *convolution.inputs[1:]], fields | {"Pad": own_pad}, shape, "INT48")
+        scaled = block.add("RESCALE", [sums, *rescale.inputs[1:]], rescale.attribute, dtype=rescale.output.dtype)
+        strips.append(barriers.clamp(block, scaled))
+    block.replace(rescale, block.concatenate(strips, 2))
+    block.remove(convolution)
+    block.tensors.remove(convolution.output)
+
+
 WINDOWS = (
+    Workaround("wide_convolution_with_variable_weights", U85, _is_wide_with_variable_weights, _in_strips),
     # Its passes share the accumulators, which fetching the weights in parts would interleave.
     Workaround("convolution_with_a_large_stride", U85, _has_a_large_stride, vela_flags=("--disable-buffering",)),
     Workaround("large_padded_average_of_a_batch", U85, _is_large_average_of_a_batch, _one_image_at_a_time),

@@ -158,8 +158,8 @@ def test_a_bias_that_training_left_in_float_is_quantized(trained):
 
 
 def test_a_sample_of_random_programs_passes(warm_space):
-    """The later seeds have ties in an average, outputs that hardly vary, a scratch overrun and a transposed cat."""
-    write_programs(warm_space.root, [*range(4), 1484, 1326, 1573, 2108])
+    """The later seeds have an average's ties, flat outputs, a scratch overrun, a transposed cat and a tiny variance."""
+    write_programs(warm_space.root, [*range(4), 1484, 1326, 1573, 2108, 4613])
     assert set(warm_space.doit("test:*:*:npu-*").verdicts.values()) == {"pass"}
 
 

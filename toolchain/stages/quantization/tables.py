@@ -49,8 +49,14 @@ def narrow_coarse_layer_norms(module: GraphModule, samples: Iterable[tuple[Any, 
     watch(module, samples, see)
     coarse = [node for node, seen in variances.items() if min(seen) < _LEAST_SHARE * max(*seen, _LEAST_16_BIT_RANGE)]
     origins = [graphs.origin(node) or node.name for node in coarse]
-    _narrow(module, dict.fromkeys(coarse, functools.partial(_layer_norm, gain=_GAIN)))
+    lifts = {node: _lift(max(variances[node])) for node in coarse}
+    _narrow(module, {node: functools.partial(_layer_norm, gain=_GAIN, lift=lifts[node]) for node in coarse})
     return origins
+
+
+def _lift(variance: float) -> float:
+    """A power of two for values that are all small. Their peak would lie among the first table's first entries."""
+    return 2.0 ** round(-math.log2(variance) / 2 + 2) if 0 < variance < _LEAST_SHARE * _LEAST_16_BIT_RANGE else 1
 
 
 def _narrow(module: GraphModule, forms: dict[Node, Callable[[Node], None]]) -> None:
@@ -75,13 +81,14 @@ def _softmax(node: Node) -> None:
     replace(node, softmax, node.args[0])
 
 
-def _layer_norm(node: Node, gain: float = 1) -> None:
+def _layer_norm(node: Node, gain: float = 1, lift: float = 1) -> None:
     """Each row is first scaled by its own peak. The norm cancels that scale, and so also any error in it."""
     given = arguments(node)
-    axes, eps = list(range(-len(given["normalized_shape"]), 0)), given["eps"]
+    axes, eps = list(range(-len(given["normalized_shape"]), 0)), given["eps"] * lift**2
 
     def layer_norm(x: Any, weight: Any, bias: Any) -> Any:
         centred = aten.sub.Tensor(x, aten.mean.dim(x, axes, True))
+        centred = centred if lift == 1 else aten.mul.Tensor(centred, lift)
         peak = aten.amax.default(aten.abs.default(centred), axes, True)
         scale = aten.rsqrt.default(aten.add.Tensor(peak, math.sqrt(eps)))
         scale = scale if gain == 1 else aten.mul.Tensor(scale, gain)

@@ -203,7 +203,13 @@ def wide_16_bit_convolution_with_variable_weights(layers, faulty):
     return graph.rescale(sums, 1 / 900, "int16")
 
 
+def deep_padded_pool_with_a_large_stride(layers, faulty):
+    x = layers.input((1, 8, 8, 340 if faulty else 24), "int8")
+    return layers.graph.op("MAX_POOL2D", [x], [4, 4], [4, 4], [2] * 4, PROPAGATE, shape=(1, 3, 3, x.shape[3]))
+
+
 FAULTS = [
+    ("ethos-u85-128", deep_padded_pool_with_a_large_stride, "deep_padded_pool"),
     (U85, wide_16_bit_convolution_with_variable_weights, "wide_convolution_with_variable_weights"),
     (U55, negation_then_widening_rescale, "widening_rescale"),
     (U85, pool_then_widening_rescale, "widening_rescale"),

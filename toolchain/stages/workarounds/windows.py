@@ -7,7 +7,7 @@ from toolchain.stages.workarounds.graph import Block, Operator, with_size
 from toolchain.stages.workarounds.workaround import U85, Workaround
 
 _LARGEST_STRIDE, _LARGEST_PADDED_KERNEL = 3, 8
-_WIDEST_STRIP, _MOST_SUMS = 8, 512
+_WIDEST_STRIP, _MOST_SUMS, _CHANNELS_OF_A_PART = 8, 512, 16
 
 
 def _has_a_large_stride(block: Block, operator: Operator) -> bool:
@@ -15,19 +15,43 @@ def _has_a_large_stride(block: Block, operator: Operator) -> bool:
     return is_convolution and operator.attribute.StrideAsNumpy().max() > _LARGEST_STRIDE
 
 
-def _is_large_average_of_a_batch(block: Block, pool: Operator) -> bool:
-    if pool.kind != "AVG_POOL2D" or pool.output.shape[0] == 1:
+def _is_pool_in_passes(pool: Operator) -> bool:
+    if pool.kind not in ("AVG_POOL2D", "MAX_POOL2D"):
         return False
     kernel, stride = pool.attribute.KernelAsNumpy().max(), pool.attribute.StrideAsNumpy().max()
     return bool(pool.attribute.PadAsNumpy().any() and (kernel > _LARGEST_PADDED_KERNEL or stride > _LARGEST_STRIDE))
 
 
+def _is_large_average_of_a_batch(block: Block, pool: Operator) -> bool:
+    return pool.kind == "AVG_POOL2D" and pool.output.shape[0] > 1 and _is_pool_in_passes(pool)
+
+
+def _is_deep_pool_in_passes(block: Block, pool: Operator) -> bool:
+    return _is_pool_in_passes(pool) and pool.output.shape[3] > _CHANNELS_OF_A_PART
+
+
+def _pool_in_parts(block: Block, pool: Operator, axis: int, size: int) -> list[Operator | None]:
+    """Returns the new pools."""
+    parts, pools, length = [], [], pool.output.shape[axis]
+    for start in range(0, length, size):
+        stop = min(start + size, length)
+        source = barriers.clamp(block, block.before(pool).slice(pool.inputs[0], axis, start, stop))
+        shape = with_size(pool.output.shape, axis, stop - start)
+        pooled = block.add(pool.kind, [source, *pool.inputs[1:]], pool.attribute, shape)
+        pools.append(block.writer(pooled))
+        parts.append(barriers.clamp(block, pooled))
+    block.replace(pool, block.concatenate(parts, axis))
+    return pools
+
+
 def _one_image_at_a_time(block: Block, pool: Operator) -> None:
-    parts, shape = [], with_size(pool.output.shape, 0, 1)
-    for image in range(pool.output.shape[0]):
-        source = barriers.clamp(block, block.before(pool).slice(pool.inputs[0], 0, image, image + 1))
-        parts.append(barriers.clamp(block, block.add(pool.kind, [source, *pool.inputs[1:]], pool.attribute, shape)))
-    block.replace(pool, block.concatenate(parts, 0))
+    _pool_in_parts(block, pool, 0, 1)
+
+
+def _few_channels_at_a_time(block: Block, pool: Operator) -> None:
+    for part in _pool_in_parts(block, pool, 3, _CHANNELS_OF_A_PART):
+        if part and _is_large_average_of_a_batch(block, part):
+            _one_image_at_a_time(block, part)
 
 
 def _is_wide_with_variable_weights(block: Block, convolution: Operator) -> bool:
@@ -70,5 +94,6 @@ WINDOWS = (
     Workaround("wide_convolution_with_variable_weights", U85, _is_wide_with_variable_weights, _in_strips),
     # Its passes share the accumulators, which fetching the weights in parts would interleave.
     Workaround("convolution_with_a_large_stride", U85, _has_a_large_stride, vela_flags=("--disable-buffering",)),
+    Workaround("deep_padded_pool", U85, _is_deep_pool_in_passes, _few_channels_at_a_time),
     Workaround("large_padded_average_of_a_batch", U85, _is_large_average_of_a_batch, _one_image_at_a_time),
 )

@@ -53,6 +53,8 @@ class Bench:
                     process.wait(_SAMPLE_SECONDS)
             process.wait()
             seconds = time.perf_counter() - started
+            if memory:  # A server that started in the last second would be counted only by chance.
+                peak = max(peak, self._memory())
         if process.returncode not in (0, 1, 2):
             sys.exit(log.read_text())
         return Measured(seconds, peak, log.read_text())

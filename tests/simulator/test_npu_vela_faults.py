@@ -208,7 +208,14 @@ def deep_padded_pool_with_a_large_stride(layers, faulty):
     return layers.graph.op("MAX_POOL2D", [x], [4, 4], [4, 4], [2] * 4, PROPAGATE, shape=(1, 3, 3, x.shape[3]))
 
 
+def deep_padded_depthwise_with_a_large_stride(layers, faulty):
+    x = layers.input((1, 8, 2, 340 if faulty else 24), "int16")
+    weights, shape = layers.array((11, 3, x.shape[3], 1), "int8"), (1, 2, 1, x.shape[3])
+    return layers.weighted("DEPTHWISE_CONV2D", x, weights, shape, [2, 5, 0, 1], [4, 1], [1, 1])
+
+
 FAULTS = [
+    ("ethos-u85-128", deep_padded_depthwise_with_a_large_stride, "deep_padded_depthwise"),
     ("ethos-u85-128", deep_padded_pool_with_a_large_stride, "deep_padded_pool"),
     (U85, wide_16_bit_convolution_with_variable_weights, "wide_convolution_with_variable_weights"),
     (U55, negation_then_widening_rescale, "widening_rescale"),
@@ -270,8 +277,37 @@ def test_its_workaround_cures_it_and_keeps_every_integer(accelerator, recipe, wo
     assert_matches_reference(graph, accelerator, workarounds=True)
 
 
+def windows_around_a_negation(dtype, pool, pad):
+    layers = Layers(np.random.default_rng(0), u85=False)
+    x, weights = layers.input((1, 32, 16, 3), dtype), layers.array((32, 3, 3, 3), "int8")
+    x = layers.negate(layers.weighted("CONV2D", x, weights, (1, 32, 16, 32), [1] * 4, [1, 1], [1, 1]))
+    shape, pads = (1, 16 + pad, 8 + pad, 32), [pad] * 4
+    if pool:
+        x = layers.graph.op("MAX_POOL2D", [x], [2, 2], [2, 2], pads, PROPAGATE, shape=shape)
+    else:
+        x = layers.weighted("CONV2D", x, layers.array((32, 2, 2, 32), "int8"), shape, pads, [2, 2], [1, 1])
+    layers.graph.output(x)
+    return layers.graph
+
+
+@pytest.mark.parametrize(("dtype", "pool"), [("int8", False), ("int16", False), ("int8", True)])
+def test_a_shared_ring_buffer_still_loses_a_row_and_is_cured_in_stripes(dtype, pool):
+    options = U55, "Shared_Sram", "--optimise=Size"
+    assert_matches_reference(windows_around_a_negation(dtype, pool, pad=0), *options)
+    graph = windows_around_a_negation(dtype, pool, pad=1)
+    assert not repaired(graph.serialize(), U55).sites, "with enough memory there are no stripes"
+    with pytest.raises(AssertionError):
+        assert_matches_reference(graph, *options)
+    tosa, _, sites = repaired(graph.serialize(), *options)
+    assert [site.workaround.name for site in sites] == ["shared_ring_buffer"]
+    np.testing.assert_equal(reference(tosa, graph.inputs), reference(graph.serialize(), graph.inputs))
+    simulation = assert_matches_reference(graph, *options, workarounds=True)
+    assert sum("OP_DEPTHWISE" in line for line in simulation.operations) > 4
+
+
 def test_every_workaround_has_its_fault_here_or_among_the_differences():
     assert {one.name for one in KNOWN} - {name for _, _, name in FAULTS} == {
+        "shared_ring_buffer",
         "narrowing_cast",
         "right_shift_without_rounding",
     }

@@ -3,7 +3,9 @@
 import math
 
 import numpy as np
+from tosa.DType import DType
 from tosa.NanPropagationMode import NanPropagationMode
+from tosa.RoundingMode import RoundingMode
 
 from toolchain.stages.workarounds.graph import INTEGERS, Block, Tensor
 
@@ -33,6 +35,18 @@ def copy(block: Block, tensor: Tensor) -> Tensor:
         "MAX_POOL2D", [image], {"Kernel": ones, "Stride": ones, "Pad": np.zeros(4, np.int32)} | _NAN_MODE
     )
     return block.reshape(pooled, tensor.shape)
+
+
+def convolution(block: Block, image: Tensor) -> Tensor:
+    """Unlike a copy, it never writes over its input. The image has 8 or 16 bits."""
+    channels, ones, zero = image.shape[3], np.ones(2, np.int32), block.constant(0, image.dtype)
+    wide, multiplier, shift = ("INT32", "INT32", 30) if image.dtype == "INT8" else ("INT48", "INT16", 14)
+    weights, bias = block.constant(np.ones((1, 1, channels, 1)), "INT8"), block.constant(np.zeros(channels), wide)
+    window = {"Pad": np.zeros(4, np.int32), "Stride": ones, "Dilation": ones, "AccType": getattr(DType, wide)}
+    sums = block.add("DEPTHWISE_CONV2D", [image, weights, bias, zero, block.constant(0, "INT8")], window, dtype=wide)
+    scale = block.constant(1 << shift, multiplier), block.constant(shift, "INT8")
+    rounding = {"Scale32": multiplier == "INT32", "RoundingMode": RoundingMode.SINGLE_ROUND}
+    return block.add("RESCALE", [sums, *scale, block.constant(0, wide), zero], rounding, dtype=image.dtype)
 
 
 def can_pass(tensor: Tensor) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 INTEGERS: dict[str, Any] = {"INT8": np.int8, "INT16": np.int16, "INT32": np.int32}
+_INT48_BYTES = 6
 
 
 @dataclass(eq=False)
@@ -107,7 +108,8 @@ class Block:
     def constant(self, values: Any, dtype: str, rank: int = 1) -> Tensor:
         array = np.array(values, INTEGERS.get(dtype, np.int64), ndmin=rank)
         tensor = self.add("CONST_SHAPE" if dtype == "SHAPE" else "CONST", [], shape=array.shape, dtype=dtype)
-        tensor.data = np.frombuffer(array.tobytes(), np.uint8)
+        width = _INT48_BYTES if dtype == "INT48" else array.itemsize
+        tensor.data = np.frombuffer(array.tobytes(), np.uint8).reshape(array.size, array.itemsize)[:, :width].flatten()
         return tensor
 
     def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
@@ -119,6 +121,14 @@ class Block:
         starts = [start if one == axis else 0 for one in range(len(tensor.shape))]
         shape = with_size(tensor.shape, axis, stop - start)
         return self.add("SLICE", [tensor, self.constant(starts, "SHAPE"), self.constant(shape, "SHAPE")], shape=shape)
+
+    def part_of_constant(self, tensor: Tensor, axis: int, start: int, stop: int) -> Tensor:
+        assert tensor.data is not None
+        width = _INT48_BYTES if tensor.dtype == "INT48" else np.dtype(INTEGERS[tensor.dtype]).itemsize
+        elements = tensor.data[: math.prod(tensor.shape) * width].reshape(*tensor.shape, width)
+        part = self.add("CONST", [], shape=with_size(tensor.shape, axis, stop - start), dtype=tensor.dtype)
+        part.data = elements.take(range(start, stop), axis).flatten()
+        return part
 
     def concatenate(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         shape = with_size(parts[0].shape, axis, sum(part.shape[axis] for part in parts))

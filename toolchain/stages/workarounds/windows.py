@@ -1,10 +1,10 @@
-"""Convolutions and pools that the U85 runs in several passes."""
+"""Convolutions and pools that Vela runs in several passes or in stripes."""
 
 import numpy as np
 
 from toolchain.stages.workarounds import barriers
-from toolchain.stages.workarounds.graph import Block, Operator, with_size
-from toolchain.stages.workarounds.workaround import U85, Workaround
+from toolchain.stages.workarounds.graph import Block, Operator, Tensor, with_size
+from toolchain.stages.workarounds.workaround import U55, U85, Workaround
 
 _LARGEST_STRIDE, _LARGEST_PADDED_KERNEL = 3, 8
 _WIDEST_STRIP, _MOST_SUMS, _CHANNELS_OF_A_PART = 8, 512, 16
@@ -54,6 +54,47 @@ def _few_channels_at_a_time(block: Block, pool: Operator) -> None:
             _one_image_at_a_time(block, part)
 
 
+def _is_deep_depthwise_in_passes(block: Block, convolution: Operator) -> bool:
+    if convolution.kind != "DEPTHWISE_CONV2D" or not convolution.attribute.PadAsNumpy().any():
+        return False
+    readers = block.readers(convolution.output)
+    if [one.kind for one in readers] != ["RESCALE"]:
+        return False
+    are_constant = all(one.data is not None for one in (*convolution.inputs[1:3], *readers[0].inputs[1:3]))
+    return (
+        are_constant
+        and _has_a_large_stride(block, convolution)
+        and convolution.inputs[0].shape[3] > _CHANNELS_OF_A_PART
+    )
+
+
+def _convolve_few_channels_at_a_time(block: Block, convolution: Operator) -> None:
+    (rescale,), (image, weights, bias, *zero_points) = block.readers(convolution.output), convolution.inputs
+    parts, (channels, multiplier) = [], weights.shape[2:]
+    for start in range(0, channels, _CHANNELS_OF_A_PART):
+        stop = min(start + _CHANNELS_OF_A_PART, channels)
+        source = barriers.clamp(block, block.before(rescale).slice(image, 3, start, stop))
+        own_bias, *scale = (
+            one if one.shape == (1,) else block.part_of_constant(one, 0, start * multiplier, stop * multiplier)
+            for one in (bias, *rescale.inputs[1:3])
+        )
+        inputs = [source, block.part_of_constant(weights, 2, start, stop), own_bias, *zero_points]
+        shape = with_size(convolution.output.shape, 3, (stop - start) * multiplier)
+        sums = block.add(convolution.kind, inputs, convolution.attribute, shape, convolution.output.dtype)
+        scaled = block.add(
+            "RESCALE", [sums, *scale, *rescale.inputs[3:]], rescale.attribute, dtype=rescale.output.dtype
+        )
+        parts.append(barriers.clamp(block, scaled))
+    _replace_convolution(block, convolution, block.concatenate(parts, 3))
+
+
+def _replace_convolution(block: Block, convolution: Operator, scaled: Tensor) -> None:
+    """Its RESCALE goes with it."""
+    block.replace(block.readers(convolution.output)[0], scaled)
+    block.remove(convolution)
+    block.tensors.remove(convolution.output)
+
+
 def _is_wide_with_variable_weights(block: Block, convolution: Operator) -> bool:
     """Vela sizes its passes for accumulators of 32 bits, and 16-bit values need those of 48."""
     if convolution.kind != "CONV2D" or convolution.output.dtype != "INT48" or convolution.inputs[1].data is not None:
@@ -85,15 +126,35 @@ def _in_strips(block: Block, convolution: Operator) -> None:
         sums = block.add("CONV2D", [source, *convolution.inputs[1:]], fields | {"Pad": own_pad}, shape, "INT48")
         scaled = block.add("RESCALE", [sums, *rescale.inputs[1:]], rescale.attribute, dtype=rescale.output.dtype)
         strips.append(barriers.clamp(block, scaled))
-    block.replace(rescale, block.concatenate(strips, 2))
-    block.remove(convolution)
-    block.tensors.remove(convolution.output)
+    _replace_convolution(block, convolution, block.concatenate(strips, 2))
+
+
+def _is_padded_without_overlap(block: Block, window: Operator) -> bool:
+    """Only then does an elementwise operator before it get one ring buffer for both its input and its output.
+
+    The padding puts the window a row behind, and that row is overwritten before it is read.
+    """
+    if window.kind in ("AVG_POOL2D", "MAX_POOL2D"):
+        height = window.attribute.Kernel(0)
+    elif window.kind in ("CONV2D", "DEPTHWISE_CONV2D"):
+        taps = window.inputs[1].shape[1 if window.kind == "CONV2D" else 0]
+        height = (taps - 1) * window.attribute.Dilation(0) + 1
+    else:
+        return False
+    is_computed = block.writer(image := window.inputs[0]) is not None and image.dtype in ("INT8", "INT16")
+    return bool(is_computed and window.attribute.Pad(0) and height <= window.attribute.Stride(0))
+
+
+def _give_it_its_own_buffer(block: Block, window: Operator) -> None:
+    block.redirect(window, window.inputs[0], barriers.convolution(block.before(window), window.inputs[0]))
 
 
 WINDOWS = (
+    Workaround("shared_ring_buffer", U55 + U85, _is_padded_without_overlap, _give_it_its_own_buffer),
     Workaround("wide_convolution_with_variable_weights", U85, _is_wide_with_variable_weights, _in_strips),
     # Its passes share the accumulators, which fetching the weights in parts would interleave.
     Workaround("convolution_with_a_large_stride", U85, _has_a_large_stride, vela_flags=("--disable-buffering",)),
+    Workaround("deep_padded_depthwise", U85, _is_deep_depthwise_in_passes, _convolve_few_channels_at_a_time),
     Workaround("deep_padded_pool", U85, _is_deep_pool_in_passes, _few_channels_at_a_time),
     Workaround("large_padded_average_of_a_batch", U85, _is_large_average_of_a_batch, _one_image_at_a_time),
 )

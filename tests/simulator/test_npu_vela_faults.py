@@ -214,7 +214,15 @@ def deep_padded_depthwise_with_a_large_stride(layers, faulty):
     return layers.weighted("DEPTHWISE_CONV2D", x, weights, shape, [2, 5, 0, 1], [4, 1], [1, 1])
 
 
+def table_sum_table(layers, faulty):
+    graph, x = layers.graph, layers.input((1, 4, 5, 16), "int16")
+    a, b = (graph.rescale(one, 1500.5, "int32") for one in (x, layers.table(x)))
+    total = graph.rescale(graph.binary("ADD", a, b), 0.6 / 1500, "int16")
+    return layers.table(total) if faulty else total
+
+
 FAULTS = [
+    (U85, table_sum_table, "two_tables_in_a_chain"),
     ("ethos-u85-128", deep_padded_depthwise_with_a_large_stride, "deep_padded_depthwise"),
     ("ethos-u85-128", deep_padded_pool_with_a_large_stride, "deep_padded_pool"),
     (U85, wide_16_bit_convolution_with_variable_weights, "wide_convolution_with_variable_weights"),
@@ -277,37 +285,66 @@ def test_its_workaround_cures_it_and_keeps_every_integer(accelerator, recipe, wo
     assert_matches_reference(graph, accelerator, workarounds=True)
 
 
-def windows_around_a_negation(dtype, pool, pad):
-    layers = Layers(np.random.default_rng(0), u85=False)
-    x, weights = layers.input((1, 32, 16, 3), dtype), layers.array((32, 3, 3, 3), "int8")
-    x = layers.negate(layers.weighted("CONV2D", x, weights, (1, 32, 16, 32), [1] * 4, [1, 1], [1, 1]))
-    shape, pads = (1, 16 + pad, 8 + pad, 32), [pad] * 4
-    if pool:
-        x = layers.graph.op("MAX_POOL2D", [x], [2, 2], [2, 2], pads, PROPAGATE, shape=shape)
-    else:
-        x = layers.weighted("CONV2D", x, layers.array((32, 2, 2, 32), "int8"), shape, pads, [2, 2], [1, 1])
-    layers.graph.output(x)
-    return layers.graph
+def first_convolution(layers, dtype, width):
+    x, weights = layers.input((1, 31, width, 3), dtype), layers.array((32, 3, 3, 3), "int8")
+    return layers.weighted("CONV2D", x, weights, (1, 31, width, 32), [1] * 4, [1, 1], [1, 1])
 
 
-@pytest.mark.parametrize(("dtype", "pool"), [("int8", False), ("int16", False), ("int8", True)])
-def test_a_shared_ring_buffer_still_loses_a_row_and_is_cured_in_stripes(dtype, pool):
-    options = U55, "Shared_Sram", "--optimise=Size"
-    assert_matches_reference(windows_around_a_negation(dtype, pool, pad=0), *options)
-    graph = windows_around_a_negation(dtype, pool, pad=1)
-    assert not repaired(graph.serialize(), U55).sites, "with enough memory there are no stripes"
+def negation_then_padded_convolution(layers, faulty, dtype="int8"):
+    x, weights = layers.negate(first_convolution(layers, dtype, 16)), layers.array((32, 2, 2, 32), "int8")
+    return layers.weighted("CONV2D", x, weights, (1, 16, 8, 32), [faulty, 1 - faulty, 0, 0], [2, 2], [1, 1])
+
+
+def negation_then_padded_16_bit_convolution(layers, faulty):
+    return negation_then_padded_convolution(layers, faulty, "int16")
+
+
+def negation_then_padded_pool(layers, faulty):
+    x, pads = layers.negate(first_convolution(layers, "int8", 16)), [faulty, 1 - faulty, 0, 0]
+    return layers.graph.op("MAX_POOL2D", [x], [2, 2], [2, 2], pads, PROPAGATE, shape=(1, 16, 8, 32))
+
+
+def maximum_that_skips_rows(layers, faulty, kind="MAX_POOL2D"):
+    graph, x = layers.graph, first_convolution(layers, "int16", 1)
+    inputs, last = (
+        ([x], PROPAGATE) if kind == "MAX_POOL2D" else ([x, *map(graph.zero_point, (x, x))], tosa_type("int32"))
+    )
+    x = graph.op(kind, inputs, [1 if faulty else 4, 1], [3, 1], [0] * 4, last, shape=(1, 10 + faulty, 1, 32))
+    return layers.weighted(
+        "CONV2D", x, layers.array((4, 2, 1, 32), "int8"), (*x.shape[:3], 4), [1, 0, 0, 0], [1, 1], [1, 1]
+    )
+
+
+def average_that_skips_rows(layers, faulty):
+    return maximum_that_skips_rows(layers, faulty, "AVG_POOL2D")
+
+
+FAULTS_IN_STRIPES = [
+    (U55, negation_then_padded_convolution, "shared_ring_buffer"),
+    (U55, negation_then_padded_16_bit_convolution, "shared_ring_buffer"),
+    (U55, negation_then_padded_pool, "shared_ring_buffer"),
+    (U85, maximum_that_skips_rows, "pool_that_skips_rows"),
+    (U55, average_that_skips_rows, "pool_that_skips_rows"),
+]
+
+
+@pytest.mark.parametrize(("accelerator", "recipe", "workaround"), FAULTS_IN_STRIPES)
+def test_a_fault_of_stripes_is_still_there_and_is_cured_in_stripes(accelerator, recipe, workaround):
+    options = accelerator, "Shared_Sram", "--optimise=Size"
+    assert_matches_reference(build(accelerator, recipe, faulty=False), *options)
+    graph = build(accelerator, recipe, faulty=True)
+    assert not repaired(graph.serialize(), accelerator).sites, "with enough memory there are no stripes"
     with pytest.raises(AssertionError):
         assert_matches_reference(graph, *options)
     tosa, _, sites = repaired(graph.serialize(), *options)
-    assert [site.workaround.name for site in sites] == ["shared_ring_buffer"]
+    assert [site.workaround.name for site in sites] == [workaround]
     np.testing.assert_equal(reference(tosa, graph.inputs), reference(graph.serialize(), graph.inputs))
     simulation = assert_matches_reference(graph, *options, workarounds=True)
     assert sum("OP_DEPTHWISE" in line for line in simulation.operations) > 4
 
 
 def test_every_workaround_has_its_fault_here_or_among_the_differences():
-    assert {one.name for one in KNOWN} - {name for _, _, name in FAULTS} == {
-        "shared_ring_buffer",
+    assert {one.name for one in KNOWN} - {name for _, _, name in FAULTS + FAULTS_IN_STRIPES} == {
         "narrowing_cast",
         "right_shift_without_rounding",
     }

@@ -1,6 +1,7 @@
 """Operators that change no value, and stand between two that Vela would otherwise merge."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from tosa.DType import DType
@@ -37,13 +38,20 @@ def copy(block: Block, tensor: Tensor) -> Tensor:
     return block.reshape(pooled, tensor.shape)
 
 
-def convolution(block: Block, image: Tensor) -> Tensor:
+def convolution(block: Block, image: Tensor, stride: Sequence[int] = (1, 1)) -> Tensor:
     """Unlike a copy, it never writes over its input. The image has 8 or 16 bits."""
+    shape = (image.shape[0], *(math.ceil(image.shape[1 + axis] / stride[axis]) for axis in (0, 1)), image.shape[3])
     channels, ones, zero = image.shape[3], np.ones(2, np.int32), block.constant(0, image.dtype)
     wide, multiplier, shift = ("INT32", "INT32", 30) if image.dtype == "INT8" else ("INT48", "INT16", 14)
     weights, bias = block.constant(np.ones((1, 1, channels, 1)), "INT8"), block.constant(np.zeros(channels), wide)
-    window = {"Pad": np.zeros(4, np.int32), "Stride": ones, "Dilation": ones, "AccType": getattr(DType, wide)}
-    sums = block.add("DEPTHWISE_CONV2D", [image, weights, bias, zero, block.constant(0, "INT8")], window, dtype=wide)
+    window = {"Pad": np.zeros(4, np.int32), "Stride": np.array(stride, np.int32), "Dilation": ones}
+    sums = block.add(
+        "DEPTHWISE_CONV2D",
+        [image, weights, bias, zero, block.constant(0, "INT8")],
+        window | {"AccType": getattr(DType, wide)},
+        shape,
+        wide,
+    )
     scale = block.constant(1 << shift, multiplier), block.constant(shift, "INT8")
     rounding = {"Scale32": multiplier == "INT32", "RoundingMode": RoundingMode.SINGLE_ROUND}
     return block.add("RESCALE", [sums, *scale, block.constant(0, wide), zero], rounding, dtype=image.dtype)

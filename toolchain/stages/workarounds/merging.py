@@ -40,6 +40,15 @@ def _has_two_readers(block: Block, writer: Operator, reshape: Operator) -> bool:
     return len(block.readers(reshape.output)) > 1
 
 
+def _ends_one_of_several_tables(block: Block, writer: Operator, reader: Operator) -> bool:
+    """Vela loads all the tables of a chain before it starts, and one of 16 bits fills the RAM that they share."""
+    lookup = block.writer(writer.inputs[0]) if writer.kind == "RESCALE" else writer
+    if lookup is None or lookup.kind != "TABLE" or writer.output.dtype == "INT32":
+        return False
+    widths = [one.inputs[0].dtype for one in block.operators if one.kind == "TABLE"]
+    return len(widths) > 1 and "INT16" in widths
+
+
 def _is_an_output_that_is_transposed(block: Block, operator: Operator) -> bool:
     is_moved_output = operator.kind in ("RESHAPE", "TRANSPOSE") and operator.output in block.outputs
     return is_moved_output and any(one.kind == "TRANSPOSE" for one in later_operators(block, operator.output))
@@ -71,6 +80,14 @@ MERGING = (
     between("minimum_then_reshape", U55, ["REDUCE_MIN"], ["RESHAPE"]),
     between("reshaped_rescale_with_two_readers", U85, ["RESCALE"], ["RESHAPE"], where=_has_two_readers),
     between("reverse_then_activation", U85, ["REVERSE"], ["TABLE", "CLAMP"], barriers.copy),
+    between(
+        "two_tables_in_a_chain",
+        U85,
+        ["TABLE", "RESCALE"],
+        _ELEMENTWISE,
+        barriers.copy,
+        where=_ends_one_of_several_tables,
+    ),
     between("two_reversals", U85, ["REVERSE"], ["REVERSE"], barriers.copy),
     Workaround(
         "output_then_transpose",

@@ -149,7 +149,26 @@ def _give_it_its_own_buffer(block: Block, window: Operator) -> None:
     block.redirect(window, window.inputs[0], barriers.convolution(block.before(window), window.inputs[0]))
 
 
+def _only_skips_rows(block: Block, pool: Operator) -> bool:
+    """Vela takes a pool of one element for elementwise whatever its stride, and has it write into its input's rows."""
+    if pool.kind not in ("AVG_POOL2D", "MAX_POOL2D") or pool.output.dtype not in ("INT8", "INT16"):
+        return False
+    is_computed = block.writer(pool.inputs[0]) is not None
+    return bool(is_computed and pool.attribute.KernelAsNumpy().max() == 1 and pool.attribute.Stride(0) > 1)
+
+
+def _skip_rows_by_a_convolution(block: Block, pool: Operator) -> None:
+    """An average stays, since it may change the zero point."""
+    kept = barriers.convolution(block.before(pool), pool.inputs[0], pool.attribute.StrideAsNumpy())
+    if pool.kind == "AVG_POOL2D":
+        ones = np.ones(2, np.int32)
+        window = {"Kernel": ones, "Stride": ones, "Pad": np.zeros(4, np.int32), "AccType": pool.attribute.AccType()}
+        kept = block.add(pool.kind, [kept, *pool.inputs[1:]], window)
+    block.replace(pool, kept)
+
+
 WINDOWS = (
+    Workaround("pool_that_skips_rows", U55 + U85, _only_skips_rows, _skip_rows_by_a_convolution),
     Workaround("shared_ring_buffer", U55 + U85, _is_padded_without_overlap, _give_it_its_own_buffer),
     Workaround("wide_convolution_with_variable_weights", U85, _is_wide_with_variable_weights, _in_strips),
     # Its passes share the accumulators, which fetching the weights in parts would interleave.

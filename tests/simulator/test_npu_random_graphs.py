@@ -1,6 +1,6 @@
 """The simulator equals the TOSA reference model on random graphs, for every accelerator and memory mode.
 
-LOWERIT_NPU_GRAPHS sets how many graphs are drawn, and LOWERIT_NPU_SEED the seed of the first.
+LOWERIT_NPU_GRAPHS sets how many graphs of each kind are drawn, and LOWERIT_NPU_SEED the seed of the first.
 """
 
 import itertools
@@ -9,6 +9,7 @@ import os
 import numpy as np
 import pytest
 from npu_layers import Layers
+from npu_networks import draw_network
 from npu_random import draw
 from npu_vela import ACCELERATORS, U85, Refused, assert_matches_reference
 
@@ -19,10 +20,11 @@ LAYERS = [(layer, "ethos-u55-128") for layer in dict.fromkeys(Layers.EVERYWHERE)
 ]
 
 
-def test_random_graphs_match_the_reference():
+@pytest.mark.parametrize("generator", [draw, draw_network], ids=["chains", "networks"])
+def test_random_graphs_match_the_reference(generator):
     refusals = []
     for seed in SEEDS:
-        graph, options = draw(seed)
+        graph, options = generator(seed)
         try:
             assert_matches_reference(graph, *options, workarounds=True)
         except Refused as refusal:

@@ -208,7 +208,7 @@ def deep_padded_pool_with_a_large_stride(layers, faulty):
     return layers.graph.op("MAX_POOL2D", [x], [4, 4], [4, 4], [2] * 4, PROPAGATE, shape=(1, 3, 3, x.shape[3]))
 
 
-def deep_padded_depthwise_with_a_large_stride(layers, faulty):
+def deep_depthwise_with_a_large_stride(layers, faulty):
     x = layers.input((1, 8, 2, 340 if faulty else 24), "int16")
     weights, shape = layers.array((11, 3, x.shape[3], 1), "int8"), (1, 2, 1, x.shape[3])
     return layers.weighted("DEPTHWISE_CONV2D", x, weights, shape, [2, 5, 0, 1], [4, 1], [1, 1])
@@ -221,9 +221,28 @@ def table_sum_table(layers, faulty):
     return layers.table(total) if faulty else total
 
 
+def table_transpose_table(layers, faulty):
+    x = layers.graph.op("TRANSPOSE", [layers.table(layers.input((1, 20, 20, 16), "int16"))], [0, 2, 1, 3])
+    return layers.table(x) if faulty else x
+
+
+def clamp_transpose_table(layers, faulty):
+    x = layers.graph.op("MAX_POOL2D", [layers.input((1, 6, 6, 24), "int8")], [3, 3], [1, 1], [1] * 4, PROPAGATE)
+    return layers.table(layers.graph.op("TRANSPOSE", [layers.clamp(x) if faulty else x], [0, 2, 1, 3]))
+
+
+def reshaped_table_with_two_readers(layers, faulty):
+    graph, x = layers.graph, layers.table(layers.input((1, 1, 64, 3), "int16"))
+    x = graph.reshape(x, 1, 8, 8, 3) if faulty else x
+    return graph.rescale(graph.binary("MUL", layers.widen(x), layers.widen(x)), 1 / 20000, "int16")
+
+
 FAULTS = [
+    ("ethos-u85-2048", table_transpose_table, "activations_around_transpose"),
+    (U85, clamp_transpose_table, "activations_around_transpose"),
+    (U55, reshaped_table_with_two_readers, "reshaped_rescale_with_two_readers"),
     (U85, table_sum_table, "two_tables_in_a_chain"),
-    ("ethos-u85-128", deep_padded_depthwise_with_a_large_stride, "deep_padded_depthwise"),
+    ("ethos-u85-128", deep_depthwise_with_a_large_stride, "deep_strided_depthwise"),
     ("ethos-u85-128", deep_padded_pool_with_a_large_stride, "deep_padded_pool"),
     (U85, wide_16_bit_convolution_with_variable_weights, "wide_convolution_with_variable_weights"),
     (U55, negation_then_widening_rescale, "widening_rescale"),

@@ -11,6 +11,7 @@ from toolchain.stages.workarounds.workaround import U55, U85, Workaround, betwee
 WRITE_IN_PARTS = ("CONCAT", "PAD", "TILE", "RESIZE")
 CONVOLUTIONS = ("CONV2D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D", "CONV3D")
 _WINDOWS = ("CONV2D", "DEPTHWISE_CONV2D", "AVG_POOL2D", "MAX_POOL2D")
+_ACTIVATIONS = ("TABLE", "CLAMP")
 _REDUCTIONS = ("REDUCE_SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ANY", "REDUCE_ALL", "ARGMAX")
 _ELEMENTWISE = (
     *("RESCALE", "ADD", "SUB", "MUL", "ABS", "NEGATE", "CLZ", "MINIMUM", "MAXIMUM", "SELECT", "TABLE", "CLAMP", "CAST"),
@@ -38,6 +39,11 @@ def _pads_and_has_variable_weights(block: Block, writer: Operator, reader: Opera
 
 def _has_two_readers(block: Block, writer: Operator, reshape: Operator) -> bool:
     return len(block.readers(reshape.output)) > 1
+
+
+def _follows_an_activation(block: Block, transpose: Operator, reader: Operator) -> bool:
+    source = block.source(transpose.inputs[0], through=("RESHAPE", "RESCALE"))
+    return source is not None and source.kind in _ACTIVATIONS
 
 
 def _ends_one_of_several_tables(block: Block, writer: Operator, reader: Operator) -> bool:
@@ -78,8 +84,11 @@ MERGING = (
     between("transpose_clamp_concat", U55, ["TRANSPOSE"], ["CONCAT", "PAD"], through=("RESHAPE", "CLAMP")),
     between("transpose_then_table", ("ethos-u55-32", "ethos-u55-64"), ["TRANSPOSE"], ["TABLE"]),
     between("minimum_then_reshape", U55, ["REDUCE_MIN"], ["RESHAPE"]),
-    between("reshaped_rescale_with_two_readers", U85, ["RESCALE"], ["RESHAPE"], where=_has_two_readers),
-    between("reverse_then_activation", U85, ["REVERSE"], ["TABLE", "CLAMP"], barriers.copy),
+    between("reshaped_rescale_with_two_readers", U55 + U85, ["RESCALE"], ["RESHAPE"], where=_has_two_readers),
+    between("reverse_then_activation", U85, ["REVERSE"], _ACTIVATIONS, barriers.copy),
+    between(
+        "activations_around_transpose", U85, ["TRANSPOSE"], _ACTIVATIONS, barriers.copy, where=_follows_an_activation
+    ),
     between(
         "two_tables_in_a_chain",
         U85,

@@ -1,13 +1,11 @@
 """Every workaround, in the tiers in which they are tried."""
 
-from collections.abc import Callable
-
 from toolchain.stages.workarounds import barriers
 from toolchain.stages.workarounds.arithmetic import ARITHMETIC
 from toolchain.stages.workarounds.graph import Block, Operator
 from toolchain.stages.workarounds.merging import CONVOLUTIONS, MERGING, WRITE_IN_PARTS
 from toolchain.stages.workarounds.windows import WINDOWS
-from toolchain.stages.workarounds.workaround import U55, U85, Workaround, later_operators, put_after
+from toolchain.stages.workarounds.workaround import U55, U85, Matches, Workaround, later_operators, put_after
 
 KNOWN = (*MERGING, *ARITHMETIC, *WINDOWS)
 _MOVE_DATA = ("SLICE", "REVERSE", *WRITE_IN_PARTS)
@@ -25,23 +23,28 @@ def _can_be_kept_apart(block: Block, operator: Operator) -> bool:
     return bool(block.readers(operator.output)) and not is_accumulator
 
 
-def _is_rare(operator: Operator) -> bool:
+def _is_rare(block: Block, operator: Operator) -> bool:
+    if any(
+        one and one.kind == "TABLE" and one.inputs[0].dtype == "INT16"
+        for one in (operator, *map(block.writer, operator.inputs))
+    ):
+        return True
     if operator.kind in CONVOLUTIONS and operator.inputs[1].data is None:
         return True
     return operator.kind not in (*_USUAL, *_MOVE_DATA)
 
 
-def _barrier_beside(name: str, is_suspect: Callable[[Operator], bool]) -> Workaround:
+def _barrier_beside(name: str, is_suspect: Matches) -> Workaround:
     def matches(block: Block, operator: Operator) -> bool:
         if not _can_be_kept_apart(block, operator):
             return False
-        return any(map(is_suspect, (operator, *later_operators(block, operator.output))))
+        return any(is_suspect(block, one) for one in (operator, *later_operators(block, operator.output)))
 
     return Workaround(name, U55 + U85, matches, lambda block, one: put_after(block, one, barriers.clamp))
 
 
 # Most known faults lie beside an operator that moves data or that few networks have, so these catch their relatives.
-BESIDE_MOVED_DATA = _barrier_beside("barrier_beside_moved_data", lambda operator: operator.kind in _MOVE_DATA)
+BESIDE_MOVED_DATA = _barrier_beside("barrier_beside_moved_data", lambda block, one: one.kind in _MOVE_DATA)
 BESIDE_RARE_OPERATOR = _barrier_beside("barrier_beside_rare_operator", _is_rare)
 KEPT_APART = Workaround(
     "operator_kept_apart", U55 + U85, _can_be_kept_apart, lambda block, one: put_after(block, one, barriers.copy)

@@ -55,7 +55,7 @@ def _few_channels_at_a_time(block: Block, pool: Operator) -> None:
 
 
 def _is_deep_depthwise_in_passes(block: Block, convolution: Operator) -> bool:
-    if convolution.kind != "DEPTHWISE_CONV2D" or not convolution.attribute.PadAsNumpy().any():
+    if convolution.kind != "DEPTHWISE_CONV2D":
         return False
     readers = block.readers(convolution.output)
     if [one.kind for one in readers] != ["RESCALE"]:
@@ -173,7 +173,7 @@ WINDOWS = (
     Workaround("wide_convolution_with_variable_weights", U85, _is_wide_with_variable_weights, _in_strips),
     # Its passes share the accumulators, which fetching the weights in parts would interleave.
     Workaround("convolution_with_a_large_stride", U85, _has_a_large_stride, vela_flags=("--disable-buffering",)),
-    Workaround("deep_padded_depthwise", U85, _is_deep_depthwise_in_passes, _convolve_few_channels_at_a_time),
+    Workaround("deep_strided_depthwise", U85, _is_deep_depthwise_in_passes, _convolve_few_channels_at_a_time),
     Workaround("deep_padded_pool", U85, _is_deep_pool_in_passes, _few_channels_at_a_time),
     Workaround("large_padded_average_of_a_batch", U85, _is_large_average_of_a_batch, _one_image_at_a_time),
 )

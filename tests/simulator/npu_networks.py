@@ -70,13 +70,14 @@ def tall_chain(layers):
 
 
 def branches(layers):
-    """All values have one shape, so that any two can be joined. Those that nothing reads are the outputs."""
+    """All values have one shape, so that any two of a type can be joined. Those that nothing reads are the outputs."""
     side = layers.pick(layers.between(1, 8), layers.between(8, 20))
     values, read = [layers.input((1, side, side, layers.pick(3, 16, 24)), layers.pick("int8", "int16"))], set()
     for _ in range(layers.between(3, 9)):
         layer, x = layers.pick(*IN_A_BRANCH), values[-1] if layers.chance(0.6) else layers.pick(*values)
         read.add(x)
-        values.append(join(layers, x, layers.pick(*values)) if layer is join else layer(layers, x))
+        others = [value for value in values if value.dtype == x.dtype]
+        values.append(join(layers, x, layers.pick(*others)) if layer is join else layer(layers, x))
     return [value for value in values if value not in read]
 
 

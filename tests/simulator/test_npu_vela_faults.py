@@ -237,7 +237,15 @@ def reshaped_table_with_two_readers(layers, faulty):
     return graph.rescale(graph.binary("MUL", layers.widen(x), layers.widen(x)), 1 / 20000, "int16")
 
 
+def two_transposes_then_clamp(layers, faulty):
+    x = layers.input((1, 6, 6, 24), "int8")
+    for _ in range(1 + faulty):
+        x = layers.graph.op("TRANSPOSE", [x], [0, 2, 1, 3])
+    return layers.clamp(x)
+
+
 FAULTS = [
+    (U55, two_transposes_then_clamp, "two_transposes_then_activation"),
     ("ethos-u85-2048", table_transpose_table, "activations_around_transpose"),
     (U85, clamp_transpose_table, "activations_around_transpose"),
     (U55, reshaped_table_with_two_readers, "reshaped_rescale_with_two_readers"),

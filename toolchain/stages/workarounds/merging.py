@@ -46,6 +46,11 @@ def _follows_an_activation(block: Block, transpose: Operator, reader: Operator) 
     return source is not None and source.kind in _ACTIVATIONS
 
 
+def _follows_a_transpose(block: Block, transpose: Operator, reader: Operator) -> bool:
+    source = block.source(transpose.inputs[0])
+    return source is not None and source.kind == "TRANSPOSE"
+
+
 def _ends_one_of_several_tables(block: Block, writer: Operator, reader: Operator) -> bool:
     """Vela loads all the tables of a chain before it starts, and one of 16 bits fills the RAM that they share."""
     lookup = block.writer(writer.inputs[0]) if writer.kind == "RESCALE" else writer
@@ -96,6 +101,9 @@ MERGING = (
         _ELEMENTWISE,
         barriers.copy,
         where=_ends_one_of_several_tables,
+    ),
+    between(
+        "two_transposes_then_activation", U55, ["TRANSPOSE"], _ACTIVATIONS, barriers.copy, where=_follows_a_transpose
     ),
     between("two_reversals", U85, ["REVERSE"], ["REVERSE"], barriers.copy),
     Workaround(

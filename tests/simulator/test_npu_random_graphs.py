@@ -36,7 +36,16 @@ def test_random_graphs_match_the_reference(generator):
     assert len(refusals) <= len(SEEDS) // 50, "\n".join(refusals)
 
 
-@pytest.mark.parametrize("seed", [100426, 101209, 106786], ids=["divisor", "loop count", "unsupported command"])
+HARD_TO_SHOW = {
+    "divisor": 100426,
+    "loop count": 101209,
+    "unsupported command": 106786,
+    "shift": 504888,
+    "scatter": 506097,
+}
+
+
+@pytest.mark.parametrize("seed", HARD_TO_SHOW.values(), ids=HARD_TO_SHOW)
 def test_a_fault_is_cured_although_wide_made_up_inputs_cannot_show_it(seed):
     graph, options = draw(seed)
     assert_matches_reference(graph, *options, workarounds=True)

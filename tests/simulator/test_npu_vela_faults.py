@@ -244,7 +244,21 @@ def two_transposes_then_clamp(layers, faulty):
     return layers.clamp(x)
 
 
+def minimum_then_concat(layers, faulty):
+    x = layers.graph.op("REDUCE_MIN", [layers.input((1, 25, 14, 16), "int8")], 3, PROPAGATE, shape=(1, 25, 14, 1))
+    return concatenated(layers, x) if faulty else x
+
+
+def select_then_widening_rescale(layers, faulty):
+    graph, shape = layers.graph, (1, 4, 5, 16)
+    inputs = [graph.input(layers.array(shape, "int8") > 0), *(graph.input(layers.array(shape, "int8")) for _ in "ab")]
+    x = graph.op("SELECT", inputs, dtype="int8")
+    return graph.rescale(x, 200.5, "int16") if faulty else x
+
+
 FAULTS = [
+    (U85, minimum_then_concat, "reduction_then_parts"),
+    (U85, select_then_widening_rescale, "widening_rescale"),
     (U55, two_transposes_then_clamp, "two_transposes_then_activation"),
     ("ethos-u85-2048", table_transpose_table, "activations_around_transpose"),
     (U85, clamp_transpose_table, "activations_around_transpose"),

@@ -86,6 +86,7 @@ MERGING = (
     between(
         "variable_weights_and_padding", U85, ["RESCALE", *_REDUCTIONS], ["CONV2D"], where=_pads_and_has_variable_weights
     ),
+    between("reduction_then_parts", U85, _REDUCTIONS, ["CONCAT", "PAD"]),
     between("transpose_clamp_concat", U55, ["TRANSPOSE"], ["CONCAT", "PAD"], through=("RESHAPE", "CLAMP")),
     between("transpose_then_table", ("ethos-u55-32", "ethos-u55-64"), ["TRANSPOSE"], ["TABLE"]),
     between("minimum_then_reshape", U55, ["REDUCE_MIN"], ["RESHAPE"]),

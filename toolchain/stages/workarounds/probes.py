@@ -13,7 +13,8 @@ from toolchain.stages.workarounds.graph import INTEGERS, Tensor
 # A wide spread finds values that wrap, and a narrow one survives layers that would saturate.
 _SPREADS = (1, 1 / 8)
 # A 32-bit input may be a value, a divisor, a count or an index. The ranges are tried in this order.
-_WIDE_INT32, _NARROW_INT32 = (-(2**24), 2**24), ((1, 3), (0, 1), (0, 0))
+# None counts up along the last axis, since a scatter's indices must all differ.
+_WIDE_INT32, _NARROW_INT32 = (-(2**24), 2**24), ((1, 7), (1, 3), (0, 1), (0, 0), None)
 # Outputs that hardly vary, as after a minimum and a ReLU, would hide a fault, so they get more probes.
 _ENOUGH_DIFFERENT_BYTES, _MOST_ROUNDS = 8, 8
 
@@ -42,11 +43,16 @@ def make_probes(tosa: bytes, inputs: list[Tensor], *, has_loop: bool) -> list[Pr
     return probes
 
 
-def _draw(tensor: Tensor, spread: float, int32_range: tuple[int, int], chance: np.random.Generator) -> np.ndarray:
+def _draw(
+    tensor: Tensor, spread: float, int32_range: tuple[int, int] | None, chance: np.random.Generator
+) -> np.ndarray:
     if tensor.dtype == "BOOL":
         return np.asarray(chance.random(tensor.shape) < 0.5)
     dtype = INTEGERS[tensor.dtype]
-    low, high = int32_range if tensor.dtype == "INT32" else (-np.iinfo(dtype).max, np.iinfo(dtype).max)
+    limits = int32_range if tensor.dtype == "INT32" else (-np.iinfo(dtype).max, np.iinfo(dtype).max)
+    if limits is None:
+        return np.indices((1, *tensor.shape), dtype)[-1].reshape(tensor.shape)
+    low, high = limits
     if low < 0:
         low, high = int(low * spread), int(high * spread)
     return np.asarray(chance.integers(low, high, tensor.shape, dtype, endpoint=True))

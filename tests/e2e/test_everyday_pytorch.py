@@ -66,6 +66,7 @@ CASES = {
     "transposed_convolution_in_16_bits": case(lambda: nn.ConvTranspose2d(3, 2, 2, 2), 1, 3, 4, 5, targets="u55-a16w8"),
     "constant_subgraph": case(lambda x: x * (torch.ones(6, 6).tril() > 0).float(), 2, 6, 6),
     "table_before_average_pool": case(lambda: nn.Sequential(conv(), nn.Tanh(), nn.AvgPool2d(2)), 1, 3, 8, 8),
+    "slice_before_view": case(lambda x: F.pad(x, (1, 0))[:, :, ::2].flatten(1), 2, 4, 9, 11),
     "layer_norm_of_small_variance": case(lambda: Then(nn.Hardtanh(-0.1, 0.1), small_norm), 6, 12, targets="u55-a16w8"),
     "bytes_as_levels": Case(Camera, lambda: torch.randint(256, (9, 8, 3)).byte(), targets="u55", cpu_ops=[]),
 }

@@ -17,6 +17,7 @@ from toolchain.engine.job import Job
 from toolchain.internals import lowering
 from toolchain.internals.early_tables import tables_before_average_pools
 from toolchain.internals.pte import payloads, read_pte
+from toolchain.internals.slices_before_views import slices_before_views
 from toolchain.internals.speedups.passes import faster_passes
 from toolchain.runners.common import tosa_graph
 from toolchain.spec.params import Lower
@@ -42,6 +43,7 @@ def run(job: Job) -> None:
         lowering.rejections() as reasons,
         noting_origins as origins,
         tables_before_average_pools(is_wanted=params.rewrites) as pools,
+        slices_before_views(is_wanted=params.rewrites) as slices,
     ):
         edge = _lower(graphs.load_graph(job.inputs["graph.pt2"]), partitioner, params)
     if params.quantized_io:
@@ -77,9 +79,14 @@ def run(job: Job) -> None:
         missing_kernels=missing_on_a_board(plan),
         state_without_start=() if stored else tuple(state),
         cpu_work=work,
-        rewrites=tuple(AppliedRewrite("table_before_average_pool", graphs.origin(one) or one.name) for one in pools),
+        rewrites=(*_applied("table_before_average_pool", pools), *_applied("slice_before_view", slices)),
     )
     job.write_json("lower.json", facts)
+
+
+def _applied(name: str, nodes: list[Node]) -> list[AppliedRewrite]:
+    origins = dict.fromkeys(graphs.origin(one) or one.name for one in nodes)
+    return [AppliedRewrite(name, origin) for origin in origins]
 
 
 def _lower(program: ExportedProgram, partitioner: Any, params: Lower) -> EdgeProgramManager:

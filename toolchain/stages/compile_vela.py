@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import re
+import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from executorch.backends.arm.arm_vela import vela_compile
 
 from toolchain.backends.ethos_u import VELA_INI
 from toolchain.config.vela_ini import strict_vela_ini
+from toolchain.engine import files
 from toolchain.engine.job import Job
 from toolchain.spec.errors import UserError
 from toolchain.spec.params import Compile
@@ -22,6 +24,8 @@ from toolchain.stages.common import compile_specs
 from toolchain.stages.common.vela_memory import constants_are_in_sram
 from toolchain.stages.common.vela_rows import steps_of
 from toolchain.stages.workarounds.search import Repaired, repair
+
+_PAYLOAD, _LOG = "payload.bin", "vela.log"
 
 
 def run(job: Job) -> None:
@@ -33,11 +37,15 @@ def run(job: Job) -> None:
         # Relative, because ExecuTorch splits Vela's arguments at spaces; one each, because Vela reuses its names.
         folder = Path(f"delegate-{number}")
         folder.mkdir()
-        repaired = _repaired(tosa, params)
+        repaired = _repaired(tosa, params, folder)
         for site in repaired.sites:
             print(f"lowerit: the workaround {site.workaround.name} applies to {site.tensor} in {folder}.tosa")
             workarounds.append(AppliedWorkaround(site.workaround.name, number, site.tensor))
-        job.write(f"{folder}.vela", _compile(repaired.tosa, repaired.vela_flags, params, folder))
+        if repaired.sites or not (folder / _PAYLOAD).exists():
+            _compile(repaired.tosa, repaired.vela_flags, params, folder)
+        else:
+            print((folder / _LOG).read_text())
+        job.write(f"{folder}.vela", (folder / _PAYLOAD).read_bytes())
         costs.append(_cost(folder / "output", repaired.tosa))
     options = compile_specs.vela_options(compile_specs.for_compiler(params))
     in_ram = bool(costs) and constants_are_in_sram(options)
@@ -46,16 +54,20 @@ def run(job: Job) -> None:
     job.write_json("compile.json", Compiled(tuple(costs), in_ram, tuple(workarounds), npu))
 
 
-def _repaired(tosa: bytes, params: Compile) -> Repaired:
+def _repaired(tosa: bytes, params: Compile, folder: Path) -> Repaired:
+    """The trial of the unchanged graph stays in `folder`, so that a graph which is right is compiled only once."""
+
     def trial(changed: bytes, flags: Sequence[str]) -> tuple[bytes, int]:
-        with tempfile.TemporaryDirectory(dir=".") as folder:
-            payload = _compile(changed, flags, params, Path(Path(folder).name))
-            return payload, _scratch_sizes(Path(folder, "output"))[1]
+        with tempfile.TemporaryDirectory(dir=".") as temporary:
+            place = folder if changed == tosa and not flags else Path(Path(temporary).name)
+            _compile(changed, flags, params, place)
+            return (place / _PAYLOAD).read_bytes(), _scratch_sizes(place / "output")[1]
 
     return repair(tosa, params.accelerator, trial) if params.workarounds and params.accelerator else Repaired(tosa)
 
 
-def _compile(tosa: bytes, more_flags: Sequence[str], params: Compile, folder: Path) -> bytes:
+def _compile(tosa: bytes, more_flags: Sequence[str], params: Compile, folder: Path) -> None:
+    shutil.rmtree(folder / "output", ignore_errors=True)
     # The last flag is for the table of layers.
     flags = [*compile_specs.for_compiler(params).compiler_flags, *more_flags, "--verbose-performance"]
     said = io.StringIO()
@@ -69,7 +81,8 @@ def _compile(tosa: bytes, more_flags: Sequence[str], params: Compile, folder: Pa
         raise UserError(f"Vela refused {folder}.tosa: {complaints[-1] if complaints else 'see the log'}") from error
     finally:
         print(said.getvalue())
-    return bytes(result.processed_bytes)
+    (folder / _LOG).write_text(said.getvalue())
+    files.write(str(folder / _PAYLOAD), result.processed_bytes)  # A trial that is killed must not leave a part of it.
 
 
 def _cost(output: Path, tosa: bytes) -> DelegateCost:

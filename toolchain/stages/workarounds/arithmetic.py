@@ -8,17 +8,8 @@ from toolchain.stages.workarounds.workaround import U55, U85, Workaround, betwee
 
 _LONGEST_SUM = 65536
 _TAKE_A_RESCALE = (
-    *(
-        "MAX_POOL2D",
-        "AVG_POOL2D",
-        "NEGATE",
-        "CAST",
-        "SELECT",
-        "BITWISE_AND",
-        "BITWISE_OR",
-        "BITWISE_XOR",
-        "BITWISE_NOT",
-    ),
+    *("MAX_POOL2D", "AVG_POOL2D", "NEGATE", "CAST", "SELECT"),
+    *("BITWISE_AND", "BITWISE_OR", "BITWISE_XOR", "BITWISE_NOT"),
     *("LOGICAL_LEFT_SHIFT", "LOGICAL_RIGHT_SHIFT", "ARITHMETIC_RIGHT_SHIFT"),
 )
 

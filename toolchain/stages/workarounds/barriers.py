@@ -11,6 +11,7 @@ from tosa.RoundingMode import RoundingMode
 from toolchain.stages.workarounds.graph import INTEGERS, Block, Tensor
 
 _NAN_MODE = {"NanMode": NanPropagationMode.PROPAGATE}
+POOL_OF_ONE = {"Kernel": np.ones(2, np.int32), "Stride": np.ones(2, np.int32), "Pad": np.zeros(4, np.int32)}
 
 
 def clamp(block: Block, tensor: Tensor) -> Tensor:
@@ -31,11 +32,7 @@ def copy(block: Block, tensor: Tensor) -> Tensor:
         return block.add("MAXIMUM", [tensor, block.constant(np.iinfo(np.int32).min, "INT32", rank)], _NAN_MODE)
     sizes = (1, 1, 1, *tensor.shape)
     image = block.reshape(tensor, (1, math.prod(sizes[:-2]), *sizes[-2:]))
-    ones = np.ones(2, np.int32)
-    pooled = block.add(
-        "MAX_POOL2D", [image], {"Kernel": ones, "Stride": ones, "Pad": np.zeros(4, np.int32)} | _NAN_MODE
-    )
-    return block.reshape(pooled, tensor.shape)
+    return block.reshape(block.add("MAX_POOL2D", [image], POOL_OF_ONE | _NAN_MODE), tensor.shape)
 
 
 def convolution(block: Block, image: Tensor, stride: Sequence[int] = (1, 1)) -> Tensor:

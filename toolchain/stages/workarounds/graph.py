@@ -1,6 +1,8 @@
 """A TOSA graph that can be edited. tosa_file.py reads and writes it."""
 
+import functools
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +23,10 @@ class Tensor:
     """The bytes of a constant."""
     stored: Any = None
     """Its table in the file that it was read from."""
+
+    @property
+    def element_bytes(self) -> int:
+        return _INT48_BYTES if self.dtype == "INT48" else np.dtype(INTEGERS.get(self.dtype, np.int64)).itemsize
 
     @property
     def values(self) -> np.ndarray:
@@ -56,6 +62,11 @@ class Block:
     def __post_init__(self) -> None:
         for operator in self.operators:
             self._link(operator)
+
+    @functools.cached_property
+    def kinds(self) -> Counter[tuple[str, str]]:
+        """How many operators it had before any change, by their kind and the type of their first input."""
+        return Counter((one.kind, one.inputs[0].dtype) for one in self.operators if one.inputs)
 
     def writer(self, tensor: Tensor) -> Operator | None:
         return self._writers.get(tensor)
@@ -108,8 +119,8 @@ class Block:
     def constant(self, values: Any, dtype: str, rank: int = 1) -> Tensor:
         array = np.array(values, INTEGERS.get(dtype, np.int64), ndmin=rank)
         tensor = self.add("CONST_SHAPE" if dtype == "SHAPE" else "CONST", [], shape=array.shape, dtype=dtype)
-        width = _INT48_BYTES if dtype == "INT48" else array.itemsize
-        tensor.data = np.frombuffer(array.tobytes(), np.uint8).reshape(array.size, array.itemsize)[:, :width].flatten()
+        elements = np.frombuffer(array.tobytes(), np.uint8).reshape(array.size, array.itemsize)
+        tensor.data = elements[:, : tensor.element_bytes].flatten()
         return tensor
 
     def reshape(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
@@ -124,7 +135,7 @@ class Block:
 
     def part_of_constant(self, tensor: Tensor, axis: int, start: int, stop: int) -> Tensor:
         assert tensor.data is not None
-        width = _INT48_BYTES if tensor.dtype == "INT48" else np.dtype(INTEGERS[tensor.dtype]).itemsize
+        width = tensor.element_bytes
         elements = tensor.data[: math.prod(tensor.shape) * width].reshape(*tensor.shape, width)
         part = self.add("CONST", [], shape=with_size(tensor.shape, axis, stop - start), dtype=tensor.dtype)
         part.data = elements.take(range(start, stop), axis).flatten()

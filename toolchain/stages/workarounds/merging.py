@@ -4,9 +4,11 @@ It has an operator read a slice, or write a part of a concatenation, in place. S
 operator apart again, and forget the offset.
 """
 
+from collections.abc import Collection, Sequence
+
 from toolchain.stages.workarounds import barriers
 from toolchain.stages.workarounds.graph import Block, Operator
-from toolchain.stages.workarounds.workaround import U55, U85, Workaround, between, later_operators, put_after
+from toolchain.stages.workarounds.workaround import U55, U85, Where, Workaround, between, later_operators, put_after
 
 WRITE_IN_PARTS = ("CONCAT", "PAD", "TILE", "RESIZE")
 CONVOLUTIONS = ("CONV2D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D", "CONV3D")
@@ -41,14 +43,8 @@ def _has_two_readers(block: Block, writer: Operator, reshape: Operator) -> bool:
     return len(block.readers(reshape.output)) > 1
 
 
-def _follows_an_activation(block: Block, transpose: Operator, reader: Operator) -> bool:
-    source = block.source(transpose.inputs[0], through=("RESHAPE", "RESCALE"))
-    return source is not None and source.kind in _ACTIVATIONS
-
-
-def _follows_a_transpose(block: Block, transpose: Operator, reader: Operator) -> bool:
-    source = block.source(transpose.inputs[0])
-    return source is not None and source.kind == "TRANSPOSE"
+def _follows(kinds: Collection[str], through: Sequence[str] = ("RESHAPE",)) -> Where:
+    return lambda block, writer, reader: (source := block.source(writer.inputs[0], through)) and source.kind in kinds
 
 
 def _ends_one_of_several_tables(block: Block, writer: Operator, reader: Operator) -> bool:
@@ -56,8 +52,7 @@ def _ends_one_of_several_tables(block: Block, writer: Operator, reader: Operator
     lookup = block.writer(writer.inputs[0]) if writer.kind == "RESCALE" else writer
     if lookup is None or lookup.kind != "TABLE" or writer.output.dtype == "INT32":
         return False
-    widths = [one.inputs[0].dtype for one in block.operators if one.kind == "TABLE"]
-    return len(widths) > 1 and "INT16" in widths
+    return block.kinds["TABLE", "INT16"] > 0 and block.kinds["TABLE", "INT8"] + block.kinds["TABLE", "INT16"] > 1
 
 
 def _is_an_output_that_is_transposed(block: Block, operator: Operator) -> bool:
@@ -93,7 +88,12 @@ MERGING = (
     between("reshaped_rescale_with_two_readers", U55 + U85, ["RESCALE"], ["RESHAPE"], where=_has_two_readers),
     between("reverse_then_activation", U85, ["REVERSE"], _ACTIVATIONS, barriers.copy),
     between(
-        "activations_around_transpose", U85, ["TRANSPOSE"], _ACTIVATIONS, barriers.copy, where=_follows_an_activation
+        "activations_around_transpose",
+        U85,
+        ["TRANSPOSE"],
+        _ACTIVATIONS,
+        barriers.copy,
+        where=_follows(_ACTIVATIONS, through=("RESHAPE", "RESCALE")),
     ),
     between(
         "two_tables_in_a_chain",
@@ -104,7 +104,7 @@ MERGING = (
         where=_ends_one_of_several_tables,
     ),
     between(
-        "two_transposes_then_activation", U55, ["TRANSPOSE"], _ACTIVATIONS, barriers.copy, where=_follows_a_transpose
+        "two_transposes_then_activation", U55, ["TRANSPOSE"], _ACTIVATIONS, barriers.copy, where=_follows(["TRANSPOSE"])
     ),
     between("two_reversals", U85, ["REVERSE"], ["REVERSE"], barriers.copy),
     Workaround(

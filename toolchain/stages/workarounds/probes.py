@@ -8,10 +8,14 @@ import tosa_reference_model
 
 from toolchain import ethosu
 from toolchain.engine.workers.parallel import in_fork
-from toolchain.stages.workarounds.graph import INTEGERS, Tensor
+from toolchain.stages.workarounds.graph import INTEGERS, Block, Tensor
+from toolchain.stages.workarounds.merging import CONVOLUTIONS, WRITE_IN_PARTS
+from toolchain.stages.workarounds.workaround import later_operators
 
-# A wide spread finds values that wrap, and a narrow one survives layers that would saturate.
-_SPREADS = (1, 1 / 8)
+# A wide spread finds values that wrap, a narrow one survives layers that would saturate, and real data lies between.
+_SPREADS = (1, 1 / 2, 1 / 8)
+_PLACE_OF_THE_ZERO_POINT = {"RESCALE": 3, "AVG_POOL2D": 1, "NEGATE": 1, "MATMUL": 2} | dict.fromkeys(CONVOLUTIONS, 3)
+_KEEP_THE_ZERO_POINT = ("RESHAPE", "TRANSPOSE", "SLICE", "REVERSE", "MAX_POOL2D", "CLAMP", *WRITE_IN_PARTS)
 # A 32-bit input may be a value, a divisor, a count or an index. The ranges are tried in this order.
 # None counts up along the last axis, since a scatter's indices must all differ.
 _WIDE_INT32, _NARROW_INT32 = (-(2**24), 2**24), ((1, 7), (1, 3), (0, 1), (0, 0), None)
@@ -24,8 +28,10 @@ class Probe(NamedTuple):
     outputs: list[bytes]
 
 
-def make_probes(tosa: bytes, inputs: list[Tensor], *, has_loop: bool) -> list[Probe]:
+def make_probes(tosa: bytes, blocks: list[Block]) -> list[Probe]:
     """There are none if the reference model refuses the graph, or all of our inputs."""
+    inputs = {one: _zero_point(blocks[0], one) for one in blocks[0].inputs}
+    has_loop = any(operator.kind == "WHILE_LOOP" for block in blocks for operator in block.operators)
     if any(one.dtype not in (*INTEGERS, "BOOL") for one in inputs):
         return []
     ranges = _NARROW_INT32 if has_loop else (_WIDE_INT32, *_NARROW_INT32)
@@ -33,7 +39,7 @@ def make_probes(tosa: bytes, inputs: list[Tensor], *, has_loop: bool) -> list[Pr
     probes: list[Probe] = []
     for int32_range in ranges if any(one.dtype == "INT32" for one in inputs) else ranges[:1]:
         for _ in range(_MOST_ROUNDS):
-            draws = [[_draw(one, spread, int32_range, chance) for one in inputs] for spread in _SPREADS]
+            draws = [[_draw(*one, spread, int32_range, chance) for one in inputs.items()] for spread in _SPREADS]
             answered = [probe for draw in draws if (probe := in_fork(functools.partial(_answered, tosa, draw)))]
             probes += answered
             if len(set(b"".join(b"".join(one.outputs) for one in probes))) >= _ENOUGH_DIFFERENT_BYTES:
@@ -43,8 +49,17 @@ def make_probes(tosa: bytes, inputs: list[Tensor], *, has_loop: bool) -> list[Pr
     return probes
 
 
+def _zero_point(block: Block, tensor: Tensor) -> int:
+    """Inputs that are not centred on it make a long sum saturate, and then every probe gives the same."""
+    for reader in later_operators(block, tensor, _KEEP_THE_ZERO_POINT):
+        place = _PLACE_OF_THE_ZERO_POINT.get(reader.kind)
+        if place and (found := reader.inputs[place]).data is not None and found.dtype == tensor.dtype == "INT8":
+            return int(found.values[0])
+    return 0
+
+
 def _draw(
-    tensor: Tensor, spread: float, int32_range: tuple[int, int] | None, chance: np.random.Generator
+    tensor: Tensor, zero_point: int, spread: float, int32_range: tuple[int, int] | None, chance: np.random.Generator
 ) -> np.ndarray:
     if tensor.dtype == "BOOL":
         return np.asarray(chance.random(tensor.shape) < 0.5)
@@ -54,7 +69,7 @@ def _draw(
         return np.indices((1, *tensor.shape), dtype)[-1].reshape(tensor.shape)
     low, high = limits
     if low < 0:
-        low, high = int(low * spread), int(high * spread)
+        low, high = (zero_point + int((one - zero_point) * spread) for one in limits)
     return np.asarray(chance.integers(low, high, tensor.shape, dtype, endpoint=True))
 
 
@@ -63,6 +78,11 @@ def _answered(tosa: bytes, inputs: list[np.ndarray]) -> Probe | None:
     if status != tosa_reference_model.GraphStatus.TOSA_VALID:
         return None
     return Probe([one.tobytes() for one in inputs], [one.tobytes() for one in outputs])
+
+
+def all_agree(probes: list[Probe]) -> bool:
+    """Then they cannot tell a right program from one that ignores its inputs."""
+    return all(probe.outputs == probes[0].outputs for probe in probes)
 
 
 def is_right(payload: bytes, fast_scratch_bytes: int | None, probes: list[Probe]) -> bool:

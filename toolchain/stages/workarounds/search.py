@@ -1,18 +1,20 @@
 """Decides which workarounds a graph gets.
 
-A form only makes a graph suspect: whether Vela trips over it also depends on sizes, scales and memory. So a suspect
-graph is compiled and simulated first, and is left alone if it is right. Otherwise it gets the workarounds that match,
-less those that it turns out not to need.
+A form only makes a graph suspect: whether Vela trips over it also depends on sizes, scales and memory. So a graph
+that is suspect or small is compiled and simulated first, and is left alone if it is right. Otherwise it gets the
+workarounds that match, less those that it turns out not to need.
 """
 
 import functools
 import importlib.metadata
+import math
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from toolchain.engine.workers.parallel import in_fork
-from toolchain.stages.workarounds.probes import is_right, make_probes
+from toolchain.stages.workarounds.merging import CONVOLUTIONS
+from toolchain.stages.workarounds.probes import all_agree, is_right, make_probes
 from toolchain.stages.workarounds.table import KNOWN, SUSPECTS, TIERS
 from toolchain.stages.workarounds.tosa_file import TosaFile
 from toolchain.stages.workarounds.workaround import Workaround
@@ -21,6 +23,8 @@ Compiler = Callable[[bytes, Sequence[str]], tuple[bytes, int | None]]
 """Takes TOSA and further flags for Vela. It gives the payload, and the size of the fast scratch if that is known."""
 
 _MOST_TRIALS_TO_DROP = 48
+# The reference model's time grows with this, and up to here it takes about a second.
+_MOST_PRODUCTS_OF_A_SMALL_GRAPH = 10**7
 
 
 class Site(NamedTuple):
@@ -42,10 +46,9 @@ def repair(tosa: bytes, accelerator: str, compile_tosa: Compiler) -> Repaired:
     """A graph that nothing cures comes back as it was, for the `compiler` check to fail."""
     file = _read(tosa)
     find = functools.partial(_sites, file, accelerator)
-    if not find(SUSPECTS):
+    if _products(file) > _MOST_PRODUCTS_OF_A_SMALL_GRAPH and not find(SUSPECTS):
         return Repaired(tosa)
-    has_loop = any(operator.kind == "WHILE_LOOP" for block in file.blocks for operator in block.operators)
-    if not (probes := make_probes(tosa, file.blocks[0].inputs, has_loop=has_loop)):
+    if not (probes := make_probes(tosa, file.blocks)):
         return apply(tosa, find(KNOWN))
 
     @functools.cache
@@ -53,6 +56,8 @@ def repair(tosa: bytes, accelerator: str, compile_tosa: Compiler) -> Repaired:
         changed = apply(tosa, sites)
         return bool(in_fork(lambda: is_right(*compile_tosa(changed.tosa, changed.vela_flags), probes)))
 
+    if all_agree(probes) and cures(known := find(KNOWN)):
+        return apply(tosa, known)
     sufficient = next((sites for sites in map(find, ((), *TIERS)) if cures(sites)), ())
     return apply(tosa, _fewest(sufficient, cures))
 
@@ -75,6 +80,16 @@ def _read(tosa: bytes) -> TosaFile:
     if not file.blocks[0].operators:
         file.blocks[0].constant(0, "INT8")
     return file
+
+
+def _products(file: TosaFile) -> int:
+    """An operator without weights counts one for each element."""
+    total = 0
+    for operator in (one for block in file.blocks for one in block.operators if one.inputs and one.outputs):
+        shape = operator.output.shape
+        taps = math.prod(operator.inputs[1].shape) // shape[-1] if operator.kind in CONVOLUTIONS else 1
+        total += taps * math.prod(shape)
+    return total
 
 
 def _sites(file: TosaFile, accelerator: str, workarounds: Sequence[Workaround]) -> tuple[Site, ...]:

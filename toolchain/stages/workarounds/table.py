@@ -4,10 +4,11 @@ from toolchain.stages.workarounds import barriers
 from toolchain.stages.workarounds.arithmetic import ARITHMETIC
 from toolchain.stages.workarounds.graph import Block, Operator
 from toolchain.stages.workarounds.merging import CONVOLUTIONS, MERGING, WRITE_IN_PARTS
+from toolchain.stages.workarounds.stripes import STRIPES
 from toolchain.stages.workarounds.windows import WINDOWS
 from toolchain.stages.workarounds.workaround import U55, U85, Matches, Workaround, later_operators, put_after
 
-KNOWN = (*MERGING, *ARITHMETIC, *WINDOWS)
+KNOWN = (*MERGING, *ARITHMETIC, *STRIPES, *WINDOWS)
 _MOVE_DATA = ("SLICE", "REVERSE", *WRITE_IN_PARTS)
 _USUAL = (
     *("CONV2D", "DEPTHWISE_CONV2D", "AVG_POOL2D", "MAX_POOL2D", "ADD", "SUB", "MUL", "RESCALE", "CLAMP", "TABLE"),
@@ -34,6 +35,10 @@ def _is_rare(block: Block, operator: Operator) -> bool:
     return operator.kind not in (*_USUAL, *_MOVE_DATA)
 
 
+def _ends_the_graph(block: Block, operator: Operator) -> bool:
+    return operator is block.operators[-1]
+
+
 def _barrier_beside(name: str, is_suspect: Matches) -> Workaround:
     def matches(block: Block, operator: Operator) -> bool:
         if not _can_be_kept_apart(block, operator):
@@ -49,6 +54,11 @@ BESIDE_RARE_OPERATOR = _barrier_beside("barrier_beside_rare_operator", _is_rare)
 KEPT_APART = Workaround(
     "operator_kept_apart", U55 + U85, _can_be_kept_apart, lambda block, one: put_after(block, one, barriers.copy)
 )
+# These cost the most cycles and memory, so they come last. Each is for the whole graph.
+WITHOUT_OPTIMIZATIONS = tuple(
+    Workaround(f"without_{one}", npus, _ends_the_graph, vela_flags=(f"--disable-{one}",))
+    for one, npus in (("chaining", U85), ("buffering", U55 + U85), ("cascading", U55 + U85))
+)
 SUSPECTS = (*KNOWN, BESIDE_MOVED_DATA, BESIDE_RARE_OPERATOR)
-"""A graph in which none of these matches goes to Vela unexamined."""
-TIERS = (KNOWN, SUSPECTS, (*KNOWN, KEPT_APART))
+"""A large graph in which none of these matches goes to Vela unexamined."""
+TIERS = (KNOWN, SUSPECTS, (*KNOWN, KEPT_APART), (*KNOWN, KEPT_APART, *WITHOUT_OPTIMIZATIONS))

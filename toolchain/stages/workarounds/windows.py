@@ -1,10 +1,10 @@
-"""Convolutions and pools that Vela runs in several passes or in stripes."""
+"""Convolutions and pools that Vela runs in several passes."""
 
 import numpy as np
 
 from toolchain.stages.workarounds import barriers
 from toolchain.stages.workarounds.graph import Block, Operator, Tensor, with_size
-from toolchain.stages.workarounds.workaround import U55, U85, Workaround
+from toolchain.stages.workarounds.workaround import U85, Workaround
 
 _LARGEST_STRIDE, _LARGEST_PADDED_KERNEL = 3, 8
 _WIDEST_STRIP, _MOST_SUMS, _CHANNELS_OF_A_PART = 8, 512, 16
@@ -129,47 +129,7 @@ def _in_strips(block: Block, convolution: Operator) -> None:
     _replace_convolution(block, convolution, block.concatenate(strips, 2))
 
 
-def _is_padded_without_overlap(block: Block, window: Operator) -> bool:
-    """Only then does an elementwise operator before it get one ring buffer for both its input and its output.
-
-    The padding puts the window a row behind, and that row is overwritten before it is read.
-    """
-    if window.kind in ("AVG_POOL2D", "MAX_POOL2D"):
-        height = window.attribute.Kernel(0)
-    elif window.kind in ("CONV2D", "DEPTHWISE_CONV2D"):
-        taps = window.inputs[1].shape[1 if window.kind == "CONV2D" else 0]
-        height = (taps - 1) * window.attribute.Dilation(0) + 1
-    else:
-        return False
-    is_computed = block.writer(image := window.inputs[0]) is not None and image.dtype in ("INT8", "INT16")
-    return bool(is_computed and window.attribute.Pad(0) and height <= window.attribute.Stride(0))
-
-
-def _give_it_its_own_buffer(block: Block, window: Operator) -> None:
-    block.redirect(window, window.inputs[0], barriers.convolution(block.before(window), window.inputs[0]))
-
-
-def _only_skips_rows(block: Block, pool: Operator) -> bool:
-    """Vela takes a pool of one element for elementwise whatever its stride, and has it write into its input's rows."""
-    if pool.kind not in ("AVG_POOL2D", "MAX_POOL2D") or pool.output.dtype not in ("INT8", "INT16"):
-        return False
-    is_computed = block.writer(pool.inputs[0]) is not None
-    return bool(is_computed and pool.attribute.KernelAsNumpy().max() == 1 and pool.attribute.Stride(0) > 1)
-
-
-def _skip_rows_by_a_convolution(block: Block, pool: Operator) -> None:
-    """An average stays, since it may change the zero point."""
-    kept = barriers.convolution(block.before(pool), pool.inputs[0], pool.attribute.StrideAsNumpy())
-    if pool.kind == "AVG_POOL2D":
-        ones = np.ones(2, np.int32)
-        window = {"Kernel": ones, "Stride": ones, "Pad": np.zeros(4, np.int32), "AccType": pool.attribute.AccType()}
-        kept = block.add(pool.kind, [kept, *pool.inputs[1:]], window)
-    block.replace(pool, kept)
-
-
 WINDOWS = (
-    Workaround("pool_that_skips_rows", U55 + U85, _only_skips_rows, _skip_rows_by_a_convolution),
-    Workaround("shared_ring_buffer", U55 + U85, _is_padded_without_overlap, _give_it_its_own_buffer),
     Workaround("wide_convolution_with_variable_weights", U85, _is_wide_with_variable_weights, _in_strips),
     # Its passes share the accumulators, which fetching the weights in parts would interleave.
     Workaround("convolution_with_a_large_stride", U85, _has_a_large_stride, vela_flags=("--disable-buffering",)),

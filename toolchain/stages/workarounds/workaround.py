@@ -7,6 +7,7 @@ from toolchain.stages.workarounds import barriers
 from toolchain.stages.workarounds.graph import Block, Operator, Tensor
 
 Matches = Callable[[Block, Operator], object]
+Where = Callable[[Block, Operator, Operator], object]
 Barrier = Callable[[Block, Tensor], Tensor]
 
 U55, U85 = ("ethos-u55-*", "ethos-u65-*"), ("ethos-u85-*",)
@@ -37,7 +38,7 @@ def between(
     second: Collection[str],
     barrier: Barrier = barriers.clamp,
     through: Collection[str] = ("RESHAPE",),
-    where: Callable[[Block, Operator, Operator], object] = lambda block, writer, reader: True,
+    where: Where = lambda block, writer, reader: True,
 ) -> Workaround:
     """Puts a barrier after each operator of a kind in `first` that feeds one of a kind in `second`."""
 

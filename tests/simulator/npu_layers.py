@@ -149,13 +149,19 @@ class Layers:
         return self.graph.op("AVG_POOL2D", inputs, kernel, strides, pads, tosa_type("int32"), shape=shape)
 
     def add(self, x):
-        headroom = 1 << (19 if x.dtype == "int8" else 11)
         ratios = (1, self.pick(1, self.rng.uniform(0.1, 1), self.rng.uniform(0.1, 1)))[:: self.pick(1, -1)]
-        a, b = (self.graph.rescale(v, headroom * r, "int32") for v, r in zip(self.operands(x), ratios, strict=True))
+        return self.sum_or_difference(*self.operands(x), ratios)
+
+    def sum_or_difference(self, x, y, ratios):
+        headroom = 1 << (19 if x.dtype == "int8" else 11)
+        a, b = (self.graph.rescale(v, headroom * r, "int32") for v, r in zip((x, y), ratios, strict=True))
         return self.requantize(self.graph.binary(self.pick("ADD", "SUB"), a, b), 0.8 / headroom, x.dtype)
 
     def multiply(self, x):
-        product = self.graph.binary("MUL", *map(self.widen, self.operands(x)))
+        return self.product(*self.operands(x))
+
+    def product(self, x, y):
+        product = self.graph.binary("MUL", self.widen(x), self.widen(y))
         return self.requantize(product, 1.5 / np.iinfo(x.dtype).max, x.dtype)
 
     def extremum(self, x):

@@ -10,13 +10,7 @@ from npu_vela import ACCELERATORS, U85, memory_modes
 
 
 def join(layers, x, y):
-    graph = layers.graph
-    if layers.chance(0.5):
-        product = graph.binary("MUL", layers.widen(x), layers.widen(y))
-        return layers.requantize(product, 1.5 / np.iinfo(x.dtype).max, x.dtype)
-    headroom = 1 << (19 if x.dtype == "int8" else 11)
-    a, b = graph.rescale(x, headroom, "int32"), graph.rescale(y, headroom * layers.pick(1, 0.7, 0.5), "int32")
-    return layers.requantize(graph.binary(layers.pick("ADD", "SUB"), a, b), 0.8 / headroom, x.dtype)
+    return layers.product(x, y) if layers.chance(0.5) else layers.sum_or_difference(x, y, (1, layers.pick(1, 0.7, 0.5)))
 
 
 def window_of_the_same_size(layers, x):

@@ -4,8 +4,6 @@ doit's own would take its exit status from its tasks, stop at the first failure,
 and let a wildcard match nothing.
 """
 
-import atexit
-import gc
 import itertools
 from typing import Any
 
@@ -57,9 +55,6 @@ class Run(Command):
         return guarded(lambda: self.execute(params, words))
 
     def execute(self, params: Any, words: list[str]) -> int:
-        # Planning makes many objects and few cycles. Scanning them, now and at exit, is a tenth of an idle run.
-        gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
         self._loader.setup(params)
         params.update_defaults(self._loader.load_doit_config())
         if not isinstance(params["outfile"], str):

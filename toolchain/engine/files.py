@@ -10,9 +10,16 @@ CHUNK_BYTES = 1 << 16
 
 
 def read(path: str) -> bytes | None:
+    """A run with nothing to do reads thousands of small files, and a file object would nearly double that time."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            chunks = []
+            while chunk := os.read(descriptor, CHUNK_BYTES):
+                chunks.append(chunk)
+            return b"".join(chunks)
+        finally:
+            os.close(descriptor)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
 

@@ -22,7 +22,7 @@ from toolchain.plan.rules import Rules
 from toolchain.plan.selection import Pick
 from toolchain.spec.errors import UsageError
 from toolchain.spec.names import folder_of
-from toolchain.spec.params import ModelFile
+from toolchain.spec.params import Build, ModelFile
 from toolchain.spec.result import Owner
 from toolchain.spec.source_code import View
 
@@ -36,6 +36,7 @@ class Planner:
         self._rules = rules
         self._probes = probes
         self._known: dict[Any, Any] = {}
+        self._builds: dict[bytes, Build] = {}
         self.constant = functools.cache(_read_constant)
         self.model_file = functools.cache(self._model_file)
         self.tunings = functools.cache(lambda model: load_tunings(workspace.root, workspace.models[model]))
@@ -45,7 +46,7 @@ class Planner:
         model, case, target = pick.model, pick.case, pick.target
         expect = case.expectations_on(target)
         tuning = self.tunings(model).get((case.name, target.name))
-        build = (case.test and case.test.build) or build_params(target.config, case.choices, expect, tuning)
+        build = (case.test and case.test.build) or self._build_params(target.config, case.choices, expect, tuning)
         return Setup(model, self.model_file(model, "model"), case, target, expect, build, tuning=tuning)
 
     def chain(self, setup: Setup, last: str, folder: str | None = None, owner: str | None = None) -> Chain:
@@ -83,6 +84,12 @@ class Planner:
         needs = () if stage.runs_users_code else (self.list_task(model),)
         return Task(f"{name}:{model}", step, needs, folder, layout, tuple(layout.shows), Owner(name, model))
 
+    def _build_params(self, *settings: Any) -> Build:
+        """Most cases have the same settings."""
+        if (key := msgspec.json.encode(settings)) not in self._builds:
+            self._builds[key] = build_params(*settings)
+        return self._builds[key]
+
     def _list_task(self, model: str) -> Task:
         return self.model_task("list", model, self.model_file(model), folder_of(model), layout_of(PIPELINE["list"]))
 
@@ -95,8 +102,8 @@ class Planner:
     ) -> Task:
         setup, tasks = chain.setup, chain.tasks
         wiring = _wiring(stage, chain.stages, setup.build.lower.dialect.backend)
-        feeds = tuple(Feed(tasks[maker].step, names, renamed) for maker, names, renamed in wiring)
-        needs = tuple(dict.fromkeys(tasks[maker] for maker, _, _ in wiring)) or (self.list_task(setup.model),)
+        feeds = tuple([Feed(tasks[maker].step, names, renamed) for maker, names, renamed in wiring])
+        needs = tuple({tasks[maker]: None for maker, _, _ in wiring}) or (self.list_task(setup.model),)
         if stage.reads:
             constants += tuple(self.constant(name, path) for name, path in stage.reads(setup).items())
         runner = (setup.runner.name, setup.accelerator) if stage.uses_runner else ()

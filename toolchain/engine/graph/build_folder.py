@@ -69,7 +69,7 @@ class BuildFolder:
         folder, wanted, version = task.folder, layout.files(record), Version(key, record.observed)
         made = digest_lines(f"{name} {digest}" for name, digest in record.outputs.items() if name not in layout.unread)
         stamp = self.stamp(folder, layout.label)
-        has_strays = any(os.path.lexists(f"{self.root}/{folder}/{name}") for name in layout.excludes)
+        has_strays = layout.excludes and any(os.path.lexists(path) for path in self._paths(folder, layout.excludes))
         if (stamp.current, stamp.made) == (version, made) and not has_strays and self._intact(folder, stamp, wanted):
             return
         with self._locked():

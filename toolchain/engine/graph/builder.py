@@ -48,19 +48,27 @@ class Builder:
         self._locks: dict[Step, threading.Lock] = {}
 
     def look_up(self, key: str) -> Record | None:
-        entry = self.store.entry(key)
-        return next((record for record in entry.records if self.probes.hold(record.observed)), None) if entry else None
+        for record in entry.records if (entry := self.store.entry(key)) else ():
+            if not record.observed or self.probes.hold(record.observed):
+                return record
+        return None
 
     def look_up_shared(self, key: str) -> Record | None:
         return self.shared.find(key, self.probes) if self.shared else None
 
     def reuse(self, step: Step, *, fetch: bool = False) -> Outcome | None:
         """The step's outcome, if that takes no more than the local cache, or with `fetch` the shared one."""
-        with self._lock(step), contextlib.suppress(OSError):  # `build` will meet the same error, and report it.
-            action = None if step in self.outcomes or self._always else step.action(self._record)
-            if action and (outcome := self._cached(step, action) or (fetch and self._fetched(step, action))):
+        with self._lock(step):
+            outcome = self.outcomes.get(step)
+            if outcome or self._always or (action := step.action(self._record)) is None:
+                return outcome
+            try:
+                outcome = self._cached(step, action) or (self._fetched(step, action) if fetch else None)
+            except OSError:  # `build` will meet the same error, and report it.
+                return None
+            if outcome:
                 self.outcomes[step] = outcome
-        return self.outcomes.get(step)
+            return outcome
 
     def build(self, step: Step) -> Outcome:
         with self._lock(step):

@@ -72,7 +72,7 @@ class Scheduler:
         # Making doit tasks of what is cached would cost more than looking it up.
         stale: dict[Task, None] = {}
         for task in tasks:
-            if any(map(stale.__contains__, task.needs)) or not self._reuse(task):
+            if not stale.keys().isdisjoint(task.needs) or not self._reuse(task):
                 stale[task] = None
         if stale and self.builder.shared:
             self._fetch(stale, self.builder.shared.at_once)

@@ -1,6 +1,7 @@
 """The outcomes of tasks as results. Names are joined in here, so no cached verdict holds one."""
 
 import contextlib
+import functools
 import os
 
 import msgspec
@@ -20,7 +21,7 @@ from toolchain.spec.result import Result
 from toolchain.spec.stage_reports import Executed
 from toolchain.verdicts import Findings, StageError, decide
 
-_decode_result = msgspec.json.Decoder(Result).decode
+_decode_result = functools.partial(msgspec.json.decode, type=Result)
 
 
 def is_failed_check(task: Task, outcome: Outcome) -> bool:

@@ -67,7 +67,7 @@ class BuildFolder:
         if (layout := task.layout) is None:
             return
         folder, wanted, version = task.folder, layout.files(record), Version(key, record.observed)
-        made = digest_lines(f"{name} {digest}" for name, digest in record.outputs.items() if name not in layout.unread)
+        made = digest_lines([" ".join(output) for output in record.outputs.items() if output[0] not in layout.unread])
         stamp = self.stamp(folder, layout.label)
         has_strays = layout.excludes and any(os.path.lexists(path) for path in self._paths(folder, layout.excludes))
         if (stamp.current, stamp.made) == (version, made) and not has_strays and self._intact(folder, stamp, wanted):
@@ -134,10 +134,8 @@ class BuildFolder:
             yield from ((os.path.relpath(path, self.root), label) for label in _labels(names))
 
     def _intact(self, folder: str, stamp: Stamp, wanted: dict[str, str]) -> bool:
-        return len(stamp.files) == len(wanted) and all(
-            stamp.files.get(name) == (digest, _signature(f"{self.root}/{folder}/{name}"))
-            for name, digest in wanted.items()
-        )
+        found = {name: (digest, _signature(f"{self.root}/{folder}/{name}")) for name, digest in wanted.items()}
+        return stamp.files == found
 
     def _copy(self, folder: str, name: str, digest: str, stamp: Stamp) -> tuple[str, str]:
         path = f"{self.root}/{folder}/{name}"

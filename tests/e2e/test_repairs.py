@@ -89,7 +89,8 @@ def test_a_repaired_model_is_right_and_wholly_delegated(built, case, rewrite):
 
 def test_a_delegate_without_an_operator_is_compiled(built):
     result = built[1]["idle"]
-    assert (result["verdict"], [one["name"] for one in result["workarounds"]]) == ("pass", ["input_as_output"])
+    assert result["verdict"] == "pass"
+    assert result["workarounds"] == [{"name": "input_as_output", "node": "an empty delegate"}]
 
 
 def test_without_rewrites_the_dropped_activation_is_named(built):

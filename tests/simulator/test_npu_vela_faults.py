@@ -256,7 +256,16 @@ def select_then_widening_rescale(layers, faulty):
     return graph.rescale(x, 200.5, "int16") if faulty else x
 
 
+def transposed_conv_of_one_row(layers, faulty):
+    x, weights = layers.input((1, 1, 4, 6), "int8"), layers.array((5, 3, 3, 6), "int8")
+    stride = 3 if layers.u85 else 2
+    pads, shape = [stride - 3, -faulty, 0, 0], (1, stride - faulty, 9, 5)
+    return layers.weighted("TRANSPOSE_CONV2D", x, weights, shape, pads, [stride, 2])
+
+
 FAULTS = [
+    (U55, transposed_conv_of_one_row, "narrow_transposed_convolution"),
+    (U85, transposed_conv_of_one_row, "narrow_transposed_convolution"),
     (U85, minimum_then_concat, "reduction_then_parts"),
     (U85, select_then_widening_rescale, "widening_rescale"),
     (U55, two_transposes_then_clamp, "two_transposes_then_activation"),

@@ -78,7 +78,7 @@ def _read(tosa: bytes) -> TosaFile:
     """ExecuTorch delegates a layer that does nothing as an empty graph. A constant gives workarounds a site."""
     file = TosaFile(tosa)
     if not file.blocks[0].operators:
-        file.blocks[0].constant(0, "INT8")
+        file.blocks[0].constant(0, "INT8").name = "an empty delegate"
     return file
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from toolchain.stages.workarounds import barriers
 from toolchain.stages.workarounds.graph import Block, Operator, Tensor, with_size
-from toolchain.stages.workarounds.workaround import U85, Workaround
+from toolchain.stages.workarounds.workaround import U55, U85, Workaround
 
 _LARGEST_STRIDE, _LARGEST_PADDED_KERNEL = 3, 8
 _WIDEST_STRIP, _MOST_SUMS, _CHANNELS_OF_A_PART = 8, 512, 16
@@ -88,6 +88,11 @@ def _convolve_few_channels_at_a_time(block: Block, convolution: Operator) -> Non
     _replace_convolution(block, convolution, block.concatenate(parts, 3))
 
 
+def _rescaled_like(block: Block, sums: Tensor, rescale: Operator) -> Tensor:
+    scaled = block.add("RESCALE", [sums, *rescale.inputs[1:]], rescale.attribute, dtype=rescale.output.dtype)
+    return barriers.clamp(block, scaled)
+
+
 def _replace_convolution(block: Block, convolution: Operator, scaled: Tensor) -> None:
     """Its RESCALE goes with it."""
     block.replace(block.readers(convolution.output)[0], scaled)
@@ -124,12 +129,32 @@ def _in_strips(block: Block, convolution: Operator) -> None:
         source = barriers.clamp(block, block.before(rescale).slice(image, 2, max(start, 0), min(stop, image.shape[2])))
         own_pad = np.array([*pad[:2], max(-start, 0), max(stop - image.shape[2], 0)], np.int32)
         sums = block.add("CONV2D", [source, *convolution.inputs[1:]], fields | {"Pad": own_pad}, shape, "INT48")
-        scaled = block.add("RESCALE", [sums, *rescale.inputs[1:]], rescale.attribute, dtype=rescale.output.dtype)
-        strips.append(barriers.clamp(block, scaled))
+        strips.append(_rescaled_like(block, sums, rescale))
     _replace_convolution(block, convolution, block.concatenate(strips, 2))
 
 
+def _is_narrower_than_its_stride(block: Block, convolution: Operator) -> bool:
+    """Vela makes one pass for each offset within the stride, and cannot make one that has no output."""
+    if convolution.kind != "TRANSPOSE_CONV2D" or [one.kind for one in block.readers(convolution.output)] != ["RESCALE"]:
+        return False
+    return bool((convolution.attribute.StrideAsNumpy() > convolution.output.shape[1:3]).any())
+
+
+def _compute_more_and_crop(block: Block, convolution: Operator) -> None:
+    (rescale,), given, shape = block.readers(convolution.output), convolution.attribute, convolution.output.shape
+    stride, pad = given.StrideAsNumpy(), given.OutPadAsNumpy().copy()
+    sizes = np.maximum(shape[1:3], stride)
+    pad[1::2] += sizes - shape[1:3]
+    fields = {"OutPad": pad, "Stride": stride, "LocalBound": given.LocalBound(), "AccType": given.AccType()}
+    larger = (shape[0], *map(int, sizes), shape[3])
+    sums = block.before(rescale).add(convolution.kind, convolution.inputs, fields, larger, convolution.output.dtype)
+    scaled = _rescaled_like(block, sums, rescale)
+    cropped = block.slice(block.slice(scaled, 1, 0, shape[1]), 2, 0, shape[2])
+    _replace_convolution(block, convolution, barriers.clamp(block, cropped))
+
+
 WINDOWS = (
+    Workaround("narrow_transposed_convolution", U55 + U85, _is_narrower_than_its_stride, _compute_more_and_crop),
     Workaround("wide_convolution_with_variable_weights", U85, _is_wide_with_variable_weights, _in_strips),
     # Its passes share the accumulators, which fetching the weights in parts would interleave.
     Workaround("convolution_with_a_large_stride", U85, _has_a_large_stride, vela_flags=("--disable-buffering",)),

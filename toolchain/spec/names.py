@@ -1,5 +1,6 @@
 """Names of models and cases become folders, task names and shell words, so they are kept to a safe alphabet."""
 
+import functools
 import hashlib
 import re
 
@@ -34,6 +35,7 @@ def shortened(name: str, longest: int = _LONGEST_FILE_NAME) -> str:
     return f"{name[:_KEPT_OF_A_LONG_NAME]}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
 
+@functools.cache
 def folder_of(*names: str) -> str:
     return "/".join(map(shortened, names))
 

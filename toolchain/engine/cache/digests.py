@@ -40,13 +40,17 @@ def source_files(root: str) -> Stats:
     if not os.path.isdir(root):
         return [(root, os.stat(root))] if os.path.exists(root) else []
     found: Stats = []
-    for entry in os.scandir(root):
-        if entry.name.endswith(_SOURCE_SUFFIXES):
-            with contextlib.suppress(FileNotFoundError):  # An editor's lock file is a dangling link.
-                found.append((entry.path, entry.stat()))
-        elif entry.name not in _NOT_SOURCE and entry.name[0] != "." and entry.is_dir():
-            found += source_files(entry.path)
-    return sorted(found, key=lambda pair: pair[0])
+    folders = [root]
+    while folders:
+        for entry in os.scandir(folders.pop()):
+            if (name := entry.name).endswith(_SOURCE_SUFFIXES):
+                try:
+                    found.append((entry.path, entry.stat()))
+                except FileNotFoundError:  # An editor's lock file is a dangling link.
+                    continue
+            elif name not in _NOT_SOURCE and name[0] != "." and entry.is_dir():
+                folders.append(entry.path)
+    return sorted(found)
 
 
 class Memo:

@@ -26,6 +26,8 @@ MODELS = {
         "torch.randn(1, 2, 2, 2),",
         ["tosa-fp", "u55"],
     ),
+    # Its batch norm follows no convolution, so it is still there when the graph is converted.
+    "normalized": ("nn.Sequential(nn.BatchNorm2d(2), nn.Conv2d(2, 2, 1))", "torch.randn(1, 2, 3, 3),", ["u55"]),
     # Its histograms have a single bin, which makes the observer's search its longest.
     "constant": ("nn.Sigmoid()", "torch.full((5,), 0.3),", ["tosa-int", "u85-a16w8"]),
     # Nothing in it decomposes, so the retraces are skipped; and it has several inputs, outputs and a CPU constant.

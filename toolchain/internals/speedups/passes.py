@@ -23,6 +23,7 @@ from torch.fx.node import map_aggregate
 from toolchain.internals.speedups import (
     Patch,
     applying,
+    batch_norms,
     calibration,
     code_generation,
     decomposition,
@@ -42,7 +43,8 @@ _MADE_BY = "_lowerit_made_by"
 @contextlib.contextmanager
 def faster_passes() -> Iterator[None]:
     """Applies the patches for quantizing and lowering, where none of a user's code runs."""
-    with applying(_patches, calibration.patches, code_generation.patches, decomposition.patches, fake_tensors.patches):
+    others = (batch_norms, calibration, code_generation, decomposition, fake_tensors)
+    with applying(_patches, *(one.patches for one in others)):
         yield
 
 

@@ -1,9 +1,12 @@
+import gc
 import shutil
 import tempfile
 
 import pytest
 from filelock import FileLock
 from support.space import TWO_CASES, Space
+
+from toolchain.engine.workers.huge_pages import collapsing_meanwhile
 
 # xdist hands out files in this order, and a long one that started last would leave the other core idle.
 LONGEST_FIRST = ("one_shot", "cluster", "repairs", "histories", "shared_cache", "executorch_tests", "everyday_pytorch")
@@ -13,6 +16,12 @@ LONGEST_FIRST += ("qemu", "shrink", "tune", "streams", "npu_random_graphs")
 def pytest_collection_modifyitems(items):
     ranks = {f"test_{name}": rank for rank, name in enumerate(LONGEST_FIRST)}
     items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks) + (item.path.parent.name != "e2e")))
+
+
+def pytest_collection_finish():
+    """Collecting has imported torch, which would slow each of the simulator's tests' thousands of forks."""
+    with collapsing_meanwhile():
+        gc.freeze()
 
 
 @pytest.fixture

@@ -78,8 +78,15 @@ import torch
 from torch import nn
 from executorch.backends.arm.ethosu import EthosUCompileSpec
 from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
-from torchao.quantization.pt2e import move_exported_model_to_eval
+from torchao.quantization.pt2e import move_exported_model_to_eval, qat_utils
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt2e
+
+# torchao spends seconds on the patterns of each of four kinds of convolution.
+def only_for_our_convolution(step):
+    return lambda model, kind, *args, **kwargs: step(model, kind, *args, **kwargs) if kind is convolution else model
+
+for step in "_fuse_conv_bn_qat_helper", "_fold_conv_bn_qat_helper":
+    setattr(qat_utils, step, only_for_our_convolution(getattr(qat_utils, step)))
 
 def save(name, layers, shape, per_channel):
     x, quantizer = torch.randn(shape), EthosUQuantizer(EthosUCompileSpec("ethos-u55-128"))
@@ -90,7 +97,9 @@ def save(name, layers, shape, per_channel):
     torch.export.save(torch.export.export(converted, (x,)), f"models/{name}.pt2")
 
 torch.manual_seed(0)
+convolution = nn.functional.conv1d
 save("one", [nn.Conv1d(3, 4, 3, bias=False), nn.BatchNorm1d(4), nn.ReLU()], (2, 3, 9), True)
+convolution = nn.functional.conv2d
 save("two", [nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4)], (2, 3, 6, 6), False)
 """
 QUANTIZATION_AWARE_TRAINING = """

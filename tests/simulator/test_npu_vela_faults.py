@@ -203,6 +203,13 @@ def wide_16_bit_convolution_with_variable_weights(layers, faulty):
     return graph.rescale(sums, 1 / 900, "int16")
 
 
+def two_columns_of_two_channels_with_variable_weights(layers, faulty):
+    graph, depth = layers.graph, 2 if faulty else 3
+    x, weights = layers.input((1, 1, 1, 7), "int16"), graph.input(layers.array((depth, 1, 2, 7), "int8"))
+    sums = graph.convolve("CONV2D", x, weights, range(depth), (1, 1, 2, depth), [0, 0, 1, 1], [1, 1], [1, 1])
+    return graph.rescale(sums, 1 / 300, "int16")
+
+
 def deep_padded_pool_with_a_large_stride(layers, faulty):
     x = layers.input((1, 8, 8, 340 if faulty else 24), "int8")
     return layers.graph.op("MAX_POOL2D", [x], [4, 4], [4, 4], [2] * 4, PROPAGATE, shape=(1, 3, 3, x.shape[3]))
@@ -276,6 +283,7 @@ FAULTS = [
     ("ethos-u85-128", deep_depthwise_with_a_large_stride, "deep_strided_depthwise"),
     ("ethos-u85-128", deep_padded_pool_with_a_large_stride, "deep_padded_pool"),
     (U85, wide_16_bit_convolution_with_variable_weights, "wide_convolution_with_variable_weights"),
+    ("ethos-u85-128", two_columns_of_two_channels_with_variable_weights, "wide_convolution_with_variable_weights"),
     (U55, negation_then_widening_rescale, "widening_rescale"),
     (U85, pool_then_widening_rescale, "widening_rescale"),
     (U85, left_shift_then_clamp, "left_shift_then_clamp"),

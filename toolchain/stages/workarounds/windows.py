@@ -101,7 +101,6 @@ def _replace_convolution(block: Block, convolution: Operator, scaled: Tensor) ->
 
 
 def _is_wide_with_variable_weights(block: Block, convolution: Operator) -> bool:
-    """Vela sizes its passes for accumulators of 32 bits, and 16-bit values need those of 48."""
     if convolution.kind != "CONV2D" or convolution.output.dtype != "INT48" or convolution.inputs[1].data is not None:
         return False
     readers = [one.kind for one in block.readers(convolution.output)]
@@ -109,7 +108,12 @@ def _is_wide_with_variable_weights(block: Block, convolution: Operator) -> bool:
 
 
 def _strip_width(convolution: Operator) -> int:
-    return max(1, min(_WIDEST_STRIP, _MOST_SUMS // convolution.output.shape[3]))
+    """Vela sizes its passes for accumulators of 32 bits, and 16-bit values need those of 48.
+
+    It also writes each 64-bit bias as two halves, and mixes up the two layouts for two columns of two channels.
+    """
+    depth = convolution.output.shape[3]
+    return 1 if depth == 2 else max(1, min(_WIDEST_STRIP, _MOST_SUMS // depth))
 
 
 def _in_strips(block: Block, convolution: Operator) -> None:

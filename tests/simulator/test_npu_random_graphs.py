@@ -42,6 +42,8 @@ HARD_TO_SHOW = {
     "unsupported command": 106786,
     "shift": 504888,
     "scatter": 506097,
+    "scatter over most places": 806780,
+    "divisor beside another input": 807421,
 }
 
 

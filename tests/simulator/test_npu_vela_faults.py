@@ -203,6 +203,13 @@ def wide_16_bit_convolution_with_variable_weights(layers, faulty):
     return graph.rescale(sums, 1 / 900, "int16")
 
 
+def tall_16_bit_convolution_with_variable_weights(layers, faulty):
+    graph, height = layers.graph, 34 if faulty else 6
+    x, weights = layers.input((1, height, 7, 8), "int16"), graph.input(layers.array((20, 2, 1, 8), "int8"))
+    sums = graph.convolve("CONV2D", x, weights, range(20), (1, height, 4, 20), [0, 1, 0, 0], [1, 2], [1, 1])
+    return graph.rescale(sums, 1 / 300, "int16")
+
+
 def two_columns_of_two_channels_with_variable_weights(layers, faulty):
     graph, depth = layers.graph, 2 if faulty else 3
     x, weights = layers.input((1, 1, 1, 7), "int16"), graph.input(layers.array((depth, 1, 2, 7), "int8"))
@@ -284,6 +291,7 @@ FAULTS = [
     ("ethos-u85-128", deep_padded_pool_with_a_large_stride, "deep_padded_pool"),
     (U85, wide_16_bit_convolution_with_variable_weights, "wide_convolution_with_variable_weights"),
     ("ethos-u85-128", two_columns_of_two_channels_with_variable_weights, "wide_convolution_with_variable_weights"),
+    (U85, tall_16_bit_convolution_with_variable_weights, "wide_convolution_with_variable_weights"),
     (U55, negation_then_widening_rescale, "widening_rescale"),
     (U85, pool_then_widening_rescale, "widening_rescale"),
     (U85, left_shift_then_clamp, "left_shift_then_clamp"),

@@ -16,9 +16,9 @@ from toolchain.stages.workarounds.workaround import later_operators
 _SPREADS = (1, 1 / 2, 1 / 8)
 _PLACE_OF_THE_ZERO_POINT = {"RESCALE": 3, "AVG_POOL2D": 1, "NEGATE": 1, "MATMUL": 2} | dict.fromkeys(CONVOLUTIONS, 3)
 _KEEP_THE_ZERO_POINT = ("RESHAPE", "TRANSPOSE", "SLICE", "REVERSE", "MAX_POOL2D", "CLAMP", *WRITE_IN_PARTS)
-# A 32-bit input may be a value, a divisor, a count or an index. The ranges are tried in this order.
-# None counts up along the last axis, since a scatter's indices must all differ.
-_WIDE_INT32, _NARROW_INT32 = (-(2**24), 2**24), ((1, 7), (1, 3), (0, 1), (0, 0), None)
+# A 32-bit input may be a value, a divisor, a count or an index. The ranges are tried in this order, and the wide one is
+# never the last, since as a divisor it makes every quotient zero.
+_WIDE_INT32, _NARROW_INT32 = (-(2**24), 2**24), ((1, 7), (1, 3), (0, 1), (0, 0))
 # Outputs that hardly vary, as after a minimum and a ReLU, would hide a fault, so they get more probes.
 _ENOUGH_DIFFERENT_BYTES, _MOST_ROUNDS = 8, 8
 
@@ -30,23 +30,28 @@ class Probe(NamedTuple):
 
 def make_probes(tosa: bytes, blocks: list[Block]) -> list[Probe]:
     """There are none if the reference model refuses the graph, or all of our inputs."""
-    inputs = {one: _zero_point(blocks[0], one) for one in blocks[0].inputs}
-    has_loop = any(operator.kind == "WHILE_LOOP" for block in blocks for operator in block.operators)
-    if any(one.dtype not in (*INTEGERS, "BOOL") for one in inputs):
+    main = blocks[0]
+    if any(one.dtype not in (*INTEGERS, "BOOL") for one in main.inputs):
         return []
-    ranges = _NARROW_INT32 if has_loop else (_WIDE_INT32, *_NARROW_INT32)
+    has_loop = any(operator.kind == "WHILE_LOOP" for block in blocks for operator in block.operators)
+    has_int32 = any(one.dtype == "INT32" for one in main.inputs)
+    ranges = (_WIDE_INT32, *_NARROW_INT32) if has_int32 and not has_loop else _NARROW_INT32
     chance = np.random.default_rng(0)
     probes: list[Probe] = []
-    for int32_range in ranges if any(one.dtype == "INT32" for one in inputs) else ranges[:1]:
+    for int32_range in ranges if has_int32 else ranges[:1]:
         for _ in range(_MOST_ROUNDS):
-            draws = [[_draw(*one, spread, int32_range, chance) for one in inputs.items()] for spread in _SPREADS]
+            draws = [[_draw(main, one, spread, int32_range, chance) for one in main.inputs] for spread in _SPREADS]
             answered = [probe for draw in draws if (probe := in_fork(functools.partial(_answered, tosa, draw)))]
             probes += answered
-            if len(set(b"".join(b"".join(one.outputs) for one in probes))) >= _ENOUGH_DIFFERENT_BYTES:
-                return probes
-            if not answered:
+            if not answered or _vary_enough(probes):
                 break
+        if answered and int32_range != _WIDE_INT32 and _vary_enough(probes):
+            break
     return probes
+
+
+def _vary_enough(probes: list[Probe]) -> bool:
+    return len(set(b"".join(b"".join(one.outputs) for one in probes))) >= _ENOUGH_DIFFERENT_BYTES
 
 
 def _zero_point(block: Block, tensor: Tensor) -> int:
@@ -58,18 +63,24 @@ def _zero_point(block: Block, tensor: Tensor) -> int:
     return 0
 
 
+def _scattered_among(block: Block, tensor: Tensor) -> int | None:
+    """If the tensor is a scatter's indices, how many places they choose from."""
+    scatters = (one for one in block.readers(tensor) if one.kind == "SCATTER" and one.inputs[1] is tensor)
+    return min((one.inputs[0].shape[1] for one in scatters), default=None)
+
+
 def _draw(
-    tensor: Tensor, zero_point: int, spread: float, int32_range: tuple[int, int] | None, chance: np.random.Generator
+    block: Block, tensor: Tensor, spread: float, int32_range: tuple[int, int], chance: np.random.Generator
 ) -> np.ndarray:
     if tensor.dtype == "BOOL":
         return np.asarray(chance.random(tensor.shape) < 0.5)
     dtype = INTEGERS[tensor.dtype]
-    limits = int32_range if tensor.dtype == "INT32" else (-np.iinfo(dtype).max, np.iinfo(dtype).max)
-    if limits is None:
-        return np.indices((1, *tensor.shape), dtype)[-1].reshape(tensor.shape)
-    low, high = limits
+    if places := _scattered_among(block, tensor):  # The indices of a row must all differ.
+        return np.array([chance.permutation(places)[: tensor.shape[1]] for _ in range(tensor.shape[0])], dtype)
+    low, high = int32_range if tensor.dtype == "INT32" else (-np.iinfo(dtype).max, np.iinfo(dtype).max)
     if low < 0:
-        low, high = (zero_point + int((one - zero_point) * spread) for one in limits)
+        centre = _zero_point(block, tensor)
+        low, high = (centre + int((one - centre) * spread) for one in (low, high))
     return np.asarray(chance.integers(low, high, tensor.shape, dtype, endpoint=True))
 
 

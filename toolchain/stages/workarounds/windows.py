@@ -7,7 +7,7 @@ from toolchain.stages.workarounds.graph import Block, Operator, Tensor, with_siz
 from toolchain.stages.workarounds.workaround import U55, U85, Workaround
 
 _LARGEST_STRIDE, _LARGEST_PADDED_KERNEL = 3, 8
-_WIDEST_STRIP, _MOST_SUMS, _CHANNELS_OF_A_PART = 8, 512, 16
+_LARGEST_TILE, _MOST_SUMS, _CHANNELS_OF_A_PART = 8, 512, 16
 
 
 def _has_a_large_stride(block: Block, operator: Operator) -> bool:
@@ -100,41 +100,46 @@ def _replace_convolution(block: Block, convolution: Operator, scaled: Tensor) ->
     block.tensors.remove(convolution.output)
 
 
-def _is_wide_with_variable_weights(block: Block, convolution: Operator) -> bool:
+def _is_large_with_variable_weights(block: Block, convolution: Operator) -> bool:
     if convolution.kind != "CONV2D" or convolution.output.dtype != "INT48" or convolution.inputs[1].data is not None:
         return False
     readers = [one.kind for one in block.readers(convolution.output)]
-    return readers == ["RESCALE"] and convolution.output.shape[2] > _strip_width(convolution)
+    return readers == ["RESCALE"] and max(convolution.output.shape[1:3]) > _tile_size(convolution)
 
 
-def _strip_width(convolution: Operator) -> int:
+def _tile_size(convolution: Operator) -> int:
     """Vela sizes its passes for accumulators of 32 bits, and 16-bit values need those of 48.
 
     It also writes each 64-bit bias as two halves, and mixes up the two layouts for two columns of two channels.
     """
     depth = convolution.output.shape[3]
-    return 1 if depth == 2 else max(1, min(_WIDEST_STRIP, _MOST_SUMS // depth))
+    return 1 if depth == 2 else max(1, min(_LARGEST_TILE, _MOST_SUMS // depth))
 
 
-def _in_strips(block: Block, convolution: Operator) -> None:
-    (rescale,), (image, weights, *_), given = (
-        block.readers(convolution.output),
-        convolution.inputs,
-        convolution.attribute,
-    )
+def _in_tiles(block: Block, convolution: Operator) -> None:
+    (rescale,), (image, weights, *_) = block.readers(convolution.output), convolution.inputs
+    given, step = convolution.attribute, _tile_size(convolution)
     pad, stride, dilation = given.PadAsNumpy(), given.StrideAsNumpy(), given.DilationAsNumpy()
     fields = {"Stride": stride, "Dilation": dilation, "LocalBound": given.LocalBound(), "AccType": given.AccType()}
-    reach, strips = (weights.shape[2] - 1) * dilation[1] + 1, []
-    width, step = convolution.output.shape[2], _strip_width(convolution)
-    for first in range(0, width, step):
-        shape = with_size(convolution.output.shape, 2, min(step, width - first))
-        start = int(first * stride[1] - pad[2])
-        stop = int(start + (shape[2] - 1) * stride[1] + reach)
-        source = barriers.clamp(block, block.before(rescale).slice(image, 2, max(start, 0), min(stop, image.shape[2])))
-        own_pad = np.array([*pad[:2], max(-start, 0), max(stop - image.shape[2], 0)], np.int32)
-        sums = block.add("CONV2D", [source, *convolution.inputs[1:]], fields | {"Pad": own_pad}, shape, "INT48")
-        strips.append(_rescaled_like(block, sums, rescale))
-    _replace_convolution(block, convolution, block.concatenate(strips, 2))
+
+    def in_parts(source: Tensor, axis: int, shape: tuple[int, ...], pads: list[int]) -> Tensor:
+        if axis == 3:
+            window = fields | {"Pad": np.array(pads, np.int32)}
+            sums = block.add("CONV2D", [source, *convolution.inputs[1:]], window, shape, "INT48")
+            return _rescaled_like(block, sums, rescale)
+        if shape[axis] <= step:
+            return in_parts(source, axis + 1, shape, [*pads, *pad[2 * axis - 2 : 2 * axis]])
+        reach, length, parts = (weights.shape[axis] - 1) * dilation[axis - 1] + 1, image.shape[axis], []
+        for first in range(0, shape[axis], step):
+            own_shape = with_size(shape, axis, min(step, shape[axis] - first))
+            start = int(first * stride[axis - 1] - pad[2 * axis - 2])
+            stop = int(start + (own_shape[axis] - 1) * stride[axis - 1] + reach)
+            part = barriers.clamp(block, block.slice(source, axis, max(start, 0), min(stop, length)))
+            parts.append(in_parts(part, axis + 1, own_shape, [*pads, max(-start, 0), max(stop - length, 0)]))
+        return barriers.clamp(block, block.concatenate(parts, axis))
+
+    block.before(rescale)
+    _replace_convolution(block, convolution, in_parts(image, 1, convolution.output.shape, []))
 
 
 def _is_narrower_than_its_stride(block: Block, convolution: Operator) -> bool:
@@ -159,7 +164,7 @@ def _compute_more_and_crop(block: Block, convolution: Operator) -> None:
 
 WINDOWS = (
     Workaround("narrow_transposed_convolution", U55 + U85, _is_narrower_than_its_stride, _compute_more_and_crop),
-    Workaround("wide_convolution_with_variable_weights", U85, _is_wide_with_variable_weights, _in_strips),
+    Workaround("wide_convolution_with_variable_weights", U85, _is_large_with_variable_weights, _in_tiles),
     # Its passes share the accumulators, which fetching the weights in parts would interleave.
     Workaround("convolution_with_a_large_stride", U85, _has_a_large_stride, vela_flags=("--disable-buffering",)),
     Workaround("deep_strided_depthwise", U85, _is_deep_depthwise_in_passes, _convolve_few_channels_at_a_time),

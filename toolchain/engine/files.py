@@ -10,7 +10,7 @@ CHUNK_BYTES = 1 << 16
 
 
 def read(path: str) -> bytes | None:
-    """A run with nothing to do reads thousands of small files, and a file object would nearly double that time."""
+    """A run with nothing to do reads thousands of small files, and making a file object for each would slow it."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:

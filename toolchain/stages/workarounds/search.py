@@ -23,7 +23,7 @@ Compiler = Callable[[bytes, Sequence[str]], tuple[bytes, int | None]]
 """Takes TOSA and further flags for Vela. It gives the payload, and the size of the fast scratch if that is known."""
 
 _MOST_TRIALS_TO_DROP = 48
-# The reference model's time grows with this, and up to here it takes about a second.
+# The time of the reference model and of the simulator grows with this, so a larger graph must be suspect to be run.
 _MOST_PRODUCTS_OF_A_SMALL_GRAPH = 10**7
 
 

@@ -174,6 +174,10 @@ class Compiled(StageReport, frozen=True):
     """The memory mode has the NPU read its weights and commands from SRAM."""
     workarounds: tuple[AppliedWorkaround, ...] = ()
     npu: NpuSetup | None = None
+    faults: tuple[str, ...] = ()
+    """What is proved to be wrong with the compiled code, such as a hazard or other values than its TOSA gives."""
+    unexamined: tuple[int, ...] = ()
+    """The delegates whose values were not probed while they were compiled, so that only a test can vouch for them."""
 
     # Delegates run one after another, so they share one scratch area and one fast scratch area.
     @property

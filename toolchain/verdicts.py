@@ -1,7 +1,7 @@
 """The one function that turns evidence into a verdict.
 
 The check stage calls it with all that the checks found. Planning calls it for a build that ended sooner: one that
-was skipped, that crashed, or that was asked to go only as far as `execute`.
+was skipped, that crashed, or that was asked to go only as far as `compile` or `execute`.
 """
 
 from msgspec import Struct
@@ -27,6 +27,7 @@ class Findings(Struct, frozen=True, kw_only=True):
     """Why one of ExecuTorch's tests cannot be built."""
     error: StageError | None = None
     executed: Executed | None = None
+    """A build that was to stop before `execute` has none, and has a verdict only if it has a problem."""
     problems: dict[Blame, str] = {}
     """What each check found, in the order in which they take the blame."""
 
@@ -46,8 +47,7 @@ def decide(found: Findings, expect: Expect | None = None, xfail: Xfail | None = 
         return Result(verdict="not-run", reason="unsupported", message=found.unsupported)
     if expect.skip is not None:
         return Result(verdict="skipped", message=expect.skip)
-    assert found.executed is not None
-    result = _of_execution(found.executed, found.problems, expect)
+    result = _of_checks(found.executed, found.problems, expect)
     return _under_xfail(result, xfail) if xfail else result
 
 
@@ -63,17 +63,20 @@ def _reason_to_expect(error: StageError, expected: ExpectedFailure | None, xfail
     return expected.reason if expected.raises in allowed and (expected.match or "") in (error.cause or "") else None
 
 
-def _of_execution(executed: Executed, problems: dict[Blame, str], expect: Expect) -> Result:
+def _of_checks(executed: Executed | None, problems: dict[Blame, str], expect: Expect) -> Result:
     expected, waived = expect.fails, expect.waive or {}
     failures = {blame: problem for blame, problem in problems.items() if blame not in waived}
-    if expected and expected.blame in failures and len(failures) > 1:
-        del failures[expected.blame]  # A known fault must not hide a new one behind it.
-    for blame, problem in failures.items():
-        if expected and expected.blame == blame and (expected.match or "") in problem:
-            return Result(verdict="expected-failure", blame=blame, message=f"{expected.reason} ({problem})")
-        return Result(verdict="fail", blame=blame, message=problem)
-    if executed.not_run:
+    known = expected.blame if expected and expected.blame in failures else None
+    if expected and known and (expected.match or "") not in failures[known]:
+        known = None
+    # A known fault must not hide a new one behind it, nor that the later checks had nothing to judge.
+    if blame := next((blame for blame in failures if blame != known), None):
+        return Result(verdict="fail", blame=blame, message=failures.pop(blame), other_failures=failures)
+    if executed and executed.not_run:
         return Result(verdict="not-run", reason=executed.not_run.reason, message=executed.not_run.message)
+    if expected and known:
+        return Result(verdict="expected-failure", blame=known, message=f"{expected.reason} ({failures[known]})")
+    assert executed is not None
     if executed.ran_on is None:  # Waiving a check does not turn a program that never finished into a pass.
         blame = "compiler" if executed.compiled_fault else "lowering"
         return Result(verdict="fail", blame=blame, message=executed.compiled_fault or executed.reference_fault or "")

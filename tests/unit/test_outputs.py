@@ -5,9 +5,10 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from toolchain.checks.collapse import collapsed_part
+from toolchain.checks.classes import scores_in, top_classes
 from toolchain.checks.distance import Distance
 from toolchain.checks.outputs import Outputs, OutputsWriter, paired, save_outputs
+from toolchain.checks.parts import wrong_part
 from toolchain.spec.stage_reports import Grid
 
 
@@ -43,11 +44,25 @@ def test_a_run_that_fails_midway_leaves_no_outputs(tmp_path):
     assert not (tmp_path / "a.npz").exists()
 
 
-@pytest.mark.parametrize("shape", [(), (5,), (3, 5), (2, 5, 4)])
-def test_top_classes_are_those_of_each_sample(tmp_path, shape):
+@pytest.mark.parametrize(
+    ("shape", "likely_axis", "labels_each", "axis"),
+    [
+        ((5,), None, None, 0),
+        ((3, 5), None, None, 1),
+        ((1, 5, 4), None, None, 2),
+        ((1, 5, 4), 1, None, 1),
+        ((1, 5, 4), None, 4, 1),
+        ((1, 5, 1), None, None, 1),
+        ((1, 5, 2, 3), None, None, 1),
+        *((shape, None, None, None) for shape in ((), (1,), (1, 1), (1, 1, 3, 3))),
+        ((6,), None, 6, None),
+    ],
+)
+def test_top_classes_are_those_of_each_sample(tmp_path, shape, likely_axis, labels_each, axis):
     scores = np.random.default_rng(0).random((600, *shape))
-    wanted = np.concatenate([np.atleast_2d(one).argmax(1).ravel() for one in scores[1:]])
-    assert saved(tmp_path / "a.npz", ([one] for one in scores)).top_classes().tolist() == wanted.tolist()
+    outputs = saved(tmp_path / "a.npz", ([sample] for sample in scores))
+    found = top_classes(outputs, scores_in(outputs, likely_axis, labels_each and 599 * labels_each))
+    assert found.tolist() == (scores[1:] > 0.5 if axis is None else scores[1:].argmax(axis + 1)).ravel().tolist()
 
 
 def test_the_figures_of_the_blocks_are_those_of_the_whole(tmp_path):
@@ -70,13 +85,13 @@ def test_the_figures_of_the_blocks_are_those_of_the_whole(tmp_path):
     assert distance.max_error == error.max()
     assert distance.outliers(rtol=0.1, steps=1) == np.count_nonzero(error > 0.101 + 0.1 * abs(wanted))
     span = f"{wanted[:, 2].min():.3g} to {wanted[:, 2].max():.3g}"
-    assert collapsed_part(pairs()) == f"collapsed to 0.25 at index 2 of axis 0, where float has {span}"
+    assert wrong_part(pairs(), 20) == f"collapsed to 0.25 at index 2 of axis 0, where float has {span}"
 
 
 def test_a_part_that_is_flat_in_each_block_but_not_in_all_has_not_collapsed():
     wanted = np.random.default_rng(0).normal(size=(20, 2))
-    assert collapsed_part([(wanted, np.zeros_like(wanted))] * 2)
-    assert not collapsed_part([(wanted, np.zeros_like(wanted)), (wanted, np.ones_like(wanted))])
+    assert wrong_part([(wanted, np.zeros_like(wanted))] * 2, 20)
+    assert not wrong_part([(wanted, np.zeros_like(wanted)), (wanted, np.ones_like(wanted))], 20)
 
 
 def test_ten_times_the_samples_take_no_more_memory(tmp_path):
@@ -85,7 +100,7 @@ def test_ten_times_the_samples_take_no_more_memory(tmp_path):
         outputs = saved(tmp_path / f"{count}.npz", ([np.full(1000, n, np.float32)] for n in range(count)))
         outputs.save_held_out(tmp_path / "held_out.npz")
         for _, _, pairs in paired(outputs, outputs):
-            assert Distance(pairs, None).outliers(atol=1) == 0 and not collapsed_part(pairs())
+            assert Distance(pairs, None).outliers(atol=1) == 0 and not wrong_part(pairs(), 20)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most

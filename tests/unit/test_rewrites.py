@@ -110,7 +110,6 @@ LEAVES = [
     (padded_pool((1, 1, 1, 1), 3, value=0.0), (1, 2, 4, 4)),
     (padded_pool((3, 0, 0, 0), 2), (1, 2, 4, 4)),
     (WithConstants(lambda module, x: x @ module.weight.t()[:, 1:]), (2, 4)),
-    (WithConstants(fill_from_the_input), (2, 4)),
     (Function(lambda x: x + (torch.rand(4) < 2)), (4,)),
 ]
 
@@ -134,6 +133,10 @@ def test_a_rewrite_applies_and_is_exact(rewrite, model, shape):
 @pytest.mark.parametrize(("model", "shape"), LEAVES)
 def test_other_forms_are_left_alone(model, shape):
     assert rewritten(rewrites.BEFORE_QUANTIZATION, model, shape)[0] == []
+
+
+def test_a_constant_that_is_filled_from_the_input_is_not_folded():
+    assert rewritten((constants.constant_subgraph,), WithConstants(fill_from_the_input), (2, 4))[0] == []
 
 
 def test_what_is_computed_from_a_buffer_that_changes_is_not_folded():

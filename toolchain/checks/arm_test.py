@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from toolchain.checks import accuracy
+from toolchain.checks import steps
 from toolchain.checks.distance import Distance
 from toolchain.checks.evidence import Evidence
 from toolchain.spec.arm_test import Assertions, Likeness
@@ -69,10 +69,11 @@ def compiler(evidence: Evidence) -> Iterator[str]:
         yield fault
     elif "compiled" in evidence.outputs:
         if "reference" in evidence.outputs:
-            yield from accuracy.against_reference(evidence, *loosest)
+            yield from steps.against_reference(evidence, *loosest)
         elif not closeness:
-            yield from accuracy.compiler(evidence)
+            yield from steps.compiled_against_model(evidence)
         yield from _too_far(evidence, "compiled", "compiled")
+    yield from evidence.compiled.faults
 
 
 def _model(evidence: Evidence) -> str:

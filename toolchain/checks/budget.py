@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 
 from toolchain.checks.evidence import Evidence
-from toolchain.spec.result import LayerCost
+from toolchain.spec.result import NOT_MEASURED, LayerCost
 
 _CONTRIBUTORS = 3
 
 
 def budget(evidence: Evidence) -> Iterator[str]:
     limits, cost = evidence.check.limits, evidence.cost
+    yield from _unmeasured(evidence)
     if limits.ram is not None and evidence.ram_bytes > limits.ram:
         layers = _largest_layers(cost.layers, lambda layer: layer.memory_bytes)
         fullest = f"; the NPU's memory is fullest at {layers}" if layers else ""
@@ -33,13 +34,15 @@ def budget(evidence: Evidence) -> Iterator[str]:
         yield _over(use.temp_pool_bytes, limits.temp_pool, "bytes in the temp pool", scratch)
 
 
-def unchecked_budgets(evidence: Evidence) -> list[str]:
-    """A warning, so that a budget which nothing measured does not read as kept."""
+def _unmeasured(evidence: Evidence) -> Iterator[str]:
+    """A budget that nothing measured was not kept."""
     limits = evidence.check.limits
     names = [name for name in ("cpu_instructions", "method_pool", "temp_pool") if getattr(limits, name) is not None]
-    if not names or evidence.executed.cpu_use or evidence.executed.ran_on is None:
-        return []
-    return [f'the budget for {" and ".join(names)} was not checked; only runner = "qemu" measures that']
+    if names and evidence.executed.ran_on and not evidence.executed.cpu_use:
+        yield f'the budget for {" and ".join(names)} {NOT_MEASURED}; only runner = "qemu" measures that'
+    if limits.cycles is not None and evidence.cycles is None:
+        advice = 'set it for the Ethos-U targets alone, as in on={"u55": Expect(max_cycles=...)}'
+        yield f"the budget for cycles {NOT_MEASURED}, since nothing runs on an Ethos-U; {advice}"
 
 
 def _over(needed: int, limit: int, unit: str, contributors: str) -> str:

@@ -14,6 +14,13 @@ Pairs = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]
 """Gives the parts of a reference, each with the same part of the actual output, anew at each call."""
 
 
+def decibels(signal: float, noise: float) -> float:
+    """The signal-to-noise ratio of two energies."""
+    if not noise:
+        return math.inf
+    return 10 * math.log10(signal / noise) if signal / noise > 0 else -math.inf
+
+
 class _Part:
     def __init__(self, reference: np.ndarray, actual: np.ndarray) -> None:
         with np.errstate(all="ignore"):
@@ -24,17 +31,31 @@ class _Part:
             self.reference, self.actual = np.where(finite, wanted, 0), np.where(finite, found, 0)
             self.error = np.where(finite | self.equal, np.abs(self.reference - self.actual), np.inf)
 
+    @np.errstate(over="ignore")
+    def of_samples(self, count: int) -> np.ndarray:
+        """Gives three rows: the energy of each sample, that of its error, and its largest error."""
+        signal, error = (
+            np.abs(flat).reshape(count, flat.size // max(count, 1)) for flat in (self.reference, self.error)
+        )
+        return np.stack([np.square(signal).sum(1), np.square(error).sum(1), error.max(1, initial=0)])
+
 
 class Distance:
-    """It keeps sums alone, so an output need not fit in memory."""
+    """A distance keeps sums alone, so an output need not fit in memory. Samples lie along each part's first axis."""
+
+    LEAST_PROBABILITY = 0.05
+    """A probability that is off by less than this is the same answer."""
 
     def __init__(self, pairs: Pairs, grid: Grid | None) -> None:
         self.pairs, self.grid = pairs, grid
         self.is_float = False
         self.size = self._unequal = 0
         self.max_error = self._signal = self._noise = self._actual_length = self._product = 0.0
+        lowest, highest, of_samples = 0.0, 0.0, [np.zeros((3, 0))]
         for reference, actual in pairs():
             part = _Part(reference, actual)
+            lowest, highest = part.reference.real.min(initial=lowest), part.reference.real.max(initial=highest)
+            of_samples.append(part.of_samples(len(reference) if reference.ndim else 1))
             self.is_float = reference.dtype.kind in "fc"
             self.size += part.equal.size
             self._unequal += int(np.count_nonzero(~part.equal))
@@ -43,6 +64,12 @@ class Distance:
             self._noise = math.hypot(self._noise, np.linalg.norm(part.error))
             self._actual_length = math.hypot(self._actual_length, np.linalg.norm(part.actual))
             self._product += float(np.vdot(part.reference, part.actual).real)
+        self.holds_probabilities = self.is_range_of_probabilities(lowest, highest)
+        self.sample_signal, self.sample_noise, self.sample_max_error = np.concatenate(of_samples, axis=1)
+
+    @staticmethod
+    def is_range_of_probabilities(lowest: float, highest: float) -> bool:
+        return bool(lowest >= 0 and 0.5 < highest <= 1)
 
     @classmethod
     def between(cls, reference: np.ndarray, actual: np.ndarray, grid: Grid | None) -> "Distance":

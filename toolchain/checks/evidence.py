@@ -1,6 +1,7 @@
 """All that the earlier stages found, gathered for the checks. Goals also use it before all stages have run."""
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -10,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from toolchain.checks.arrays import NO_LABEL
+from toolchain.checks.classes import top_classes
 from toolchain.checks.cost import total_cycles, whole_cost
 from toolchain.checks.distance import Distance
 from toolchain.checks.outputs import Outputs, paired
@@ -28,6 +30,7 @@ class Pair:
     name: str
     distance: Distance
     held_out: bool
+    position: int
 
 
 class MismatchError(Exception):
@@ -82,31 +85,39 @@ class Evidence:
     def top1(self) -> dict[str, float]:
         return {} if self._labels is None else self._share_of(self._labels)
 
+    @property
+    def labelled(self) -> int:
+        """How many predictions have a label."""
+        return 0 if self._labels is None else int(np.count_nonzero(self._labels != NO_LABEL))
+
     @functools.cached_property
     def metric(self) -> dict[str, float]:
         scores = self._job.read_optional_json("score.json", dict[str, float]) or {}
-        return {name: scores[key] for name, key in self._versions().items() if key in scores}
+        return {name: scores[key] for name, key in self.versions.items() if key in scores}
 
     @functools.cached_property
     def top1_agreement(self) -> dict[str, float]:
         """It is measured on request, or else where the first output looks like scores."""
         if not ((wanted := self.outputs.get("float")) and wanted.has_held_out):
             return {}
-        scores = wanted.example[0]
-        if self.expect.min_top1_agreement is None and (scores.ndim not in (1, 2) or scores.size < 2):
+        first = wanted.example[0]
+        is_classifier = 0 in self.exported.index_outputs or (first.ndim in (1, 2) and first.size > 1)
+        if self.expect.min_top1_agreement is None and not is_classifier:
             return {}
-        return self._share_of(wanted.top_classes())
+        return self._share_of(top_classes(wanted, self.exported.scores))
 
-    def _versions(self) -> dict[str, str]:
+    @functools.cached_property
+    def versions(self) -> dict[str, str]:
+        """For each version that is held against float, the name of its outputs."""
         versions = {"float": "float", "quantized": "quantized", "executed": self.executed_version or ""}
         return {name: key for name, key in versions.items() if key in self.outputs}
 
     def _share_of(self, classes: np.ndarray) -> dict[str, float]:
-        found = {name: self.outputs[key].top_classes() for name, key in self._versions().items()}
+        shapes, scores = self.outputs["float"].shapes, self.exported.scores
+        alike = {name: self.outputs[key] for name, key in self.versions.items() if self.outputs[key].shapes == shapes}
         return {
-            name: round(100 * float(np.mean((one == classes)[classes != NO_LABEL])), 2)
-            for name, one in found.items()
-            if one.shape == classes.shape
+            name: round(100 * float(np.mean((top_classes(outputs, scores) == classes)[classes != NO_LABEL])), 2)
+            for name, outputs in alike.items()
         }
 
     def compare(self, check: Blame | Literal["overall"], reference: str, actual: str) -> Iterator[Pair]:
@@ -118,7 +129,14 @@ class Evidence:
             distance = Distance(pairs, self._grid(position))
             self.comparisons.append(replace(distance.as_comparison(check, position, held_out), name=name))
             title = f"output {position}{f' ({name})' if name else ''}{' on the held-out data' if held_out else ''}"
-            yield Pair(title, distance, held_out)
+            yield Pair(title, distance, held_out, position)
+
+    def worst_db(self, check: Blame | Literal["overall"]) -> float:
+        """The lowest figure among the comparisons that were made for that check."""
+        made = (
+            comparison for comparison in self.comparisons if comparison.check == check and comparison.max_error != 0
+        )
+        return min((-math.inf if figures.snr_db is None else figures.snr_db for figures in made), default=math.inf)
 
     def failed(self, problem: str) -> str:
         """Marks the latest comparison as the one with that problem."""

@@ -93,11 +93,6 @@ class Outputs:
         for block in self.all_blocks():
             yield from ([array[row, ...] for array in block] for row in range(len(block[0])))
 
-    def top_classes(self) -> np.ndarray:
-        """For the held-out samples. The first output holds the scores: one vector, or a batch of them."""
-        blocks = (one.reshape(len(one), 1, -1) if one.ndim < 3 else one for one in self.column(0, held_out=True))
-        return np.concatenate([scores.argmax(axis=2).ravel() for scores in blocks])
-
     def save_held_out(self, path: Path) -> None:
         """As `np.savez` would save each output's samples in one stack."""
         with zipfile.ZipFile(path, "w") as archive:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from toolchain.checks.distance import Distance
 from toolchain.checks.evidence import Evidence
 from toolchain.checks.outputs import paired
 from toolchain.spec.result import StreamErrors
@@ -14,14 +15,19 @@ _LEAST_CALLS_IN_A_WINDOW = 16
 _MOST_DB = 120.0
 
 
-def errors_over_time(evidence: Evidence, reference: str, actual: str, least_db: float) -> Iterator[StreamErrors]:
+def errors_over_time(evidence: Evidence, name: str) -> Iterator[StreamErrors]:
     """Each is measured against the mean signal of all streams, so that a silence does not count as a failure."""
     if not evidence.exported.stream_lengths:
         return
-    outputs = [pairs for _, held_out, pairs in paired(*evidence.matching(reference, actual)) if held_out]
-    noise = np.stack([np.concatenate([_noise(*pair) for pair in pairs()]) for pairs in outputs], axis=1)
-    signal = np.array([sum(_energy(wanted) for wanted, _ in pairs()) for pairs in outputs]) / len(noise)
-    shares, limit = noise / np.maximum(signal, 1e-30), 10 ** (-least_db / 10)
+    distances = [
+        Distance(pairs, None)
+        for position, held_out, pairs in paired(*evidence.matching("float", evidence.versions[name]))
+        if held_out and position not in evidence.exported.index_outputs
+    ]
+    if not distances:
+        return
+    shares = np.stack([output.sample_noise / max(output.sample_signal.mean(), 1e-30) for output in distances], axis=1)
+    limit = 10 ** (-evidence.expect.least_snr_db / 10)
     for stream in np.split(shares, np.cumsum(evidence.exported.stream_lengths)[:-1]):
         window = max(_LEAST_CALLS_IN_A_WINDOW, math.ceil(len(stream) / _MOST_WINDOWS))
         # The last window reaches back, so that it is as long as the others.
@@ -33,23 +39,21 @@ def errors_over_time(evidence: Evidence, reference: str, actual: str, least_db: 
         yield StreamErrors(len(stream), window, decibels, call)
 
 
-def drift(evidence: Evidence, reference: str, actual: str, least_db: float) -> Iterator[str]:
-    streams = list(errors_over_time(evidence, reference, actual, least_db))
+def drift(evidence: Evidence, name: str) -> Iterator[str]:
+    streams, least_db = list(errors_over_time(evidence, name)), evidence.expect.least_snr_db
     failing = [(number, one) for number, one in enumerate(streams) if one.fails_from_call is not None]
     for number, stream in failing[:1]:
         which = "the held-out stream" if len(streams) == 1 else f"held-out stream {number}"
         more = f", and {len(failing) - 1} more streams fail too" * (len(failing) > 1)
         falls = f"falls below {least_db:g} dB from call {stream.fails_from_call} of {which}"
-        yield f"the {actual} model {falls}, down to {min(stream.snr_db):g} dB{more}"
+        yield f"the {name} model {falls}, down to {min(stream.snr_db):g} dB{more}"
 
 
-def _energy(array: np.ndarray) -> float:
-    return float(np.square(np.abs(array[np.isfinite(array)].astype(np.complex128))).sum())
-
-
-@np.errstate(all="ignore")
-def _noise(wanted: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """One figure for each call."""
-    differs = (wanted != found) & ((wanted == wanted) | (found == found))
-    error = np.where(differs, np.abs(wanted.astype(np.complex128) - found), 0).reshape(len(wanted), -1)
-    return np.where(np.isfinite(error).all(1), np.square(error).sum(1), math.inf)
+def state(evidence: Evidence) -> Iterator[str]:
+    """A stream vouches only for the states that it reached."""
+    exported = evidence.exported
+    problems = list(evidence.quantized.growing_states if evidence.quantized else ())
+    if (exported.state_buffers or exported.feedback) and max(exported.stream_lengths, default=0) < 2:
+        problems.append("the model has state, but no held-out stream has a second call to check it by")
+    if problems:
+        yield from (*problems, 'if firmware starts the state afresh that often, say waive={"state": "why"}')

@@ -32,6 +32,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     cpu_instructions: int | None = None
     method_pool_bytes: int | None = None
     temp_pool_bytes: int | None = None
+    other_failures: tuple[Blame, ...] = ()
 
     @classmethod
     def of(cls, result: Result) -> "Entry":
@@ -52,6 +53,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             cpu_instructions=result.cpu_instructions,
             method_pool_bytes=result.method_pool_bytes,
             temp_pool_bytes=result.temp_pool_bytes,
+            other_failures=tuple(result.other_failures),
         )
 
 

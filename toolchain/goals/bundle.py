@@ -11,7 +11,14 @@ from toolchain.reports.run_record import RunRecord
 from toolchain.spec import bundle
 from toolchain.spec.c_names import CaseName, distinct_identifiers, may_collide
 from toolchain.spec.cross_tools import firmware_tools
-from toolchain.spec.result import Result
+from toolchain.spec.result import NOT_MEASURED, Result
+
+_DATA_TO_ADD = """ Give it inputs like those that it will meet:
+  in a Case:                  calibration="data/calibration", held_out="data/held_out"
+  beside ModelUnderTest:      CalibrationInputs = "data/calibration"
+                              HeldOutInputs = "data/held_out"
+  Calibration data alone will do, since a fifth of it is then held back.
+  To ship it unmeasured, say waive={"quantization": "why"} in its Case."""
 
 
 class Bundle(Test):
@@ -47,7 +54,7 @@ class Bundle(Test):
             return result
         if outcome.error:
             return self.context.results.of_crash(chain, task, outcome.error)
-        if outcome.report and task.layout and result.verdict == "pass":
+        if outcome.report and task.layout and result.may_be_shipped:
             result.bundle = f"{BUILD}/{chain.folder}/{task.layout.subfolder}"
             bundled = msgspec.json.decode(outcome.report, type=bundle.Bundled)
             result.warnings += bundled.notes
@@ -59,8 +66,12 @@ class Bundle(Test):
 
     def note(self, result: Result, record: RunRecord) -> None:
         super().note(result, record)
-        missing = f"No bundle for {result.name}: its verdict is {result.verdict}"
-        record.closing_lines.append(f"Wrote {result.bundle}/" if result.bundle else missing)
+        if result.bundle:
+            record.closing_lines.append(f"Wrote {result.bundle}/")
+        elif result.verdict == "pass":
+            record.closing_lines.append(f"No bundle for {result.name}: its accuracy {NOT_MEASURED}.{_DATA_TO_ADD}")
+        else:
+            record.closing_lines.append(f"No bundle for {result.name}: its verdict is {result.verdict}")
         if sizes := result.firmware:
             flash = f"{sizes.flash_bytes:,} bytes of flash ({sizes.code_bytes:,} of them code)"
             record.closing_lines.append(

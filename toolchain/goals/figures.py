@@ -19,6 +19,10 @@ class _WithFigures(Build):
     heading: tuple[str, ...]
     stage: str
 
+    def plan(self) -> list[Chain]:
+        self.notes: list[str] = []
+        return super().plan()
+
     def cells(self, chain: Chain) -> tuple[str, ...] | None:
         raise NotImplementedError
 
@@ -30,6 +34,7 @@ class _WithFigures(Build):
             with contextlib.suppress(DamagedBlobError, OSError):  # The next stage that needs the file mends it.
                 if cells := goal.cells(chain):
                     rows.append((chain.setup.model, chain.setup.case.name, chain.setup.target.name, *cells))
+        record.closing_lines += (note for goal in goals if isinstance(goal, cls) for note in goal.notes)
         if rows:
             record.figures.append((("model", "case", "target", *cls.heading), rows))
 
@@ -77,6 +82,8 @@ class Lower(_WithFigures):
             msgspec.json.decode(text or b"", type=kind)
             for text, kind in zip(texts, (Exported, Lowered, Compiled), strict=True)
         )
+        if compiled.unexamined:
+            self.notes.append(f"{chain.name} was not probed for faults of the compiler; `doit test` checks its values")
         flash = (self.context.workspace.root / BUILD / chain.folder / "model.pte").stat().st_size
         cost, cpu_ops = whole_cost(exported, lowered, compiled, flash), {one.operator for one in lowered.fallbacks}
         return str(lowered.delegates), *cost_cells(total_cycles(lowered, compiled), cost, sorted(cpu_ops))

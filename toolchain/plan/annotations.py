@@ -7,7 +7,7 @@ from toolchain.engine.graph.scheduler import Scheduler
 from toolchain.plan.chain import Chain
 from toolchain.plan.remedies import fix_for
 from toolchain.spec.diagnosis import BadLayer
-from toolchain.spec.result import Result, place
+from toolchain.spec.result import NOT_MEASURED, Result, place
 from toolchain.spec.stage_reports import Exported, Layer, Quantized
 
 
@@ -21,6 +21,8 @@ def annotate(result: Result, bad: BadLayer | None, chain: Chain, scheduler: Sche
 def advise_tuning(result: Result, chain: Chain) -> None:
     may_be_tuned = chain.setup.build.quantize and not chain.setup.case.test and not chain.setup.forced_runner
     if result.verdict == "fail" and result.blame in ("quantization", "budget") and may_be_tuned:
+        if result.blame == "budget" and NOT_MEASURED in result.message:
+            return
         result.remedies.append(f"`doit tune:{chain.name}` searches for settings that pass")
         result.message += f". {result.remedies[-1]}"
 

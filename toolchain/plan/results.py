@@ -21,7 +21,15 @@ from toolchain.spec.result import Result
 from toolchain.spec.stage_reports import Executed
 from toolchain.verdicts import Findings, StageError, decide
 
+
+class _Faults(msgspec.Struct):
+    """The little of compile.json that a run with nothing to do must read."""
+
+    faults: tuple[str, ...] = ()
+
+
 _decode_result = functools.partial(msgspec.json.decode, type=Result)
+_decode_faults = msgspec.json.Decoder(_Faults).decode
 
 
 def is_failed_check(task: Task, outcome: Outcome) -> bool:
@@ -87,7 +95,16 @@ class Results:
             return replace(
                 _decode_result(outcome.report or b""), log=f"{BUILD}/{chain.tasks['execute'].folder}/run.log"
             )
-        return self._without_outputs(chain) if "execute" in chain.tasks else None
+        return self._known_to_be_wrong(chain) or (self._without_outputs(chain) if "execute" in chain.tasks else None)
+
+    def _known_to_be_wrong(self, chain: Chain) -> Result | None:
+        """`doit lower` runs no check, but it must not succeed if the compile stage has proved its own code wrong."""
+        if chain.setup.build.lower.dialect.npu is None or "compile" not in chain.tasks:
+            return None
+        faults = _decode_faults(self._scheduler.read(chain.tasks["compile"], "compile.json") or b"{}").faults
+        if not faults or "compiler" in (chain.setup.expect.waive or {}):
+            return None
+        return _decide(Findings(problems={"compiler": "; ".join(faults)}), chain)
 
     def _without_outputs(self, chain: Chain) -> Result | None:
         """`doit execute` checks nothing, but it must not succeed if the program gave no outputs."""

@@ -40,6 +40,8 @@ def _differences(old: Entry | None, new: Entry | None, limits: Thresholds) -> It
     if _ending(old) != _ending(new):
         # At an equal rank it fails in another way, or has stopped running for another reason.
         is_worse = _RANKS[new.verdict] >= _RANKS[old.verdict]
+        if new.verdict == old.verdict == "fail" and {new.blame, *new.other_failures} < {old.blame, *old.other_failures}:
+            is_worse = False
         milder: Kind = "improvement" if new.verdict == "pass" else "change"
         yield "verdict", _ending(old), _ending(new), "regression" if is_worse else milder
     if old.delegates is None or new.delegates is None:
@@ -96,7 +98,8 @@ def _kind(worse_by: float, limit: float) -> Kind:
 def _ending(entry: Entry | None) -> str:
     if entry is None:
         return "absent"
-    return f"{entry.verdict} ({cause})" if (cause := entry.blame or entry.stage) else entry.verdict
+    causes = ", ".join(filter(None, (entry.blame or entry.stage, *entry.other_failures)))
+    return f"{entry.verdict} ({causes})" if causes else entry.verdict
 
 
 def _operators(entry: Entry) -> str:

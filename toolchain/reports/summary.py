@@ -12,6 +12,8 @@ COST_HEADING = ("est. cycles", "est. NPU time", "RAM", "flash", "on the CPU")
 MOST_ROWS_OF_SINGLE_CASES = 24
 _MOST_FALLBACKS = 8
 _MOST_OPERATORS_IN_A_CELL = 3
+_MOST_NAMED_RESULTS = 3
+_WITHOUT_A_PROBLEM = ("pass", "expected-failure")
 _ALWAYS = ("ran", "cached")
 _VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 _TALLY = {"pass": "passed", "fail": "failed", "error": "in error", "expected-failure": "failed as expected"}
@@ -22,6 +24,7 @@ def print_summary(printer: Printer, run: LastRun, verbs: dict[str, str], unreach
     """`verbs` gives, by the name of each result, the verb that produced it."""
     if len(run.results) > MOST_ROWS_OF_SINGLE_CASES:
         _table_of_counts(printer, run.results)
+        _remarks_by_text(printer, run.results)
     elif run.results:
         _table_of_cases(printer, run.results)
         _remarks(printer, run.results)
@@ -68,7 +71,7 @@ def _table_of_cases(printer: Printer, results: list[Result]) -> None:
             result.model,
             result.case or "",
             result.target or "",
-            f"{result.verdict} ({cause})" if (cause := result.blame or result.stage) else result.verdict,
+            result.ending,
             result.ran_on or "",
             "" if result.delegates is None else str(result.delegates),
             "" if result.snr_db is None else f"{result.snr_db:.1f} dB",
@@ -122,7 +125,7 @@ def _table_of_stages(printer: Printer, run: LastRun) -> None:
 
 
 def _notes(result: Result) -> list[tuple[str, str]]:
-    items = [("note", warning) for warning in result.warnings]
+    items = result.remarks
     fallbacks = {(one.source, one.operator): one for one in reversed(result.fallbacks)}
     for one in list(reversed(fallbacks.values()))[:_MOST_FALLBACKS]:
         reason = one.reason or "the partitioner gave no reason"
@@ -137,19 +140,33 @@ def _explanation(result: Result) -> list[tuple[str, str]]:
     items = [("what", result.problem or result.message)]
     if bad := result.first_bad_layer:
         items.append(("where", f"{bad.node} ({bad.operator}){place(bad.module, bad.source)}: {bad.figures}"))
-    return items + [("to do", remedy) for remedy in result.remedies]
+    items += [("to do", remedy) for remedy in result.remedies]
+    return items + [("also", f"{check}: {problem}") for check, problem in result.other_failures.items()]
 
 
 def _remarks(printer: Printer, results: list[Result]) -> None:
     """What a case that passed would still want its author to know."""
     groups: dict[tuple[str, tuple[tuple[str, str], ...]], list[str]] = {}
     for result in results:
-        if result.verdict == "pass" and not result.test and (items := _notes(result)):
+        if result.verdict in _WITHOUT_A_PROBLEM and not result.test and (items := _notes(result)):
             groups.setdefault((f"{result.model}:{result.case}", tuple(items)), []).append(result.target or "")
     for (name, notes), targets in groups.items():
         printer.line(f"\n{name} on {', '.join(targets)}")
         for item in notes:
             printer.item(*item)
+
+
+def _remarks_by_text(printer: Printer, results: list[Result]) -> None:
+    """Prints each remark once, with the results that it is about."""
+    groups: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        for remark in result.remarks if result.verdict in _WITHOUT_A_PROBLEM and not result.test else ():
+            groups.setdefault(remark, []).append(result)
+    for remark, members in groups.items():
+        more = len(members) - _MOST_NAMED_RESULTS
+        names = ", ".join(member.name for member in members[:_MOST_NAMED_RESULTS])
+        printer.line(f"\n{names} and {more} more" if more > 0 else f"\n{names}")
+        printer.item(*remark)
 
 
 def _problems(printer: Printer, results: list[Result], verbs: dict[str, str]) -> None:
@@ -158,7 +175,7 @@ def _problems(printer: Printer, results: list[Result], verbs: dict[str, str]) ->
     for result in results:
         if result.verdict in ("fail", "error", "not-run"):
             case = () if result.verdict == "not-run" else (result.model, result.case)
-            groups.setdefault((result.verdict, result.message, *case), []).append(result)
+            groups.setdefault((result.verdict, result.message, *result.other_failures, *case), []).append(result)
     for first, *others in groups.values():
         name = first.name
         blame = f", blame {first.blame}" if first.blame else ""

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, structs
 
 from toolchain.spec.sizes import parse_size
 
-Blame = Literal["non-finite", "rewrite", "quantization", "lowering", "compiler", "placement", "budget"]
+Blame = Literal["non-finite", "rewrite", "quantization", "lowering", "compiler", "state", "placement", "budget"]
 StageName = Literal["export", "rewrite", "quantize", "lower", "compile", "pack", "execute", "score", "check"]
 
 Tolerance = Annotated[float, Meta(ge=0)]

@@ -14,6 +14,7 @@ from toolchain.spec.tuning import Tuning
 
 Verdict = Literal["pass", "fail", "error", "expected-failure", "skipped", "not-run"]
 VERDICT_FILE = "verdict.json"
+NOT_MEASURED = "was not measured"
 
 
 class Check(Struct, frozen=True, omit_defaults=True):
@@ -31,7 +32,7 @@ class Comparison(Struct, frozen=True):
     """How far one output lies from its reference. A figure that is infinite or undefined is None."""
 
     check: Blame | Literal["overall"]
-    """`overall` is what was executed against the float model; it is reported, and not judged."""
+    """`overall` is what was executed against the float model."""
     output: int
     data: Literal["example", "held-out"]
     snr_db: float | None
@@ -135,10 +136,35 @@ class Result(Struct, kw_only=True):
     problem: str | None = None
     """For a failure: `message` without the layer and the remedies, which have fields of their own."""
     remedies: list[str] = []
+    unseen_samples: int = 0
+    """How many of the judged samples calibration did not use. It is 0 if most of them were used."""
+    unmeasured: str | None = None
+    """Why the accuracy of a quantized program is not known. Such a program is not bundled."""
+    other_failures: dict[Blame, str] = {}
+    """What the checks found besides the one that takes the blame, less those that are waived."""
 
     @property
     def name(self) -> str:
         return ":".join(filter(None, (self.model, self.case, self.target)))
+
+    @property
+    def ending(self) -> str:
+        """The verdict with its cause, or for a pass with what it leaves out."""
+        left_out = [*(f"{check} waived" for check in self.waived), *(["accuracy not measured"] * bool(self.unmeasured))]
+        detail = ", ".join(left_out) if self.verdict == "pass" else self.blame or self.stage
+        return f"{self.verdict} ({detail})" if detail else self.verdict
+
+    @property
+    def remarks(self) -> list[tuple[str, str]]:
+        """What the verdict leaves out or looks doubtful, each with a label."""
+        remarks = [("waived", f"{check}: {reason}") for check, reason in self.waived.items()]
+        if self.unmeasured and self.verdict == "pass":
+            remarks.append(("note", f"the lowering was checked, but accuracy {NOT_MEASURED}: {self.unmeasured}"))
+        return remarks + [("note", warning) for warning in self.warnings]
+
+    @property
+    def may_be_shipped(self) -> bool:
+        return self.verdict == "pass" and self.unmeasured is None
 
     def fails_the_run(self, *, strict: bool) -> bool:
         if self.verdict == "not-run":

@@ -31,6 +31,16 @@ class NonFiniteWeight(StageReport, frozen=True):
         return f"{self.name} ({' and '.join(kinds)} of {self.size})"
 
 
+class Scores(StageReport, frozen=True):
+    """How the first output names a class. With neither an axis nor a threshold, its values are the classes."""
+
+    classes: int = 0
+    axis: int | None = None
+    """The axis that has a score for each class."""
+    threshold: float | None = None
+    """Each value is the single score of a choice between two classes, and names class 1 if it is above this."""
+
+
 class Exported(StageReport, frozen=True):
     operators: tuple[str, ...]
     code: str
@@ -47,6 +57,11 @@ class Exported(StageReport, frozen=True):
     feedback: tuple[tuple[int, int], ...] = ()
     stream_lengths: tuple[int, ...] = ()
     """For a model with state, the number of calls in each held-out stream."""
+    index_outputs: tuple[int, ...] = ()
+    scores: Scores = Scores()
+    has_own_held_out: bool = False
+    """The case gave held-out data. Otherwise any that there is was taken from its calibration data or its example."""
+    unseen_samples: int = 0
 
 
 class AppliedRewrite(StageReport, frozen=True):
@@ -86,6 +101,11 @@ class Quantized(StageReport, frozen=True):
     """The nodes of the exported graph that a rule keeps out of quantization."""
     state_overflows: tuple[str, ...] = ()
     """For each state that leaves its calibrated range on the held-out data, a sentence that says when."""
+    growing_states: tuple[str, ...] = ()
+    """For each state that would leave its range if the longest stream went on, a sentence that says so."""
+    unrounded_fault: str | None = None
+    """How the quantized graph differs from the float one even with its rounding taken out."""
+    came_quantized: bool = False
 
 
 class Ports(StageReport, frozen=True):

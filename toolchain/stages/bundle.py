@@ -1,4 +1,4 @@
-"""bundle: a program that passed to a folder for a firmware project, and any other to nothing."""
+"""bundle: a program that may be shipped to a folder for a firmware project, and any other to nothing."""
 
 import json
 from typing import Any
@@ -17,7 +17,7 @@ _MANIFEST = "manifest.json.j2"
 
 def run(job: Job) -> None:
     bundle, result = job.params(Bundle), job.read_json(VERDICT_FILE, Result)
-    if result.verdict != "pass":
+    if not result.may_be_shipped:
         job.write_json("bundle.json", Bundled())
         return
     program = describe(job, bundle.compile, result)

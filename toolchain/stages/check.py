@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from toolchain.checks import accuracy, arm_test
-from toolchain.checks.budget import budget, unchecked_budgets
+from toolchain.checks import accuracy, arm_test, steps
+from toolchain.checks.budget import budget
 from toolchain.checks.evidence import Evidence, MismatchError
 from toolchain.checks.non_finite import count_and_warnings, non_finite
 from toolchain.checks.placement import placement
-from toolchain.checks.streams import errors_over_time
+from toolchain.checks.streams import errors_over_time, state
 from toolchain.engine.job import Job
 from toolchain.spec.expect import Blame
 from toolchain.spec.result import VERDICT_FILE
@@ -22,10 +22,11 @@ Checks = dict[Blame, Callable[[Evidence], Iterator[str]]]
 # In the order in which they take the blame.
 CHECKS: Checks = {
     "non-finite": non_finite,
-    "rewrite": accuracy.rewrite,
+    "rewrite": steps.rewrite,
     "quantization": accuracy.quantization,
-    "lowering": accuracy.lowering,
-    "compiler": accuracy.compiler,
+    "lowering": steps.lowering,
+    "compiler": steps.compiler,
+    "state": state,
     "placement": placement,
     "budget": budget,
 }
@@ -42,16 +43,19 @@ def run(job: Job) -> None:
     assertions = evidence.check.assertions
     checks = CHECKS if assertions is None else ARM_TEST_CHECKS
     found = {blame: _problems(check, evidence) for blame, check in checks.items()}
+    if assertions is None:
+        _judge_the_program(evidence, found)
     problems = {blame: "; ".join(problems) for blame, problems in found.items() if problems}
     findings = Findings(executed=evidence.executed, problems=problems)
     streams = []
     if version := evidence.executed_version:
         with contextlib.suppress(MismatchError):  # One of the checks has said so.
-            list(evidence.compare("overall", "float", version))
-            streams = list(errors_over_time(evidence, "float", version, evidence.expect.least_snr_db))
+            if assertions is not None:
+                list(evidence.compare("overall", "float", version))  # For the result's figures.
+            streams = list(errors_over_time(evidence, "executed"))
     quantized, allowed = evidence.quantized, evidence.expect.max_metric_drop
     non_finite_values, warnings = count_and_warnings(evidence) if assertions is None else (0, [])
-    warnings += unchecked_budgets(evidence)
+    waived = evidence.expect.waive or {}
     result = replace(
         decide(findings, evidence.expect, assertions.xfail if assertions else None),
         ran_on=evidence.executed.ran_on,
@@ -67,7 +71,9 @@ def run(job: Job) -> None:
             AppliedRewrite(one.name, evidence.lowered.origins[one.delegate].get(one.tensor, one.tensor))
             for one in evidence.compiled.workarounds
         ],
-        waived=evidence.expect.waive or {},
+        waived=waived,
+        unseen_samples=evidence.exported.unseen_samples,
+        unmeasured=None if assertions or "quantization" in waived else accuracy.unmeasured(evidence),
         streams=streams,
         top1=evidence.top1,
         top1_agreement=evidence.top1_agreement.get("executed"),
@@ -84,6 +90,16 @@ def run(job: Job) -> None:
         result.method_pool_bytes, result.temp_pool_bytes = use.method_pool_bytes, use.temp_pool_bytes
     job.cacheable = result.verdict != "not-run"
     job.write_json(VERDICT_FILE, result)
+
+
+def _judge_the_program(evidence: Evidence, found: dict[Blame, list[str]]) -> None:
+    """Holds what ran to the case's accuracy. That is news only if no step has failed already."""
+    shortfalls, waived = _problems(accuracy.of_the_program, evidence), evidence.expect.waive or {}
+    has_failed = any(
+        found[blame] for blame in ("rewrite", "quantization", "lowering", "compiler") if blame not in waived
+    )
+    if "quantization" not in waived and not has_failed:
+        found[accuracy.blame_for_the_program(evidence)] += shortfalls
 
 
 def _problems(check: Callable[[Evidence], Iterator[str]], evidence: Evidence) -> list[str]:

@@ -1,8 +1,8 @@
 """compare: the outputs of a model that was cut off, to whether they are wrong already."""
 
-from toolchain.checks.accuracy import FLOAT_TOLERANCE, LOWERING_DB
 from toolchain.checks.distance import Distance
 from toolchain.checks.outputs import Outputs
+from toolchain.checks.steps import FLOAT_TOLERANCE, LOWERING_DB
 from toolchain.engine.job import Job
 from toolchain.spec.diagnosis import Compare, CutComparison
 

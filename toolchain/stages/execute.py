@@ -1,17 +1,20 @@
 """execute: runs the program's TOSA on the reference model, and the compiled program on the target's runner."""
 
 import importlib
+import pickle
+import tempfile
 import zlib
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import IO, Any
 
 import numpy as np
 
-from toolchain.checks.arrays import as_array
+from toolchain.checks.arrays import as_arrays
 from toolchain.checks.outputs import Outputs, OutputsWriter
 from toolchain.engine.job import Job
 from toolchain.runners import run_module, tosa_reference
-from toolchain.runners.common.request import CannotRunError, ProgramFaultError, Run, RunRequest
+from toolchain.runners.common.request import CannotRunError, DelegateOutputs, ProgramFaultError, Run, RunRequest
 from toolchain.runners.tosa_reference.run import run as run_on_reference
 from toolchain.spec.params import Execute
 from toolchain.spec.stage_reports import Compiled, Executed, NotRun, Ports
@@ -26,10 +29,16 @@ def run(job: Job) -> None:
     log: list[str] = []
     facts: dict[str, Any] = {}
 
-    def attempt(runner: Callable[[RunRequest], Run], program: str, role: str, lines: list[str]) -> Run | None:
+    def attempt(
+        runner: Callable[[RunRequest], Run],
+        program: str,
+        role: str,
+        lines: list[str],
+        inspect: Callable[[DelegateOutputs], None] | None = None,
+    ) -> Run | None:
         try:
             with OutputsWriter(job.outputs / f"{role}.npz") as writer:
-                return runner(_request(job, params, program, lines, _UNITS[role], writer))
+                return runner(replace(_request(job, params, program, lines, _UNITS[role], writer), inspect=inspect))
         except ProgramFaultError as fault:
             facts[f"{role}_fault"] = str(fault)
             log.append(f"fault: {fault}")
@@ -42,13 +51,15 @@ def run(job: Job) -> None:
     if is_reference := params.runner == tosa_reference.RUNNER.name:
         result = attempt(run_on_reference, tosa_program, "reference", log)
     else:
-        reference = attempt(run_on_reference, tosa_program, "reference", [])
-        # Without a reference (a custom shader has none), `check` holds the program against the model itself.
-        facts.pop("not_run", None)
-        runner = importlib.import_module(run_module(params.runner))
-        result = attempt(runner.run, "model.pte", "compiled", log)
-        if reference and result and (difference := _first_difference(reference, result)):
-            facts["compiled_fault"] = difference
+        with tempfile.TemporaryFile(dir=".") as spool:
+            delegates = _DelegateComparison(spool)
+            reference = attempt(run_on_reference, tosa_program, "reference", [], delegates.expect)
+            # Without a reference (a custom shader has none), `check` holds the program against the model itself.
+            facts.pop("not_run", None)
+            runner = importlib.import_module(run_module(params.runner))
+            result = attempt(runner.run, "model.pte", "compiled", log, delegates.compare if reference else None)
+        if result and delegates.difference:
+            facts["compiled_fault"] = delegates.difference
 
     if result:
         facts |= {"ran_on": result.ran_on, "measured_cycles": result.cycles, "cpu_use": result.cpu_use}
@@ -82,14 +93,29 @@ def _request(job: Job, params: Execute, program: str, log: list[str], unit: str,
     )
 
 
-def _first_difference(reference: Run, compiled: Run) -> str | None:
-    """At the delegates' own outputs, since what follows them on the CPU could hide a difference."""
-    for (delegate, wanted), (_, found) in zip(reference.delegate_outputs, compiled.delegate_outputs, strict=False):
-        for position, pair in enumerate(zip(wanted, found, strict=True)):
-            want, got = (as_array(tensor).astype(np.int64) for tensor in pair)
-            if differing := np.count_nonzero(want != got):
-                return (
-                    f"output {position} of delegate {delegate} differs from the TOSA reference model "
-                    f"in {differing} of {want.size} values, by up to {np.abs(want - got).max()}"
-                )
-    return None
+class _DelegateComparison:
+    """Compares the delegates' own outputs for every sample, since what follows on the CPU could hide a difference."""
+
+    def __init__(self, spool: IO[bytes]) -> None:
+        self._spool, self._sample = spool, 0
+        self.difference: str | None = None
+
+    def expect(self, outputs: DelegateOutputs) -> None:
+        pickle.dump([(delegate, as_arrays(tensors)) for delegate, tensors in outputs], self._spool)
+
+    def compare(self, outputs: DelegateOutputs) -> None:
+        if self._sample == 0:
+            self._spool.seek(0)
+        self._sample += 1
+        if self.difference:
+            return
+        where = f" for held-out sample {self._sample - 2}" if self._sample > 1 else ""
+        for (delegate, wanted), (_, found) in zip(pickle.load(self._spool), outputs, strict=False):
+            for position, pair in enumerate(zip(wanted, as_arrays(found), strict=True)):
+                want, got = (array.astype(np.int64) for array in pair)
+                if differing := np.count_nonzero(want != got):
+                    self.difference = (
+                        f"output {position} of delegate {delegate} differs from the TOSA reference model "
+                        f"in {differing} of {want.size} values, by up to {np.abs(want - got).max()}{where}"
+                    )
+                    return

@@ -1,7 +1,5 @@
 """export: one case to its graph, its input samples and the float model's outputs for them."""
 
-import itertools
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +8,19 @@ import torch
 from torch.export import ExportedProgram
 
 from toolchain.checks.arrays import as_arrays
-from toolchain.checks.outputs import Outputs, save_outputs
 from toolchain.engine.job import Job
 from toolchain.internals.speedups import tracing
 from toolchain.internals.trees import leaf_names, tree_leaves, tree_structure, tree_unflatten
 from toolchain.runners.common.calls import Call, Feedback
 from toolchain.spec.errors import DataError, UserError
 from toolchain.spec.params import ExportCase
-from toolchain.spec.stage_reports import Exported
-from toolchain.stages.common import graphs, outline
-from toolchain.stages.common.samples import copied, evaluate, read_with_progress, write_samples
+from toolchain.spec.stage_reports import Exported, Scores
+from toolchain.stages.common import graphs, outline, output_kinds
+from toolchain.stages.common.case_data import CaseData
+from toolchain.stages.common.samples import copied, evaluate
 from toolchain.stages.models.assignments import Assignments
-from toolchain.stages.models.data import NEW_STREAM
 from toolchain.stages.models.fitting import describe
 from toolchain.stages.models.kinds import open_model
-from toolchain.stages.models.labels import class_numbers
 from toolchain.stages.models.source import LoadedCase
 
 _NARROW_FLOATS_WIDEST_FIRST = (torch.float16, torch.bfloat16)
@@ -57,20 +53,11 @@ def export_case(job: Job, subject: LoadedCase, source_lines: outline.SourceLines
 
     state = list(graphs.state_buffers(program)) if subject.has_streams else []
     feedback = _checked_feedback(subject, outputs[0]) if subject.feedback else ()
-    lengths: list[int] = []
-    held_out = _as_calls(subject.held_out, bool(state), feedback, lengths)
-    example = Call(tree_leaves(subject.inputs), feedback=feedback)
-    write_samples(job.outputs / "inputs.samples", itertools.chain([example], held_out))
-    if subject.calibration is not None:
-        write_samples(job.outputs / "calibration.samples", _as_calls(subject.calibration, bool(state), feedback, []))
-    held_out = itertools.islice(read_with_progress(job, job.outputs / "inputs.samples"), 1, None)
+    data = CaseData(job, subject, feedback, has_state=bool(state or feedback))
     if outputs:
-        later = evaluate(subject.module, program.call_spec.in_spec, held_out)
-        save_outputs(job.outputs / "float.npz", itertools.chain(outputs, later))
-    if (labels := subject.labels()) is not None:
-        np.save(job.outputs / "labels.npy", class_numbers(labels, Outputs(job.outputs / "float.npz"), subject.classes))
-    if (state or feedback) and not lengths:
-        subject.warnings.append("the model has state but no held-out stream, so only its first call is checked")
+        data.save_float_outputs(outputs[0])
+    indices = output_kinds.index_outputs(program)
+    scores = data.save_labels(indices.get(0), output_kinds.class_axis(program)) if outputs else Scores()
 
     if source_lines:
         job.write_json("sources.json", source_lines.of(program, subject.module))
@@ -87,7 +74,11 @@ def export_case(job: Job, subject: LoadedCase, source_lines: outline.SourceLines
         output_names=_output_names(program, outputs),
         state_buffers=tuple(state),
         feedback=feedback,
-        stream_lengths=tuple(lengths),
+        stream_lengths=data.stream_lengths(),
+        index_outputs=tuple(indices),
+        scores=scores,
+        has_own_held_out=data.has_own_held_out,
+        unseen_samples=data.count_unseen(),
         warnings=tuple(dict.fromkeys(subject.warnings)),
     )
     job.write_json("export.json", facts)
@@ -135,19 +126,6 @@ def _checked_feedback(subject: LoadedCase, outputs: list[Any]) -> Feedback:
         if given != taken or not torch.is_tensor(outputs[output]):
             raise DataError(f"output {output} is {given}, so it cannot feed input {position}, which is {taken}")
     return subject.feedback
-
-
-def _as_calls(samples: Iterable[Any], has_state: bool, feedback: Feedback, lengths: list[int]) -> Iterator[Call]:
-    """For a model with state, it also adds the length of each stream to `lengths`."""
-    continues = False
-    for sample in samples:
-        if sample is NEW_STREAM:
-            continues = False
-            continue
-        yield Call(tree_leaves(sample), continues, feedback)
-        if has_state or feedback:
-            lengths.append((lengths.pop() if continues else 0) + 1)
-            continues = True
 
 
 def _output_names(program: ExportedProgram, outputs: list[list[Any]]) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import contextlib
 import io
 
-from toolchain.checks.collapse import collapsed_part
+from toolchain.checks.accuracy import hidden_fault
 from toolchain.checks.distance import Distance
 from toolchain.checks.outputs import Outputs, paired, save_outputs
 from toolchain.engine.job import Job
@@ -51,4 +51,4 @@ def _worst(wanted: Outputs, found: Outputs) -> tuple[float, bool]:
     """As in the `quantization` check, the example is judged alone and the other samples together."""
     distances = [Distance(pairs, None) for _, _, pairs in paired(wanted, found)]
     snr_db = max(-_MOST_DB, min(_MOST_DB, *(one.snr_db for one in distances)))
-    return round(snr_db, 2), any(collapsed_part(one.pairs()) for one in distances)
+    return round(snr_db, 2), any(hidden_fault(one, min(snr_db, 20)) for one in distances)

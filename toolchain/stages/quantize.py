@@ -1,13 +1,12 @@
 """quantize: a float graph to a quantized one, and that graph's outputs."""
 
 import contextlib
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 
 import torch
 from executorch.backends.transforms.duplicate_dynamic_quant_chain import DuplicateDynamicQuantChainPass
 from torch.export import ExportedProgram
-from torch.export.graph_signature import OutputKind
 from torch.fx import GraphModule
 
 from toolchain.checks.outputs import save_outputs
@@ -17,13 +16,14 @@ from toolchain.internals.speedups import tracing
 from toolchain.internals.speedups.passes import faster_passes
 from toolchain.spec.errors import DataError, UserError
 from toolchain.spec.params import Quantize
-from toolchain.spec.stage_reports import AppliedRewrite, Grid, Quantized
+from toolchain.spec.stage_reports import AppliedRewrite, Quantized
 from toolchain.stages import rewrites
 from toolchain.stages.common import graphs
+from toolchain.stages.common.output_kinds import user_outputs
 from toolchain.stages.common.samples import evaluate, read_samples, read_with_progress
-from toolchain.stages.quantization import masks, rules
+from toolchain.stages.quantization import masks, rules, unrounded
 from toolchain.stages.quantization.bias_correction import correct_bias
-from toolchain.stages.quantization.calibration import Calibration
+from toolchain.stages.quantization.calibration import Calibration, calibration_samples
 from toolchain.stages.quantization.equalization import equalize
 from toolchain.stages.quantization.tables import narrow_coarse_layer_norms, narrow_tables
 from toolchain.stages.quantization.ties import rounding_ties_as_tosa
@@ -41,17 +41,24 @@ def run(job: Job) -> None:
     )
     applied: tuple[AppliedRewrite, ...] = ()
     overflows: tuple[str, ...] = ()
-    if not any(graphs.is_quantization(node) for _, node in graphs.all_nodes(converted)):
+    growing: tuple[str, ...] = ()
+    unrounded_fault = None
+    came_quantized = any(graphs.is_quantization(node) for _, node in graphs.all_nodes(converted))
+    if not came_quantized:
         if applied := rewrites.apply(rewrites.for_the_npu(params), converted):
             converted = _traced_and_evaluated(converted, program, job)
         calibration = Calibration(job, program, has_streams=params.streams)
         extremes = calibration.state.extremes(converted, read_samples(job.inputs["inputs.samples"]))
+        reach = calibration.state.reach(
+            converted, lambda: chain(calibration_samples(job), read_samples(job.inputs["inputs.samples"]))
+        )
         with _naming_non_finite_weights(program):
             converted = quantize(converted, program, calibration, params)
         graphs.restore_origins(program.graph_module, converted)
         applied += tuple(AppliedRewrite("slow_state_in_16_bits", node) for node in calibration.widened)
         applied += tuple(AppliedRewrite("layer_norm_of_small_variance", node) for node in calibration.narrowed)
         overflows = tuple(calibration.state.overflows(extremes))
+        growing, unrounded_fault = tuple(calibration.state.growing(reach, extremes)), calibration.unrounded_fault
         warnings = [*calibration.warnings(), *_collapsed_ranges(converted)]
 
     calls = read_with_progress(job, job.inputs["inputs.samples"])
@@ -64,12 +71,15 @@ def run(job: Job) -> None:
     names = (graphs.operator_name(node) or "" for _, node in graphs.all_nodes(quantized.graph_module))
     facts = Quantized(
         quantize_nodes=sum(name.startswith("quantized_decomposed.quantize") for name in names),
-        output_grids=_output_grids(quantized),
+        output_grids=tuple(map(graphs.grid_of, user_outputs(quantized))),
         converted_code=converted.code,
         code=quantized.graph_module.code,
         rewrites=applied,
         warnings=tuple(warnings),
         state_overflows=overflows,
+        growing_states=growing,
+        unrounded_fault=unrounded_fault,
+        came_quantized=came_quantized,
         left_in_float=rules.left_in_float(program.graph_module, params),
     )
     job.write_json("quantize.json", facts)
@@ -121,12 +131,23 @@ def quantize(module: GraphModule, program: ExportedProgram, calibration: Calibra
         calibration.find_slow_states(module)
     with faster_passes():
         quantizer = rules.quantizer_for(params, program.graph_module, calibration.widened)
-        if calibration.state:
-            converted = lowering.quantize_with(quantizer, module, calibration.in_streams)
+        if params.streams:
+            converted = lowering.quantize_with(quantizer, module, _checking_and_calibrating(module, calibration))
         else:
             converted = lowering.quantize(quantizer, module, calibration, params.qat, params.fold)
         DuplicateDynamicQuantChainPass()(converted)
     return converted
+
+
+def _checking_and_calibrating(module: GraphModule, calibration: Calibration) -> Callable[[GraphModule], None]:
+    wanted = calibration.first_outputs(module)
+
+    def calibrate(prepared: GraphModule) -> None:
+        with unrounded.without_rounding(prepared):
+            calibration.unrounded_fault = unrounded.difference(wanted, calibration.first_outputs(prepared), prepared)
+        calibration.run(prepared)
+
+    return calibrate
 
 
 def _collapsed_ranges(converted: GraphModule) -> Iterator[str]:
@@ -145,10 +166,3 @@ def _collapsed_ranges(converted: GraphModule) -> Iterator[str]:
     if collapsed:
         names = ", ".join(list(dict.fromkeys(collapsed))[:5])
         yield f"the range of {names} collapsed: calibration saw next to nothing but zeros"
-
-
-def _output_grids(program: ExportedProgram) -> tuple[Grid | None, ...]:
-    outputs = zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True)
-    return tuple(
-        graphs.grid_of(node) for node, spec in outputs if spec.kind == OutputKind.USER_OUTPUT and node is not None
-    )

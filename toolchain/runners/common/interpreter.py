@@ -12,7 +12,7 @@ from executorch.exir import schema
 from toolchain.internals.kernels import kernel_arguments
 from toolchain.internals.pte import PTEFile, payloads, read_pte
 from toolchain.runners.common.calls import continues, fed
-from toolchain.runners.common.request import CannotRunError, ProgramFaultError, Run, RunRequest
+from toolchain.runners.common.request import CannotRunError, DelegateOutputs, ProgramFaultError, Run, RunRequest
 from toolchain.runners.common.values import Values, in_memory_order, user_outputs
 
 RunDelegate = Callable[[int, bytes, list[torch.Tensor], Callable[[str], None]], list[bytes]]
@@ -26,19 +26,20 @@ def interpret(request: RunRequest, run_delegate: RunDelegate, ran_on: str) -> Ru
     method: _Method | None = None
     outputs: list[Any] = []
 
-    def execute(numbered: tuple[int, list[Any]]) -> list[Any]:
+    def execute(numbered: tuple[int, list[Any]]) -> tuple[list[Any], DelegateOutputs]:
         nonlocal method, outputs
         number, call = numbered
         if method is None or not continues(call):
             method = _Method(pte, run_delegate, request.memory_seed)
         outputs = method.execute(fed(call, outputs), request.log if number == 0 else lambda line: None)
-        if number == 0:  # The first always runs in this process.
-            run.delegate_outputs = method.delegate_outputs
-        return outputs
+        return outputs, method.delegate_outputs if request.inspect else []
 
     calls = enumerate(request.samples)
-    for found in map(execute, request.counting(calls)) if request.has_streams else request.map(execute, calls):
+    executed = map(execute, request.counting(calls)) if request.has_streams else request.map(execute, calls)
+    for found, of_delegates in executed:
         request.keep(run, found)
+        if request.inspect:
+            request.inspect(of_delegates)
     return run
 
 
@@ -50,7 +51,7 @@ class _Method:
         self._payloads = payloads(pte)
         self._values = Values(pte, memory_seed)
         self._run_delegate = run_delegate
-        self.delegate_outputs: list[tuple[int, list[Any]]] = []
+        self.delegate_outputs: DelegateOutputs = []
 
     def execute(self, inputs: list[Any], log: Callable[[str], None]) -> list[Any]:
         values, self._log, self.delegate_outputs = self._values, log, []

@@ -7,6 +7,9 @@ from typing import Any
 
 from toolchain.spec.stage_reports import CpuUse, NotRunReason
 
+DelegateOutputs = list[tuple[int, list[Any]]]
+"""For each call of a delegate, its number and its outputs."""
+
 
 @dataclass(frozen=True)
 class RunRequest:
@@ -30,6 +33,8 @@ class RunRequest:
     """Shows the progress of a runner that cannot fork."""
     deliver: Callable[[list[Any]], None] | None = None
     """Takes each sample's outputs as they come, so that they need not all be in memory."""
+    inspect: Callable[[DelegateOutputs], None] | None = None
+    """Takes what the delegates gave for each sample, from a runner that can see that."""
 
     def keep(self, run: "Run", outputs: list[Any]) -> None:
         (self.deliver or run.outputs.append)(outputs)
@@ -41,8 +46,6 @@ class Run:
     """What the result calls the runner; `cpu` if nothing was delegated."""
     outputs: list[list[Any]] = field(default_factory=list)
     """For each sample, unless the request has a `deliver`."""
-    delegate_outputs: list[tuple[int, list[Any]]] = field(default_factory=list)
-    """The delegate and its outputs for each call on the first sample, where the runner can see them."""
     cycles: int | None = None
     cpu_use: CpuUse | None = None
 

@@ -1,5 +1,6 @@
 """Input samples on disk: each a flat list of arguments, written and read one at a time so that any number fit."""
 
+import contextlib
 import gc
 import io
 import struct
@@ -65,13 +66,21 @@ def evaluate(
     names = [name for name, _ in module.named_buffers()] if buffers is None else buffers
     start = {name: module.get_buffer(name).detach().clone() for name in names}
     outputs: list[Any] = []
-    for call in calls:
-        if outputs and not call.continues:
-            _reset(module, start)
-        with torch.no_grad():
-            outputs = tree_leaves(copied(module(*tree_unflatten(copied(fed(call, outputs)), in_spec)[0])))
-        yield outputs
-    _reset(module, start)
+    try:
+        for call in calls:
+            if outputs and not call.continues:
+                _reset(module, start)
+            with torch.no_grad():
+                outputs = tree_leaves(copied(module(*tree_unflatten(copied(fed(call, outputs)), in_spec)[0])))
+            yield outputs
+    finally:
+        _reset(module, start)
+
+
+def while_it_can(outputs: Iterator[list[Any]]) -> Iterator[list[Any]]:
+    """Ends a stream that we made up at the call which the model cannot take, as when its cache is full."""
+    with contextlib.suppress(RuntimeError, IndexError):
+        yield from outputs
 
 
 def _reset(module: torch.nn.Module, start: dict[str, torch.Tensor]) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from torch.fx import GraphModule, Node
 
-from toolchain.checks.collapse import collapsed_part
 from toolchain.checks.distance import Distance
+from toolchain.checks.parts import wrong_part
 from toolchain.spec.diagnosis import BadLayer
 from toolchain.spec.stage_reports import Exported, Grid, Layer
 from toolchain.stages.common import graphs
@@ -33,7 +33,9 @@ def distances(
     return {
         name: Distance.between(wanted[name], found[name], graphs.grid_of(after[name]))
         for name in wanted
-        if name in found and wanted[name].shape == found[name].shape
+        if name in found
+        and wanted[name].shape == found[name].shape
+        and wanted[name].dtype != np.int64  # Indices have no dB.
     }
 
 
@@ -60,9 +62,7 @@ def first_bad_layer(measured: dict[str, Distance], exported: Exported, least_db:
 
     def is_bad(name: str) -> bool:
         distance = measured[name]
-        return distance.snr_db < least_db or bool(
-            collapsed_part([(distance.raw_reference[None], distance.raw_actual[None])])
-        )
+        return distance.snr_db < least_db or _has_wrong_part(distance, least_db)
 
     suspects = measured_among(exported.output_layers)
     if not any(map(is_bad, suspects)):  # One sample alone may not show a collapsed part; the layer behind it does.
@@ -75,7 +75,11 @@ def first_bad_layer(measured: dict[str, Distance], exported: Exported, least_db:
         return None
     culprit = _pad_that_widens(culprit, measured, exported) or culprit
     arriving = min((measured[name].snr_db for name in suspects), default=None)
-    return _explained(culprit, measured[culprit.node], arriving, exported)
+    return _explained(culprit, measured[culprit.node], arriving, exported, least_db)
+
+
+def _has_wrong_part(distance: Distance, least_db: float) -> bool:
+    return bool(wrong_part([(distance.raw_reference[None], distance.raw_actual[None])], least_db))
 
 
 def _pad_that_widens(layer: Layer, measured: dict[str, Distance], exported: Exported) -> Layer | None:
@@ -98,7 +102,9 @@ def _more_bits(layer: Layer, grid: Grid | None) -> str:
     return f'give it more bits or none: Quantization("16a8w"), or {in_float}'
 
 
-def _explained(layer: Layer, distance: Distance, arriving_db: float | None, exported: Exported) -> BadLayer:
+def _explained(
+    layer: Layer, distance: Distance, arriving_db: float | None, exported: Exported, least_db: float
+) -> BadLayer:
     values = distance.raw_reference[np.isfinite(distance.raw_reference)].astype(np.float64)
     figures = f"{distance.snr_db:.1f} dB against float"
     if arriving_db is not None:
@@ -122,9 +128,6 @@ def _explained(layer: Layer, distance: Distance, arriving_db: float | None, expo
     elif clipped > distance.relative_error * np.linalg.norm(values) / 2:
         given = "the example inputs were the only calibration data" if exported.calibrated_on_example else ""
         remedy = "; ".join(filter(None, ("its values are clipped", given, "calibrate on data like what it will see")))
-    elif (
-        collapsed_part([(distance.raw_reference[None], distance.raw_actual[None])])
-        or np.median(np.abs(values)) < grid.scale
-    ):
+    elif _has_wrong_part(distance, least_db) or np.median(np.abs(values)) < grid.scale:
         remedy = f"one scale cannot serve values of such different sizes; keep them in separate tensors, or {remedy}"
     return BadLayer(layer.node, layer.operator, layer.module, figures, remedy)

@@ -4,8 +4,8 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from toolchain.checks.accuracy import FLOAT_TOLERANCE
 from toolchain.checks.outputs import Outputs
+from toolchain.checks.steps import FLOAT_TOLERANCE
 from toolchain.engine.job import Job
 from toolchain.internals.pte import read_pte
 from toolchain.spec.bundle import Npu, Port, Program

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from toolchain.checks.arrays import NO_LABEL
+from toolchain.checks.classes import top_classes
 from toolchain.checks.outputs import Outputs
 from toolchain.spec.errors import DataError, mistakes_in, suggestion
+from toolchain.spec.stage_reports import Scores
 from toolchain.stages.models import data_files
 from toolchain.stages.models.data_folders import files_in
 
@@ -31,14 +33,14 @@ def flat(labels: Any) -> list[Any]:
     return list(np.asarray(labels).ravel().tolist())
 
 
-def class_numbers(labels: list[Any], outputs: Outputs, classes: Sequence[str] | None) -> np.ndarray:
+def class_numbers(labels: list[Any], outputs: Outputs, scores: Scores, classes: Sequence[str] | None) -> np.ndarray:
     """A label of None marks a call in mid-stream, which is not judged."""
     if not outputs.has_held_out:
         raise DataError("there are labels, but no held-out data for them to describe")
-    labels, predictions = [one for label in labels for one in flat(label)], outputs.top_classes()
+    labels, predictions = [one for label in labels for one in flat(label)], top_classes(outputs, scores)
     if len(labels) != len(predictions):
         raise DataError(f"there are {len(labels)} labels for the {len(predictions)} predictions on the held-out data")
-    count = np.atleast_2d(outputs.example[0]).shape[1]
+    count = scores.classes
     numbers = _numbered(list(dict.fromkeys(label for label in labels if label is not None)), count, classes)
     if wrong := [at for at, label in enumerate(labels) if label is not None and not 0 <= numbers[label] < count]:
         raise DataError(

@@ -16,6 +16,8 @@ from toolchain.stages.common.samples import copied, evaluate, read_samples, read
 from toolchain.stages.quantization.slow_state import nodes_of_slow_states
 from toolchain.stages.quantization.state import State
 
+_CALLS_THAT_SHOW_STATE = 3
+
 
 def calibration_samples(job: Job) -> Iterator[Call]:
     if given := job.inputs.get("calibration.samples"):
@@ -37,22 +39,29 @@ class Calibration:
         """The nodes that were given 16 bits because they update a slow state."""
         self.narrowed: list[str] = []
         """The layer norms that were given another form because some of their rows have a small variance."""
+        self.unrounded_fault: str | None = None
         self._varies = False
 
     def samples(self) -> Iterator[tuple[Any, ...]]:
         """For a pass of their own, of which nothing is noted."""
         return graphs.as_arguments(self._program, calibration_samples(self._job))
 
-    def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        return graphs.as_arguments(self._program, self._noted())
-
     def find_slow_states(self, module: GraphModule) -> None:
         self.widened = nodes_of_slow_states(module, self._program, self.state, calibration_samples(self._job))
 
-    def in_streams(self, prepared: GraphModule) -> None:
+    def first_outputs(self, module: GraphModule) -> list[list[Any]]:
+        """Gives the outputs of the first calls. A model with state needs several, to show what it carries."""
+        calls = islice(calibration_samples(self._job), _CALLS_THAT_SHOW_STATE if self.state else 1)
+        return list(evaluate(module, self._program.call_spec.in_spec, calls, self.state.buffers))
+
+    def run(self, prepared: GraphModule) -> None:
         """Runs a model with state in closed loop, and leaves it in its start state."""
         deque(evaluate(prepared, self._program.call_spec.in_spec, self._noted(), self.state.buffers), maxlen=0)
-        self.state.share_scales(prepared)
+        if self.state:
+            self.state.share_scales(prepared)
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return graphs.as_arguments(self._program, self._noted())
 
     def _noted(self) -> Iterator[Call]:
         for leaves in calibration_samples(self._job):
@@ -67,5 +76,5 @@ class Calibration:
             return
         if all(tensor.numel() > 1 and tensor.float().min() == tensor.float().max() for tensor in self._first):
             yield "the calibration data is constant, so the ranges will fit nothing else"
-        elif self._count > 1:
+        elif self._count > 1 and not self.state:  # A stream may be a repeated example.
             yield f"all {self._count} calibration samples are the same"

@@ -1,7 +1,8 @@
 """What a model carries from one call to the next: in buffers, and in outputs that feed inputs."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -11,9 +12,12 @@ from torchao.quantization.pt2e import FixedQParamsObserver, MinMaxObserver, Obse
 
 from toolchain.internals.trees import tree_leaves
 from toolchain.runners.common.calls import Call, Feedback
-from toolchain.stages.common.samples import evaluate
+from toolchain.stages.common.samples import evaluate, while_it_can
 
 _TOLERATED_EXCESS = 0.02
+_TOLERATED_GROWTH = 0.1
+Reach = dict[str, tuple[float, float, int]]
+"""For each state, its lowest and highest value, and the length of the stream that was played twice."""
 Extremes = dict[str, list[tuple[float, float, int, int]]]
 """For each state, the lowest and highest value whenever either was new, with the stream and the call."""
 
@@ -68,6 +72,32 @@ class State:
                 if not records or low < known_low or high > known_high:
                     records.append((min(low, known_low), max(high, known_high), stream, number))
         return found
+
+    def reach(self, module: GraphModule, calls: Callable[[], Iterable[Call]]) -> Reach:
+        """Plays the longest stream twice in a row, to see where each state of the float model goes when it goes on."""
+        starts = [number for number, call in enumerate(calls() if self else ()) if not call.continues]
+        if not starts:
+            return {}
+        first, end = max(itertools.pairwise([*starts, sum(1 for _ in calls())]), key=lambda ends: ends[1] - ends[0])
+        twice = itertools.chain(*(itertools.islice(calls(), first, end) for _ in range(2)))
+        stream = (Call(call, number > 0, call.feedback) for number, call in enumerate(twice))
+        found: Reach = {}
+        for outputs in while_it_can(evaluate(module, self._in_spec, stream, self.buffers)):
+            for name, value in self.values(module, outputs).items():
+                low, high, _ = found.get(name, (math.inf, -math.inf, 0))
+                found[name] = (min(low, float(value.min())), max(high, float(value.max())), end - first)
+        return found
+
+    def growing(self, reach: Reach, extremes: Extremes) -> Iterator[str]:
+        for name, (low, high) in self._ranges.items():
+            lowest, highest, calls = reach.get(name, (low, high, 0))
+            # What the held-out streams did reach has been judged by its effect.
+            judged = extremes.get(name, [(low, high, 0, 0)])[-1]
+            margin = _TOLERATED_GROWTH * (high - low)
+            if lowest < min(low, judged[0]) - margin or highest > max(high, judged[1]) + margin:
+                problem = f"the state in {name} is still growing when the longest stream ends, after {calls} calls"
+                ranges = f"{lowest:.3g} to {highest:.3g}, beyond its calibrated range of {low:.3g} to {high:.3g}"
+                yield f"{problem}: twice as many take it to {ranges}; give streams so long that it settles"
 
     def overflows(self, extremes: Extremes) -> Iterator[str]:
         for name, (low, high) in self._ranges.items():

@@ -13,6 +13,7 @@ from toolchain.spec.stage_reports import AppliedRewrite
 from toolchain.stages.common import graphs
 from toolchain.stages.rewrites import (
     activations,
+    assignments,
     attention,
     concatenation,
     constants,
@@ -28,6 +29,8 @@ Rewrite = Callable[[Node], bool]
 
 BEFORE_QUANTIZATION: tuple[Rewrite, ...] = (
     attention.unfused_encoder_layer,
+    assignments.assignment_as_concatenation,
+    assignments.read_before_assignment,
     constants.constant_subgraph,
     constants.constant_attention_mask,
     activations.relu6_as_hardtanh,

@@ -15,13 +15,13 @@ aten = torch.ops.aten
 # ExecuTorch folds these itself, and a stored copy would only be larger.
 _FILLS = ("zeros", "ones", "full", "empty", "scalar_tensor", "lift_fresh_copy", "arange")
 _NEED_ONLY_A_SHAPE = ("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full")
-_CASTS = (aten.to.dtype, aten.to.dtype_layout, aten.to.device)
+CASTS = (aten.to.dtype, aten.to.dtype_layout, aten.to.device)
 
 
 def constant_subgraph(node: Node) -> bool:
     """Masks, position codes and normalized weights would otherwise be made again in each run, often on the CPU."""
     is_tensor = torch.is_tensor(node.meta.get("val")) and is_whole_program(node.graph)
-    is_plain_view = is_view(node) and not written_arguments(node) and node.target not in _CASTS
+    is_plain_view = is_view(node) and not written_arguments(node) and node.target not in CASTS
     if not (is_tensor and node.users) or is_plain_view or node.target == operator.getitem:
         return False
     if _short_name(node) in (*_FILLS, *_NEED_ONLY_A_SHAPE) or (value := constant_value(node)) is None:

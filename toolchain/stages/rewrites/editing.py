@@ -67,7 +67,13 @@ def erase_unused(node: Node) -> None:
 
 
 def replace(node: Node, function: Callable[..., Any], *values: Any) -> bool:
-    """`function` is given a proxy for each node among `values`."""
+    node.replace_all_uses_with(insert(node, function, *values))
+    node.graph.erase_node(node)
+    return True
+
+
+def insert(node: Node, function: Callable[..., Any], *values: Any) -> Node:
+    """Puts what `function` computes ahead of `node`. The function is given a proxy for each node among `values`."""
     graph, before = node.graph, node.prev
     tracer = GraphAppendingTracer(graph)
     with graph.inserting_before(node):
@@ -75,9 +81,7 @@ def replace(node: Node, function: Callable[..., Any], *values: Any) -> bool:
     while (before := before.next) is not node:
         before.meta |= {key: node.meta[key] for key in _PROVENANCE if key in node.meta}
         _infer_value(before)
-    node.replace_all_uses_with(result.node)
-    graph.erase_node(node)
-    return True
+    return result.node
 
 
 def _infer_value(node: Node) -> None:

@@ -9,7 +9,8 @@ const COMPARED = {
 const MOST_STREAMS = 8;
 
 const heading = (...children) => html("h2", { id: "heading", tabindex: -1 }, children);
-const verdictBadge = (result) => badge(result.verdict, [result.verdict, result.blame].filter(Boolean).join(": "));
+const leftOut = (result) => result.verdict === "pass" && (result.unmeasured ? "accuracy not measured" : Object.keys(result.waived).length && "with a waiver");
+const verdictBadge = (result) => badge(result.verdict, [result.verdict, result.blame ?? leftOut(result)].filter(Boolean).join(": "));
 const distinctNames = (items = []) => [...new Set(items.map((one) => one.name))].join(", ");
 const where = (one) => [one.module && `module ${one.module}`, one.source].filter(Boolean).join(" at ");
 
@@ -52,6 +53,8 @@ function facts(result) {
     ["Rewrites", distinctNames(result.rewrites)],
     ["Workarounds", distinctNames(result.workarounds)],
     ...Object.entries(result.waived).map(([check, why]) => ["Waived", `${check}: ${why}`]),
+    ["Accuracy", result.unmeasured ? `not measured: ${result.unmeasured}` : result.unseen_samples && `measured on ${number(result.unseen_samples)} samples that calibration did not use`],
+    ...Object.entries(result.other_failures).map(([check, problem]) => ["Also fails", `${check}: ${problem}`]),
   ]);
 }
 

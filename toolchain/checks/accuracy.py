@@ -43,11 +43,9 @@ def hidden_fault(distance: Distance, least_db: float, stream_lengths: Sequence[i
 
 
 def unmeasured(evidence: Evidence) -> str | None:
-    """Says why the figures of a model that we calibrated tell nothing about other inputs."""
+    """Says why the figures of a quantized model tell nothing about other inputs."""
     exported, quantized = evidence.exported, evidence.quantized
-    if not (quantized and quantized.quantize_nodes) or quantized.came_quantized:
-        return None
-    if exported.unseen_samples:
+    if not (quantized and quantized.quantize_nodes) or exported.unseen_samples:
         return None
     if exported.has_own_held_out:
         return "most of the held-out samples are calibration samples too"

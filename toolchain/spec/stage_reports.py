@@ -105,7 +105,6 @@ class Quantized(StageReport, frozen=True):
     """For each state that would leave its range if the longest stream went on, a sentence that says so."""
     unrounded_fault: str | None = None
     """How the quantized graph differs from the float one even with its rounding taken out."""
-    came_quantized: bool = False
 
 
 class Ports(StageReport, frozen=True):

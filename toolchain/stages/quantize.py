@@ -43,8 +43,7 @@ def run(job: Job) -> None:
     overflows: tuple[str, ...] = ()
     growing: tuple[str, ...] = ()
     unrounded_fault = None
-    came_quantized = any(graphs.is_quantization(node) for _, node in graphs.all_nodes(converted))
-    if not came_quantized:
+    if not any(graphs.is_quantization(node) for _, node in graphs.all_nodes(converted)):
         if applied := rewrites.apply(rewrites.for_the_npu(params), converted):
             converted = _traced_and_evaluated(converted, program, job)
         calibration = Calibration(job, program, has_streams=params.streams)
@@ -79,7 +78,6 @@ def run(job: Job) -> None:
         state_overflows=overflows,
         growing_states=growing,
         unrounded_fault=unrounded_fault,
-        came_quantized=came_quantized,
         left_in_float=rules.left_in_float(program.graph_module, params),
     )
     job.write_json("quantize.json", facts)

@@ -70,6 +70,15 @@ def write(path: str, data: bytes) -> None:
         file.write(data)
 
 
+def rewrite(path: str, data: bytes) -> None:
+    """Writes a file that belongs to the user. A link to it stays a link, and the file keeps its permissions."""
+    path = os.path.realpath(path)
+    with replacing(path) as file:
+        with contextlib.suppress(FileNotFoundError):
+            os.fchmod(file.fileno(), os.stat(path).st_mode & 0o777)
+        file.write(data)
+
+
 @contextlib.contextmanager
 def locked(path: str) -> Iterator[None]:
     """Excludes other threads and processes. The kernel releases it if we are killed; the file is left only then."""

@@ -77,7 +77,7 @@ def _update(path: Path, old: Baseline, new: Baseline, replaced: dict[str, Entry]
         # Some of the results are then still those of the older tools.
         tools = old.tools | {name: _both(old.tools.get(name, now), now) for name, now in new.tools.items()}
         new = Baseline(FORMAT, sorted({*old.selectors, *new.selectors}), tools, kept | new.results)
-    files.write(str(path.absolute()), new.encode())
+    files.rewrite(str(path), new.encode())
     caveat = f"; results that did not pass, and will not count as regressions: {failing}" if failing else ""
     Printer(sys.stdout).line(f"Wrote {printable(str(path))}{caveat}.")
     return 0

@@ -32,6 +32,15 @@ CASES = {
     "exacting": Case(lambda x: x.tanh(), lambda: torch.randn(8), min_snr_db=150),
 }
 """
+UNCONFIRMED = """
+def waves(scale):
+    return lambda: [torch.linspace(-1, 1, 64).roll(n) * scale for n in (1, 2)]
+
+def case(**more):
+    return Case(lambda x: x + x, lambda: torch.linspace(-1, 1, 64), calibration=waves(1), **more)
+
+CASES = {"same": case(held_out=waves(1), min_snr_db=55), "quiet": case(held_out=waves(0.03), min_snr_db=30)}
+"""
 SCORED = """
 def closeness(outputs, labels):
     return -sum(float((output - label["value"]).abs().max()) for output, label in zip(outputs, labels))
@@ -75,6 +84,25 @@ def test_a_tuning_is_found_written_and_used(warm_space):
     assert "names the layer body:conv2d, which the model lacks" in space.doit("test:u55", status=2).output
     space.edit("models/net.py", '"head"', '"heads"')
     assert "models/net.tuning.toml: the model has no case head." in space.doit("test:u55", status=2).output
+
+
+def test_a_table_that_was_written_by_hand_is_kept_or_built_on(warm_space):
+    space, file = warm_space, warm_space / "team.toml"
+    space.model(MIXED)
+    (space / "models/net.tuning.toml").symlink_to(file)
+    file.write_text(passing := '[head.u55]\nprecision = "16a8w" # Boxes.\n')
+    assert space.doit("tune:u55").result["verdict"] == "pass" and file.read_text() == passing
+    file.write_text(failing := "[head.u55]\n# It hurt.\nnarrow_tables = false # Twice.\n")
+    assert space.doit("tune:u55").result["tuning"]["precision"] == "16a8w"
+    assert file.read_text().startswith(failing) and (space / "models/net.tuning.toml").is_symlink()
+
+
+def test_held_out_data_confirms_once_and_only_if_calibration_did_not_use_it(warm_space):
+    warm_space.model(UNCONFIRMED)
+    run = warm_space.doit("tune:tosa-int", status=1)
+    assert "It is unconfirmed, for lack of held-out data that calibration did not use" in run.output
+    assert "Found no tuning for net:quiet:tosa-int" in run.output
+    assert list(load_tunings(warm_space.root, "models/net.py")) == [("same", "tosa-int")]
 
 
 def test_the_search_never_sees_the_held_out_data(space):

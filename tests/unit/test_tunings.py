@@ -2,11 +2,14 @@
 
 import pytest
 import torch
+from msgspec.structs import replace
 from torch import nn
 
 from toolchain.config.tuning_files import load_tunings, save_tuning
+from toolchain.config.workspace import Workspace
+from toolchain.goals.tuning_search import Search
 from toolchain.spec.errors import UsageError
-from toolchain.spec.tuning import Tried, Tuning
+from toolchain.spec.tuning import Measured, Tried, Tuning
 from toolchain.stages.common import graphs
 from toolchain.stages.quantization import masks, ranges
 from toolchain.stages.quantization.bias_correction import correct_bias
@@ -134,10 +137,85 @@ def test_saving_keeps_comments_and_other_tables(tmp_path):
     path = tmp_path / "net.tuning.toml"
     path.write_text('\ufeffformat = 1\n\n[a.u85]\n# Ours.\nranges = "min-max"\n')
     tuning = Tuning(mask=-8, layers={'odd "name".0:add': "int8"}, tried=(Tried("a mask", 30.5, 100, 7),))
-    save_tuning(tmp_path, "net.py", "k.3", "u55", tuning)
+    save_tuning(tmp_path, "net.py", "k.3", "u55", None, tuning)
     assert load_tunings(tmp_path, "net.py") == {("a", "u85"): Tuning(ranges="min-max"), ("k.3", "u55"): tuning}
-    save_tuning(tmp_path, "net.py", "k.3", "u55", None)
-    assert "# Ours." in path.read_text() and list(load_tunings(tmp_path, "net.py")) == [("a", "u85")]
+    assert path.read_text().startswith('\ufeffformat = 1\n\n[a.u85]\n# Ours.\nranges = "min-max"\n')
+
+
+BY_HAND = """# Why.
+[a.u55] # Ours.
+equalize = false # It hurt.
+# Outliers matter.
+ranges = 'min-max'
+mask = -8 # Enough.
+
+[a.u85]
+mask = -9
+
+[a.u55.layers]
+z = "int8" # Last.
+"b:add" = "float"
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BY_HAND,
+        BY_HAND.replace("\n", "\r\n"),
+        BY_HAND.replace("[a.u85]\nmask = -9\n", ""),
+        '[a.u55.layers] # Ours.\nz = "int8" # Last.\n',
+        '[a.u55]\nmask = -8 # Enough.\nlayers.z = "int8" # Last.\n',
+        '[a.u55]\nlayers = { z = "int8" } # Few.\nmask = -8\n',
+        '[a]\nu55.mask = -8 # Enough.\nu55.layers.z = "int8"\n',
+    ],
+)
+def test_saving_keeps_each_line_of_a_table_and_writes_through_a_link(tmp_path, text):
+    (real := tmp_path / "team.toml").write_bytes(text.encode())
+    real.chmod(0o640)
+    (tmp_path / "net.tuning.toml").symlink_to("team.toml")
+    old = load_tunings(tmp_path, "net.py")["a", "u55"]
+    layers = old.layers | {"z": "16a8w", "c:mul": "int8"}
+    new = replace(old, precision="16a8w", mask=-12.0, layers=layers, tried=(Tried("a mask", 30.5, 100),))
+    save_tuning(tmp_path, "net.py", "a", "u55", old, new)
+    assert load_tunings(tmp_path, "net.py")["a", "u55"] == new
+    assert (tmp_path / "net.tuning.toml").is_symlink() and real.stat().st_mode & 0o777 == 0o640
+    words = iter(real.read_text().replace(",", " ").replace("}", " }").split())
+    assert all(word in words for word in text.replace("-8", "-12.0").replace('"int8"', '"16a8w"').split())
+    assert real.read_bytes().count(b"\r") == real.read_bytes().count(b"\n") * ("\r" in text)
+
+
+def test_an_edit_during_the_search_is_not_overwritten(tmp_path):
+    (tmp_path / "net.tuning.toml").write_text(BY_HAND)
+    with pytest.raises(UsageError, match=r'edited during the search.*"precision":"16a8w"'):
+        save_tuning(tmp_path, "net.py", "a", "u55", Tuning(mask=-20), Tuning("16a8w"))
+    assert (tmp_path / "net.tuning.toml").read_text() == BY_HAND
+
+
+def test_the_search_keeps_every_key_that_it_started_from():
+    def measure(tuning):
+        yield from ()
+        is_wide = [tuning.layers.get(name, tuning.precision) == "16a8w" for name in "ab"]
+        return Measured(20 * all(is_wide) + 10 * is_wide[0] + 5 * (tuning.ranges != "min-max"), False, costs)
+
+    costs, layers = dict.fromkeys("abcde", 1), {"b": "int8", "c": "16a8w", "d": "float"}
+    start = Tuning(ranges="min-max", int8_matmul=True, vela_flags=("--optimise=Size",), layers=layers)
+    rounds = Search(measure, float("inf"), int8_matmul=False).candidates(start, 30)
+    with pytest.raises(StopIteration) as end:
+        while True:
+            rounds.send(None)
+    layers = layers | {"b": "16a8w", "e": "int8"}
+    assert end.value.value[0] == replace(start, precision="16a8w", ranges="histogram", layers=layers)
+
+
+def test_a_file_that_matches_no_model_is_an_error(tmp_path):
+    (models := tmp_path / "models").mkdir()
+    for name in ("keyword_net.py", "other.py", "keywordnet.tuning.toml", "_retired.tuning.toml"):
+        (models / name).touch()
+    with pytest.raises(UsageError, match=r"models/keywordnet\.tuning\.toml: .* Did you mean keyword_net\?"):
+        list(Workspace(tmp_path).models)
+    (models / "other.tuning.toml").symlink_to("keywordnet.tuning.toml")
+    assert list(Workspace(tmp_path).models) == ["keyword_net", "other"]
 
 
 @pytest.mark.parametrize(

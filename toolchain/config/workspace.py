@@ -4,6 +4,7 @@ import functools
 import os
 from pathlib import Path
 
+from toolchain.config import tuning_files
 from toolchain.config.built_in import built_in_folder
 from toolchain.config.settings import FILE_NAME, load_settings
 from toolchain.config.target_files import TargetFiles
@@ -27,6 +28,7 @@ class Workspace:
             if not (self.root / folder).is_dir():
                 raise UsageError(f"{FILE_NAME}: model_folders names {folder}, which is not a folder")
         models: dict[str, str] = {}
+        tunings: list[str] = []
         for folder in dict.fromkeys(map(os.path.normpath, ("models", *self.settings.model_folders))):
             for file in sorted(os.listdir(self.root / folder)) if (self.root / folder).is_dir() else ():
                 stem, suffix = os.path.splitext(file)
@@ -36,6 +38,9 @@ class Workspace:
                         raise UsageError(
                             f"{models[escape(stem)]} and {path} would both be the model {stem}; rename one"
                         )
+                elif file.endswith(tuning_files.SUFFIX) and file[0] not in "_.":
+                    tunings.append(os.path.join(folder, file))
+        tuning_files.refuse_unused(self.root, tunings, list(models.values()))
         return dict(sorted(models.items()))
 
     def template(self, name: str) -> Path:

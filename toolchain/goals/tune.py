@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 
-from msgspec.structs import replace
+import msgspec
 
 from toolchain.config.tuning_files import save_tuning, tuning_path
 from toolchain.engine.graph.goal import Rounds, together
@@ -20,7 +20,6 @@ from toolchain.spec.result import Result
 from toolchain.spec.tuning import Tuning
 
 _DEFAULT_SECONDS = "600"
-_CUT_SHORT = " The time limit cut the search short; run it again to go on."
 
 
 class Tune(Test):
@@ -55,7 +54,7 @@ class Tune(Test):
         """The files are written first, so that no result can tell of settings which were not saved."""
         for chain in self.chains:
             if tuned := self._tuned.get(chain.name):
-                record.closing_lines.append(self._save(chain, tuned) if tuned.tuning else _failure(chain, tuned))
+                record.closing_lines.append(self._save(chain, tuned) if tuned.tuning else _unchanged(chain, tuned))
         return super().conclude(record)
 
     @classmethod
@@ -73,33 +72,49 @@ class Tune(Test):
     def _as_it_will_be(self, chain: Chain) -> Chain:
         if (tuned := self._tuned.get(chain.name)) is None or tuned.tuning is None:
             return chain
-        has_settings = replace(tuned.tuning, tried=()) != Tuning()
-        return self.context.planner.chain(chain.setup.tuned(tuned.tuning if has_settings else None), "check")
+        return self.context.planner.chain(chain.setup.tuned(tuned.tuning), "check")
 
     def _save(self, chain: Chain, tuned: Tuned) -> str:
-        setup = chain.setup
-        path, stored = tuning_path(setup.file.path), self.context.planner.tunings(setup.model)
+        assert tuned.tuning and tuned.after
+        setup, root = chain.setup, self.context.workspace.root
+        path, names = tuning_path(setup.file.path), (setup.case.name, setup.target.name)
+        old = self.context.planner.tunings(setup.model).get(names)
         try:
-            if stored.get((setup.case.name, setup.target.name)) != setup.tuning:
-                save_tuning(
-                    self.context.workspace.root, setup.file.path, setup.case.name, setup.target.name, setup.tuning
-                )
+            save_tuning(root, setup.file.path, *names, old, tuned.tuning)
         except OSError as error:
             raise UsageError(f"{path} cannot be written: {describe_os_error(error)}") from None
-        if setup.tuning is None:
-            return f"{chain.name} needs no tuning."
-        tries = f" at try {tuned.confirmations}" * (tuned.confirmations > 1)
-        proof = (
-            f"confirmed on the held-out data{tries}" if tuned.has_held_out else "unconfirmed, for lack of held-out data"
+        found = f"{path} holds the best of {tuned.candidates} candidates for {chain.name}: {tuned.tuning.describe()}"
+        changed = ", ".join(_changed_values(old or Tuning(), tuned.tuning))
+        sentences = (
+            f"{found}. It is {_proof(tuned.after)}.",
+            f" The table had {changed}, and did not pass." * bool(changed),
+            " The time limit cut the search short." * tuned.ran_out_of_time,
         )
-        found = f"{path} holds the best of {tuned.candidates} candidates for {chain.name}: {setup.tuning.describe()}"
-        return f"{found}. It is {proof}.{_CUT_SHORT * tuned.ran_out_of_time}"
+        return "".join(sentences)
 
 
-def _failure(chain: Chain, tuned: Tuned) -> str:
-    return (
-        f"Found no tuning for {chain.name}, and changed nothing: {tuned.obstacle}.{_CUT_SHORT * tuned.ran_out_of_time}"
-    )
+def _proof(result: Result) -> str:
+    if "quantization" in result.waived:
+        return "unconfirmed, since `quantization` is waived"
+    if not result.unseen_samples:
+        return "unconfirmed, for lack of held-out data that calibration did not use"
+    return "confirmed on the held-out data"
+
+
+def _changed_values(old: Tuning, new: Tuning) -> list[str]:
+    """The old table's settings that have another value now, so that the user can go back to them."""
+    before, after = (msgspec.to_builtins(tuning) | tuning.layers for tuning in (old, new))
+    keys = (key for key in before if key not in ("layers", "tried") and before[key] != after.get(key))
+    return [f"{key} = {msgspec.json.encode(before[key]).decode()}" for key in keys]
+
+
+def _unchanged(chain: Chain, tuned: Tuned) -> str:
+    if tuned.before.verdict != "pass":
+        go_on = " The time limit cut the search short; run it again to go on." * tuned.ran_out_of_time
+        return f"Found no tuning for {chain.name}, and changed nothing: {tuned.obstacle}.{go_on}"
+    if chain.setup.tuning is None:
+        return f"{chain.name} needs no tuning."
+    return f"{chain.name} passes with its table in {tuning_path(chain.setup.file.path)}, which stays as it is."
 
 
 def _cells(result: Result) -> tuple[str, ...]:

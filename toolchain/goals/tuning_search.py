@@ -28,6 +28,7 @@ class Search:
         """`int8_matmul` is for an NPU that cannot multiply two 16-bit activations."""
         self._measure, self._deadline, self._int8_matmul = measure, deadline, int8_matmul
         self._measured: dict[bytes, tuple[Tuning, Measured]] = {}
+        self._start = Tuning()
         self.ran_out_of_time = False
 
     def __len__(self) -> int:
@@ -40,24 +41,33 @@ class Search:
         return max((tuning for tuning, _ in self._measured.values()), key=self._score)
 
     def candidates(self, start: Tuning, needed_db: float) -> Rounds[list[Tuning]]:
-        """Those that reach `needed_db`. It goes from int8 to 16 bits to float, and then narrows what it can."""
+        """The settings that reach `needed_db`. Each has every key of `start`, if not always with the same value.
+
+        The search goes from `start` to 16 bits to float, and then narrows the layers that it has widened.
+        """
+        self._start = start
         self._measured[_key(start)] = (start, (yield from self._measure(start)))
         features = self.of(start).features
         narrow = yield from self._improved(start, needed_db)
         if self._score(narrow) >= needed_db:
             return [narrow]
-        wide = replace(narrow, precision="16a8w", int8_matmul=self._int8_matmul and "matmul" in features)
+        int8_matmul = start.int8_matmul or (self._int8_matmul and "matmul" in features)
+        wide = replace(narrow, precision="16a8w", int8_matmul=int8_matmul)
         if not (yield from self._try([wide])):
             return []
         if "tables" in features:
             wide = yield from self._best(wide, [replace(wide, narrow_tables=True)])
         wide = yield from self._improved(wide, math.inf)
+        in_8_bits = [name for name, precision in start.layers.items() if precision == "int8"]
+        if self._score(wide) < needed_db:
+            wide = yield from self._best(wide, [self._with(wide, in_8_bits, "16a8w")])
         wide = yield from self._with_floats(wide, needed_db)
         if self._score(wide) < needed_db:
             return []
-        in_float = [name for name, precision in wide.layers.items() if precision == "float"]
+        in_float = [name for name in _in_float(wide) if name not in _in_float(start)]
         wide = yield from self._narrowed(wide, in_float, "16a8w", min(needed_db + _MARGIN_DB, self._score(wide)))
-        in_16_bits = [name for name in self.of(wide).costs if name not in wide.layers]
+        widened = [name for name in in_8_bits if wide.layers[name] == "16a8w"]
+        in_16_bits = [name for name in self.of(wide).costs if name not in wide.layers or name in widened]
         if self._score(wide) < needed_db + _MARGIN_DB:
             return [wide]
         mixed = yield from self._narrowed(wide, in_16_bits, "int8", needed_db + _MARGIN_DB)
@@ -84,7 +94,8 @@ class Search:
     def _improved(self, best: Tuning, enough_db: float) -> Rounds[Tuning]:
         """Tries the settings that cost no cycles, one kind at a time."""
         masks = [{"mask": mask} for mask in _MASKS if "mask" in self.of(best).features]
-        ranges = [{"ranges": None if one == "histogram" else one} for one in get_args(Ranges)]
+        unsaid = None if self._start.ranges else "histogram"
+        ranges = [{"ranges": None if method == unsaid else method} for method in get_args(Ranges)]
         kinds: list[list[dict[str, Any]]] = [masks, ranges]
         kinds += ([{"equalize": one, "correct_bias": other} for one in (False, True) for other in (False, True)], masks)
         for changes in kinds:
@@ -98,10 +109,10 @@ class Search:
         for name in (name for name in self.of(best).costs if name not in (INPUTS, OUTPUTS)):
             kinds.setdefault(name.rpartition(":")[2].partition("#")[0], []).append(name)
         while self._score(best) < needed_db and len(kinds) > 1:
-            better = yield from self._best(best, [_with(best, names, "float") for names in kinds.values()])
+            better = yield from self._best(best, [self._with(best, names, "float") for names in kinds.values()])
             if better == best:
                 break
-            best, kinds = better, {kind: names for kind, names in kinds.items() if names[0] not in better.layers}
+            best, kinds = better, {kind: names for kind, names in kinds.items() if names[0] not in _in_float(better)}
         return best
 
     def _narrowed(self, best: Tuning, names: list[str], precision: ModulePrecision, needed_db: float) -> Rounds[Tuning]:
@@ -114,7 +125,7 @@ class Search:
 
         while (runs := sorted((run for run in runs if cost(run) >= least), key=cost)) and trials < _MOST_NARROWINGS:
             batch, runs, base = runs[::-1][:_TRIALS_AT_ONCE], runs[:-_TRIALS_AT_ONCE], best
-            tunings = [_with(base, run, precision) for run in batch]
+            tunings = [self._with(base, run, precision) for run in batch]
             if len((yield from self._try(tunings))) < len(batch):
                 break
             trials += len(batch)
@@ -127,10 +138,14 @@ class Search:
                     runs.append(run)
         return best
 
+    def _with(self, tuning: Tuning, names: list[str], precision: ModulePrecision) -> Tuning:
+        layers = tuning.layers | dict.fromkeys(names, precision)
+        said = {name: own for name, own in layers.items() if own != tuning.precision or name in self._start.layers}
+        return replace(tuning, layers=said)
 
-def _with(tuning: Tuning, names: list[str], precision: ModulePrecision) -> Tuning:
-    layers = tuning.layers | dict.fromkeys(names, precision)
-    return replace(tuning, layers={name: one for name, one in layers.items() if one != tuning.precision})
+
+def _in_float(tuning: Tuning) -> list[str]:
+    return [name for name, precision in tuning.layers.items() if precision == "float"]
 
 
 def _halves(names: list[str]) -> list[list[str]]:
@@ -138,4 +153,5 @@ def _halves(names: list[str]) -> list[list[str]]:
 
 
 def _key(tuning: Tuning) -> bytes:
-    return msgspec.json.encode(tuning, order="deterministic")
+    """The settings that decide the measured accuracy."""
+    return msgspec.json.encode(replace(tuning, quantized_io=False, vela_flags=()), order="deterministic")

@@ -1,5 +1,6 @@
-"""Tunes one case on one target: searches, compiles the finalists, and confirms the best on the held-out data."""
+"""Tunes one case on one target: searches, compiles the finalists, and confirms the best on the held-out data, once."""
 
+import itertools
 import math
 from typing import TypeVar
 
@@ -19,20 +20,16 @@ from toolchain.verdicts import Findings, StageError, decide
 
 Report = TypeVar("Report")
 _SEARCH_SAMPLES = 16
-# Each further look at the held-out data would make it less of a test.
-_MOST_CONFIRMATIONS = 3
-_RAISE_DB = 2.0
 
 
 class Tuned(Struct):
     before: Result
+    """With the table that the file has now."""
     tuning: Tuning | None = None
-    """The settings that pass, if any were found."""
+    """The new settings that pass, if any were needed and found."""
     after: Result | None = None
     obstacle: str = ""
     candidates: int = 0
-    confirmations: int = 0
-    has_held_out: bool = False
     ran_out_of_time: bool = False
 
 
@@ -42,13 +39,15 @@ class _StoppedError(Exception):
 
 class Tuner:
     def __init__(self, chain: Chain, planner: Planner, deadline: float, *, allow_quantized_io: bool) -> None:
-        self._chain, self._planner, self._setup = chain, planner, chain.setup.tuned(None)
+        self._chain, self._planner, self._setup = chain, planner, chain.setup
         self._allow_quantized_io = allow_quantized_io
         self._search = Search(self._measure, deadline, int8_matmul=self._setup.build.lower.dialect.npu == "u55")
         self._compiled: list[tuple[Tuning, Result]] = []
 
     def tune(self) -> Rounds[Tuned]:
         tuned = Tuned((yield from self._test(self._setup)))
+        if tuned.before.verdict == "pass":
+            return tuned
         try:
             yield from self._find(tuned)
         except _StoppedError as error:
@@ -58,31 +57,38 @@ class Tuner:
 
     def _find(self, tuned: Tuned) -> Rounds[None]:
         data = yield from self._report(self._trial(self._setup, _SEARCH_SAMPLES), GivenData)
-        quantize, needed_db = self._setup.build.quantize, _needed_db(self._setup.expect)
-        is_int8 = quantize and any(
-            r.scope == "global" and r.scheme and r.scheme.precision == "int8" for r in quantize.rules
-        )
-        tuned.has_held_out = data.has_held_out
-        while tuned.confirmations < _MOST_CONFIRMATIONS:
-            candidates = yield from self._search.candidates(Tuning(None if is_int8 else "int8"), needed_db)
-            if not candidates:
-                tuned.obstacle = tuned.obstacle or self._too_inaccurate(needed_db)
-                return
-            variants = yield from together(map(self._fitted, candidates))
-            winner, result = min((one for found in variants for one in found), key=lambda one: _rank(one[1]))
-            if result.verdict != "pass":
-                tuned.obstacle = self._unfit(winner, result)
-                return
-            tuned.confirmations += 1
-            tuned.after = yield from self._test(self._setup.tuned(winner))
-            if tuned.after.verdict == "pass":
-                tuned.tuning = replace(winner, tried=self._tried())
-                return
-            tuned.obstacle = f"the best ({winner.describe()}) holds on the calibration data, but {tuned.after.message}"
-            # One example says nothing of other data, so more bits would pass only by luck.
-            if tuned.after.blame not in ("quantization", "lowering") or not data.has_calibration:
-                return
-            needed_db = self._snr_db(winner) + _RAISE_DB * tuned.confirmations
+        needed_db = _needed_db(self._setup.expect)
+        variants: list[tuple[Tuning, Result]] = []
+        for start in self._starts():
+            candidates = yield from self._search.candidates(start, needed_db)
+            variants += itertools.chain.from_iterable((yield from together(map(self._fitted, candidates))))
+            if not candidates or any(result.verdict == "pass" for _, result in variants):
+                break
+        if not variants:
+            tuned.obstacle = self._too_inaccurate(needed_db)
+            return
+        winner, result = min(variants, key=lambda variant: _rank(variant[1]))
+        if result.verdict != "pass":
+            tuned.obstacle = self._unfit(winner, result)
+            return
+        # There is no second try: settings that were chosen by the held-out data could not be confirmed by it.
+        tuned.after = yield from self._test(self._setup.tuned(winner))
+        if tuned.after.verdict == "pass":
+            tuned.tuning = replace(winner, tried=self._tried())
+            return
+        tuned.obstacle = f"the best ({winner.describe()}) holds on the calibration data, but {tuned.after.message}"
+        if tuned.after.blame == "quantization" and data.has_calibration:
+            tuned.obstacle += ". A higher min_snr_db, or more varied calibration data, makes the search go further"
+
+    def _starts(self) -> list[Tuning]:
+        """The user's table comes first. It gives way to int8 only if nothing that keeps its precision fits."""
+        quantize, table = self._setup.build.quantize, self._setup.tuning
+        rules = quantize.rules if quantize else ()
+        is_int8 = any(rule.scope == "global" and rule.scheme and rule.scheme.precision == "int8" for rule in rules)
+        start = replace(table or Tuning(), tried=())
+        if is_int8:
+            return [start]
+        return [*([start] if table else []), replace(start, precision="int8")]
 
     def _fitted(self, tuning: Tuning) -> Rounds[list[tuple[Tuning, Result]]]:
         """Compiles a finalist, and if it takes too much RAM also its variants that take less."""
@@ -92,7 +98,7 @@ class Tuner:
         if self._setup.build.lower.dialect.npu:
             room = limit - (result.ram_bytes or 0) + result.cost.ram.get("scratch", 0)
             flags = ["--optimise=Size", *([f"--arena-cache-size={room}"] if room > 0 else [])]
-            smaller = [replace(tuning, vela_flags=(flag,)) for flag in flags]
+            smaller = [replace(tuning, vela_flags=(*tuning.vela_flags, flag)) for flag in flags]
             found += zip(smaller, (yield from together(map(self._compile, smaller))), strict=True)
         if self._allow_quantized_io and not tuning.quantized_io and all(one.verdict != "pass" for _, one in found):
             found += yield from self._fitted(replace(tuning, quantized_io=True))
@@ -135,7 +141,7 @@ class Tuner:
         return msgspec.json.decode(outcomes[task].report or b"", type=schema)
 
     def _snr_db(self, tuning: Tuning) -> float:
-        return self._search.of(replace(tuning, quantized_io=False, vela_flags=())).snr_db
+        return self._search.of(tuning).snr_db
 
     def _tried(self) -> tuple[Tried, ...]:
         built = ((tuning, result) for tuning, result in self._compiled if result.ram_bytes is not None)

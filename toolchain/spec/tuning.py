@@ -66,5 +66,4 @@ class Measured(Struct, frozen=True):
 class GivenData(Struct, frozen=True):
     """The report of the search_data stage."""
 
-    has_held_out: bool
     has_calibration: bool

@@ -22,5 +22,4 @@ def run(job: Job) -> None:
     program = graphs.load_graph(job.inputs["exported.pt2"])
     write_samples(job.outputs / "inputs.samples", samples)
     save_outputs(job.outputs / "float.npz", evaluate(graphs.runnable(program), program.call_spec.in_spec, samples))
-    given = (count_samples(job.inputs["inputs.samples"]) > 1, "calibration.samples" in job.inputs)
-    job.write_json("data.json", GivenData(*given))
+    job.write_json("data.json", GivenData("calibration.samples" in job.inputs))

@@ -113,7 +113,7 @@ def quantize(module: GraphModule, program: ExportedProgram, calibration: Calibra
     """`module` is the program's own, perhaps rewritten, and is used up."""
     if params.mask is not None:
         if not masks.has_mask(module):
-            raise DataError("its .tuning.toml sets `mask`, but no huge constant reaches a softmax; tune it again")
+            raise DataError("its .tuning.toml sets `mask`, but no huge constant reaches a softmax; remove that key")
         masks.bring_into_range(module, params.mask)
     if params.equalize:
         equalize(module, islice(calibration.samples(), _SAMPLES_FOR_STATISTICS))

@@ -97,7 +97,9 @@ def _is_among(wanted: tuple[str, ...], original: GraphModule) -> Callable[[Node]
     known, chosen = {INPUTS, OUTPUTS, *names.values()}, set(wanted)
     if unknown := chosen - known:
         hint = suggestion(min(unknown), known)
-        raise DataError(f"its .tuning.toml names the layer {min(unknown)}, which the model lacks; tune it again.{hint}")
+        raise DataError(
+            f"its .tuning.toml names the layer {min(unknown)}, which the model lacks; edit that line.{hint}"
+        )
     return lambda node: name_of(node, names) in chosen
 
 

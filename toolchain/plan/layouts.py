@@ -4,8 +4,11 @@ import functools
 from collections.abc import Iterable
 
 from toolchain.config.stage import Stage
+from toolchain.engine.graph.step import declared_name
 from toolchain.engine.graph.task import Layout
 from toolchain.pipeline import PIPELINE
+from toolchain.runners.table import RUNNERS
+from toolchain.spec.names import folder_of
 
 
 def label_of(goals_file: str) -> str:
@@ -28,6 +31,23 @@ def _goals_file(stage: Stage) -> set[str]:
 
 RESULT = label_of("result.json")
 ALL_OF_A_CASE = shown_by(stage for stage in PIPELINE.stages if stage.per != "model")
+
+
+def is_reserved(targets: Iterable[str], path: str) -> bool:
+    """Whether a task would put a file or a stamp at this path below build/. Any other place is the user's."""
+    *folders, name = path.removesuffix("/").split("/")
+    below_case, known = folders[2:], set(map(folder_of, targets))
+    match below_case:
+        case [] | ["_sweep"]:
+            per = "case" if len(folders) == 2 else None
+        case ["_sweep", lowered_for] | ["_sweep", lowered_for, _] if lowered_for.rpartition(".")[0] in known:
+            per = "target"
+        case [target, *runner] if target in known and runner in ([], *([name] for name in RUNNERS)):
+            per = "target"
+        case _:
+            return False
+    names = shown_by(stage for stage in PIPELINE.stages if stage.per == per)
+    return name[0] == "." or declared_name(name) + "/" * path.endswith("/") in names
 
 
 @functools.cache

@@ -1,22 +1,24 @@
 """The copies of outputs that people see. A file there is current or absent, never left over from an older build.
 
 Beside each task's files lies a stamp that lists them. It saves reading them again; it never decides staleness.
+Only a file that its stamp vouches for is deleted. Any other that stands where an output belongs is set aside.
 """
 
 import contextlib
 import os
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import msgspec
 
 from toolchain.engine import files
 from toolchain.engine.cache.action import Record
-from toolchain.engine.cache.digests import digest_bytes, digest_lines, signature
+from toolchain.engine.cache.digests import digest_bytes, digest_file, digest_lines, signature
 from toolchain.engine.cache.store import Store
 from toolchain.engine.graph.step import declared_name
 from toolchain.engine.graph.task import Layout, Task
+from toolchain.engine.warnings import warn_once
 
 _STAMP_SUFFIX = ".stamp"
 
@@ -34,23 +36,25 @@ class Stamp(msgspec.Struct):
     """For each name, its digest and the signature that it had when it was written."""
     made: str = ""
     """A digest of the outputs that later tasks were made from."""
+    folder: str | None = None
+    """Where it was written, so that a copy of the folder is not taken for ours. Older releases left this out."""
 
 
 _decode_stamp = msgspec.json.Decoder(Stamp).decode
 
 
 class BuildFolder:
-    def __init__(self, root: str, store: Store) -> None:
+    def __init__(self, root: str, store: Store, is_reserved: Callable[[str], bool] = lambda path: True) -> None:
+        """`is_reserved` tells whether some task would put a file or a stamp at a path below the root."""
         self.root = root
         self._store = store
+        self._is_reserved = is_reserved
         # Threads that queued at the file would all wake, and make it anew, each time that it is released.
         self._among_threads = threading.Lock()
 
     def stamp(self, folder: str, label: str) -> Stamp:
-        try:
-            return _decode_stamp(files.read(self._stamp_path(folder, label)) or b"{}")
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return Stamp()
+        stamp = self._read_stamp(folder, label)
+        return stamp if stamp.folder in (folder, None) else Stamp()
 
     def shows(self, task: Task, record: Record) -> bool:
         if task.layout is None:
@@ -74,13 +78,12 @@ class BuildFolder:
             return
         with self._locked():
             stamp = self.stamp(folder, layout.label)
-            unwanted = set(stamp.files)
             if stamp.made != made or has_strays:
-                # If we are killed from here on, the next build must not take the folder for the older version.
-                files.remove(self._stamp_path(folder, layout.label))
+                if stamp.made:  # If we are killed from here on, the folder must not pass for the older version.
+                    self._write_stamp(folder, layout.label, msgspec.structs.replace(stamp, made=""))
                 self._withdraw(folder, layout.outdates)
-                unwanted |= self._left_over(folder, layout)
-            self._remove(folder, unwanted - wanted.keys())
+                self._set_strays_aside(folder, layout, {*wanted, *stamp.files})
+            self._remove(folder, stamp.files.keys() - wanted.keys(), stamp)
             written = {name: self._copy(folder, name, digest, stamp) for name, digest in wanted.items()}
             previous = stamp.previous if stamp.current == version else stamp.current
             self._write_stamp(folder, layout.label, Stamp(current=version, previous=previous, files=written, made=made))
@@ -90,17 +93,18 @@ class BuildFolder:
             with self._locked():
                 last_success = self.stamp(task.folder, layout.label)
                 self._withdraw(task.folder, {layout.label, *layout.outdates})
-                self._remove(task.folder, self._left_over(task.folder, layout))
+                self._set_strays_aside(task.folder, layout, ())
                 stamp = msgspec.structs.replace(last_success, made="")
                 self._write(task.folder, layout.label, {layout.log_name: log}, stamp)
 
     def show_text(self, folder: str, label: str, texts: dict[str, bytes]) -> None:
         """Shows files that are derived from outputs in each run, and are not cached themselves."""
-        stamp = self.stamp(folder, label)
-        if not self._intact(folder, stamp, {name: digest_bytes(data) for name, data in texts.items()}):
+        wanted = {name: digest_bytes(data) for name, data in texts.items()}
+        if not self._intact(folder, self.stamp(folder, label), wanted):
             with self._locked():
-                self._remove(folder, stamp.files.keys() - texts.keys())
-                self._write(folder, label, texts, Stamp())
+                stamp = self.stamp(folder, label)
+                self._remove(folder, stamp.files.keys() - texts.keys(), stamp)
+                self._write(folder, label, texts, Stamp(files=stamp.files))
 
     def withdraw(self, folder: str, outdated: Collection[str]) -> None:
         """Removes files from a folder and below. `outdated` is as `Layout.outdates`."""
@@ -111,8 +115,9 @@ class BuildFolder:
     def clean(self, folder: str) -> list[str]:
         """Removes what we wrote in a folder and below, and leaves whatever else people keep there."""
         removed = self.written_files(folder)
-        for path in removed:
-            files.remove(path)
+        for below, label, stamp in list(self._stamped(folder)):
+            self._remove(below, stamp.files, stamp)
+            files.remove(self._stamp_path(below, label))
         for path, _, _ in os.walk(f"{self.root}/{folder}", topdown=False):
             with contextlib.suppress(OSError):
                 os.rmdir(path)
@@ -121,17 +126,32 @@ class BuildFolder:
     def written_files(self, folder: str) -> list[str]:
         return [
             path
-            for below, label in self._stamped(folder)
-            for path in (self._stamp_path(below, label), *self._paths(below, self.stamp(below, label).files))
+            for below, label, stamp in self._stamped(folder)
+            for path in (self._stamp_path(below, label), *self._paths(below, stamp.files))
         ]
 
     def stamps(self, folder: str) -> list[Stamp]:
-        return [self.stamp(below, label) for below, label in self._stamped(folder)]
+        return [stamp for _, _, stamp in self._stamped(folder)]
 
-    def _stamped(self, folder: str) -> Iterator[tuple[str, str]]:
-        """The folder and label of every stamp in a folder and below."""
+    def _read_stamp(self, folder: str, label: str) -> Stamp:
+        try:
+            return _decode_stamp(files.read(self._stamp_path(folder, label)) or b"{}")
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return Stamp()
+
+    def _stamped(self, folder: str, labels: Collection[str] | None = None) -> Iterator[tuple[str, str, Stamp]]:
+        """Each stamp in a folder and below, with its folder and label. Stamps that people copied are left out."""
         for path, _, names in os.walk(f"{self.root}/{folder}"):
-            yield from ((os.path.relpath(path, self.root), label) for label in _labels(names))
+            below = os.path.relpath(path, self.root)
+            for label in (label for label in _labels(names) if labels is None or label in labels):
+                stamp = self._read_stamp(below, label)
+                if stamp.folder == below or (stamp.folder is None and self._seems_ours(below, label, stamp)):
+                    yield below, label, stamp
+
+    def _seems_ours(self, folder: str, label: str, stamp: Stamp) -> bool:
+        """For a stamp that names no folder: a task would write it there, or its files are the very ones written."""
+        digests = {name: digest for name, (digest, _) in stamp.files.items()}
+        return self._is_reserved(f"{folder}/.{label}{_STAMP_SUFFIX}") or self._intact(folder, stamp, digests)
 
     def _intact(self, folder: str, stamp: Stamp, wanted: dict[str, str]) -> bool:
         found = {name: (digest, _signature(f"{self.root}/{folder}/{name}")) for name, digest in wanted.items()}
@@ -141,53 +161,77 @@ class BuildFolder:
         path = f"{self.root}/{folder}/{name}"
         if stamp.files.get(name) == (digest, _signature(path)):
             return stamp.files[name]
+        self._keep_unless_ours(folder, name, stamp, digest)
         self._store.copy_out(digest, path)
         return digest, _seal(path)
 
     def _write(self, folder: str, label: str, texts: dict[str, bytes], stamp: Stamp) -> None:
         written = {}
         for name, data in texts.items():
-            path = f"{self.root}/{folder}/{name}"
+            path, digest = f"{self.root}/{folder}/{name}", digest_bytes(data)
+            self._keep_unless_ours(folder, name, stamp, digest)
             files.write(path, data)
-            written[name] = (digest_bytes(data), _seal(path))
+            written[name] = (digest, _seal(path))
         self._write_stamp(folder, label, msgspec.structs.replace(stamp, files=written))
 
     def _paths(self, folder: str, names: Iterable[str]) -> list[str]:
         """Anyone can edit a stamp, so a name in it that leaves the folder is ignored."""
         return [f"{self.root}/{folder}/{name}" for name in names if ".." not in name.split("/")]
 
-    def _remove(self, folder: str, names: Iterable[str]) -> None:
-        for path in self._paths(folder, names):
-            files.remove(path)
-            with contextlib.suppress(OSError):  # It goes only when empty, and a task's own folder holds its stamp.
-                os.rmdir(os.path.dirname(path))
+    def _remove(self, folder: str, names: Iterable[str], stamp: Stamp) -> None:
+        for name in names:
+            for path in self._paths(folder, [name]):
+                self._keep_unless_ours(folder, name, stamp)
+                files.remove(path)
+                with contextlib.suppress(OSError):  # It goes only when empty, and a task's own folder holds its stamp.
+                    os.rmdir(os.path.dirname(path))
+
+    def _keep_unless_ours(self, folder: str, name: str, stamp: Stamp, replacement: str = "") -> None:
+        """Renames a file that is about to go, unless it holds what its stamp says or what will take its place."""
+        path, (digest, sealed) = f"{self.root}/{folder}/{name}", stamp.files.get(name, ("", ""))
+        if not os.path.isfile(path) or _signature(path) == sealed or digest_file(path) in (digest, replacement):
+            return
+        kept = os.path.join(os.path.dirname(path), f".{os.path.basename(path)[:200]}.kept-{time.time_ns():x}")
+        os.rename(path, kept)
+        shown, kept = (os.path.relpath(each, os.path.dirname(self.root)) for each in (path, kept))
+        warn_once(kept, f"{shown} is not as a build wrote it, and was in the way; it is kept as {kept}")
 
     def _withdraw(self, folder: str, outdated: Collection[str]) -> None:
-        """It goes by names as well as by stamps, since a stamp may be lost, as when hidden files are not copied."""
-        for path, subfolders, names in os.walk(f"{self.root}/{folder}") if outdated else ():
-            below, labels = os.path.relpath(path, self.root), list(_labels(names))
-            for label in labels:
-                if label in outdated and (stamp := self.stamp(below, label)).files:
-                    self._remove(below, stamp.files)
-                    # The versions stay, so that `explain` can still say what changed.
-                    with contextlib.suppress(OSError):
-                        self._write_stamp(below, label, msgspec.structs.replace(stamp, files={}))
-            self._remove(below, (name for name in names if declared_name(name) in outdated))
-            parent, label = os.path.split(below)
-            if f"{label}/" in outdated and not (subfolders or labels or self.stamp(parent, label).current):
-                self._remove(below, names)
+        for below, label, stamp in self._stamped(folder, outdated) if outdated else ():
+            if stamp.files:
+                self._remove(below, stamp.files, stamp)
+                # The versions stay, so that `explain` can still say what changed.
+                with contextlib.suppress(OSError):
+                    self._write_stamp(below, label, msgspec.structs.replace(stamp, files={}))
 
-    def _left_over(self, folder: str, layout: Layout) -> set[str]:
-        """The files in a task's folder that it could have shown, whatever its stamp says."""
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            return {name for name in os.listdir(f"{self.root}/{folder}") if declared_name(name) in layout.shows}
-        return set()
+    def _set_strays_aside(self, folder: str, layout: Layout, accounted_for: Collection[str]) -> None:
+        """An older output whose stamp was lost, as when hidden files are not copied, must not pass for a new one."""
+        for path, subfolders, names in os.walk(f"{self.root}/{folder}"):
+            below = os.path.relpath(path, self.root)
+            strays = {name for name in names if declared_name(name) in layout.outdates}
+            strays = {name for name in strays if self._is_reserved(f"{below}/{name}")}
+            if below == folder:
+                strays |= {name for name in names if declared_name(name) in layout.shows and name not in accounted_for}
+            for name in subfolders:
+                if f"{name}/" in layout.outdates and self._is_reserved(f"{below}/{name}/"):
+                    strays |= set() if self.stamp(below, name).current else self._outputs_in(below, name)
+            for label in _labels(names) if strays else ():
+                strays -= self.stamp(below, label).files.keys()
+            self._remove(below, strays, Stamp())
+            if not layout.outdates:
+                break
+
+    def _outputs_in(self, folder: str, subfolder: str) -> set[str]:
+        """The names in a task's subfolder are open, so its outputs can be told only by the cache's holding them."""
+        found = (entry for entry in os.scandir(f"{self.root}/{folder}/{subfolder}") if entry.is_file())
+        outputs = (entry.name for entry in found if entry.name[0] != "." and self._store.holds(digest_file(entry.path)))
+        return {f"{subfolder}/{name}" for name in outputs}
 
     def _stamp_path(self, folder: str, label: str) -> str:
         return f"{self.root}/{folder}/.{label}{_STAMP_SUFFIX}"
 
     def _write_stamp(self, folder: str, label: str, stamp: Stamp) -> None:
-        files.write(self._stamp_path(folder, label), msgspec.json.encode(stamp))
+        files.write(self._stamp_path(folder, label), msgspec.json.encode(msgspec.structs.replace(stamp, folder=folder)))
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
@@ -196,7 +240,7 @@ class BuildFolder:
 
 
 def _labels(names: Iterable[str]) -> Iterator[str]:
-    return (name[1 : -len(_STAMP_SUFFIX)] for name in names if name.endswith(_STAMP_SUFFIX))
+    return (name[1 : -len(_STAMP_SUFFIX)] for name in names if name[0] == "." and name.endswith(_STAMP_SUFFIX))
 
 
 def _signature(path: str) -> str:

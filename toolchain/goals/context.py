@@ -14,6 +14,7 @@ from toolchain.engine.graph.builder import Builder
 from toolchain.engine.graph.executors import Executors
 from toolchain.engine.graph.scheduler import Scheduler
 from toolchain.engine.observe.probes import Probes
+from toolchain.plan.layouts import is_reserved
 from toolchain.plan.listings import Listings
 from toolchain.plan.planner import Planner
 from toolchain.plan.results import Results
@@ -64,7 +65,8 @@ def open_context(workspace: Workspace, options: Options | None = None) -> Contex
     )
     shared = _shared_cache(workspace, store) if options.use_shared_cache else None
     builder = Builder(store, probes, executors, shared, always=options.always)
-    scheduler = Scheduler(builder, BuildFolder(f"{root}/{BUILD}", store), executors)
+    folder = BuildFolder(f"{root}/{BUILD}", store, lambda path: is_reserved(workspace.targets.names, path))
+    scheduler = Scheduler(builder, folder, executors)
     planner = Planner(workspace, Rules(store.memo, packages, code), probes)
     listings, results = Listings(workspace, planner, scheduler), Results(workspace, scheduler)
     return Context(workspace, options, planner, scheduler, listings, results)

@@ -1,6 +1,7 @@
 """Where the shared cache is, from lowerit.toml and the environment. No message here repeats a credential."""
 
 import base64
+import ipaddress
 import os
 import re
 from pathlib import Path
@@ -38,6 +39,9 @@ def find_remote(settings: RemoteSettings, root: Path) -> Remote | None:
         login = in_url if any(in_url) else login
     else:
         location = str(path(location))
+    authorization = _authorization(variable("LOWERIT_REMOTE_TOKEN", "").strip(), *login)
+    if authorization and location.startswith("http://") and not _is_this_machine(urlsplit(location).hostname or ""):
+        raise UsageError(f"the shared cache {location} would get your credentials unencrypted; use https, or set none")
     return Remote(
         location,
         _SWITCH.get(switch, settings.read_only),
@@ -45,9 +49,17 @@ def find_remote(settings: RemoteSettings, root: Path) -> Remote | None:
         parse_size(settings.max_file_size),
         path(variable("LOWERIT_REMOTE_CA_FILE") or settings.ca_file),
         path(variable("LOWERIT_REMOTE_CLIENT_CERTIFICATE")),
-        _authorization(variable("LOWERIT_REMOTE_TOKEN", "").strip(), *login),
+        authorization,
         settings.recheck_after,
+        settings.share_samples,
     )
+
+
+def _is_this_machine(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def _without_login(url: str, source: str) -> tuple[str, tuple[str, str]]:

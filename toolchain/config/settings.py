@@ -31,6 +31,7 @@ class RemoteSettings(Struct, frozen=True, forbid_unknown_fields=True):
     timeout: Annotated[float, Meta(gt=0, le=10**6)] = 10
     max_file_size: int | str = "2 GiB"
     recheck_after: _Threshold = 3600
+    share_samples: bool = False
 
     def __post_init__(self) -> None:
         parse_size(self.max_file_size)

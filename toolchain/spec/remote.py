@@ -16,6 +16,8 @@ class Remote(Struct, frozen=True):
     authorization: str | None = None
     recheck_after: float = 3600
     """For how many seconds a record that was seen there is taken to be there still."""
+    share_samples: bool = False
+    """Whether files and logs that may hold a case's calibration or held-out samples are uploaded too."""
 
     @property
     def is_server(self) -> bool:

@@ -36,11 +36,21 @@ _decode_entry = msgspec.json.Decoder(Entry).decode
 
 
 def default_location() -> str:
+    """The folder of the user's cache, which is made if need be and closed to others, since it holds their data."""
     if chosen := os.environ.get("LOWERIT_CACHE"):
-        return os.path.abspath(os.path.expanduser(chosen))
-    import platformdirs
+        location = os.path.abspath(os.path.expanduser(chosen))
+    else:
+        import platformdirs
 
-    return platformdirs.user_cache_dir("lowerit")
+        location = platformdirs.user_cache_dir("lowerit")
+    # A read-only cache still serves, and the first write to one that cannot be made says why.
+    with contextlib.suppress(OSError):
+        os.makedirs(root := f"{location}/{FORMAT}", 0o700, exist_ok=True)
+        # A folder that holds other things too, such as /tmp, is not ours to close.
+        for folder in (root, location) if os.listdir(location) == [FORMAT] else (root,):
+            if (status := os.stat(folder)).st_mode & 0o077 and status.st_uid == os.getuid():
+                os.chmod(folder, status.st_mode & 0o700)
+    return location
 
 
 class Store:

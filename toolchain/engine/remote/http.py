@@ -90,7 +90,9 @@ def _connections(remote: Remote) -> urllib3.PoolManager:
     options: dict[str, Any] = {"timeout": 2 * remote.timeout, "retries": _RETRIES, "maxsize": _MOST_CONNECTIONS}
     if url.scheme == "https":
         options["ssl_context"] = _tls(remote)
-    if str(url.scheme) not in proxies or urllib.request.proxy_bypass(str(url.netloc)):
+    # Credentials go unencrypted only to this machine, and a proxy may be another.
+    is_direct = url.scheme == "http" and remote.authorization
+    if is_direct or str(url.scheme) not in proxies or urllib.request.proxy_bypass(str(url.netloc)):
         return urllib3.PoolManager(**options)
     given = proxies[str(url.scheme)]
     proxy = urllib3.util.parse_url(given if "://" in given else f"http://{given}")

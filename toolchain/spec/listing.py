@@ -25,6 +25,8 @@ class ListedCase(Struct, frozen=True, omit_defaults=True):
     choices: Choices = Choices()
     test: ArmTest | None = None
     has_metric: bool = False
+    has_samples: bool = False
+    """It has calibration or held-out data, which must not go to a shared cache."""
 
     def runs_on(self, target: Target) -> bool:
         if self.test:  # It brings a configuration of its own, so it says nothing about a target that extends its own.

@@ -79,6 +79,8 @@ class Step(Struct, frozen=True, cache_hash=True):
     constants: tuple[Constant, ...] = ()
     report_type: Any = None
     """A report from another machine is used only if it decodes as this."""
+    shareable: frozenset[str] | None = None
+    """For a step that reads private data: the outputs that reveal none. Only they go to a shared cache."""
 
     def action(self, record_of: "Callable[[Step], Record | None]") -> Action | None:
         """None while a step that feeds this one has no outputs."""

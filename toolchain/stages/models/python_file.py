@@ -49,6 +49,7 @@ class PythonFile:
                 case.on,
                 case.choices,
                 has_metric=case.metric is not None,
+                has_samples=case.calibration is not None or case.held_out is not None,
             )
             for name, case in self._cases.items()
         ]

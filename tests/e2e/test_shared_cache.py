@@ -120,6 +120,53 @@ def test_a_record_is_used_only_where_what_the_model_read_is_the_same_and_branche
     assert "export" in on_the_branch("three").doit("export", WIDTH="5").ran
 
 
+WITH_SAMPLES = """
+def samples(seed):
+    def load():
+        print("PRIVATE")
+        return list(torch.randn(3, 1, 2, 6, 6, generator=torch.Generator().manual_seed(seed)))
+    return load
+
+print("PRIVATE")
+net, example = lambda: nn.Conv2d(2, 3, 3), lambda: torch.randn(1, 2, 6, 6)
+CASES = {"conv": Case(net, example, calibration=samples(1), held_out=samples(2), min_snr_db=10)}
+"""
+
+
+def test_samples_stay_on_the_machine_unless_the_workspace_opts_in(server, checkout):
+    def uploaded():
+        records = (json.loads(path.read_text()) for path in server.root.glob("private/ac/*"))
+        blobs = {path.name: path.read_bytes() for path in server.root.glob("private/cas/*")}
+        listed = {(file["path"], file["digest"]["hash"]) for record in records for file in record["outputFiles"]}
+        assert {digest for _, digest in listed} == blobs.keys()
+        data = {name for name, _ in listed if name.endswith((".samples", ".npz", ".npy", ".bin"))}
+        return data, any(b"PRIVATE" in blob for blob in blobs.values())
+
+    ours, theirs = (checkout(name, LOWERIT_REMOTE_CACHE=f"{server.url}/private") for name in ("ours", "theirs"))
+    for space in (ours, theirs):
+        space.model(WITH_SAMPLES)
+    ours.doit("bundle:u55")
+    assert uploaded() == (set(), False)
+    run = theirs.doit("bundle:u55")
+    assert (run.ran, run.report["warnings"]) == ({"export", "execute", "bundle"}, [])
+    assert theirs.built_files() == ours.built_files()
+    assert " dB" in theirs.doit("quantize:u55").output
+
+    ours.write("lowerit.toml", "remote_cache.share_samples = true")
+    ours.doit("test:u55")
+    shutil.rmtree(theirs.cache)
+    assert theirs.doit("test:u55").ran == set()
+
+
+def test_credentials_for_this_machine_go_to_no_proxy_and_follow_no_redirect(server, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+    server.start(f"location /cas/moved {{ return 307 {server.url}/cas/elsewhere; }}")
+    link = Transfers(Remote(server.url, read_only=False, timeout=10, max_file_size=9, authorization="Bearer x"))
+    assert link.receive("cas/moved", 9, b"".join) is None
+    assert server.requests("GET") == ["cas/moved"]
+
+
 def flip(server, name):
     blob = blob_of(server, name)
     blob.write_bytes(bytes([blob.read_bytes()[0] ^ 1]) + blob.read_bytes()[1:])

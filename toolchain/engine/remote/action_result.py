@@ -7,7 +7,7 @@ import re
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from toolchain.engine.cache.action import Record
 from toolchain.engine.cache.digests import digest_bytes, digest_lines
@@ -19,6 +19,7 @@ LARGEST_RECORD = 1 << 20
 LARGEST_MANIFEST = 1 << 26
 _MANIFEST = "lowerit/manifest.json"
 _LOG = "lowerit/log"
+_DIGEST = r"\A[0-9a-f]{64}\Z"
 
 
 class RefusedError(Exception):
@@ -26,7 +27,7 @@ class RefusedError(Exception):
 
 
 class _Digest(Struct, rename="camel"):
-    hash: Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+    hash: Annotated[str, Meta(pattern=_DIGEST)]
     size_bytes: Annotated[int, Meta(ge=0)] = 0
     """Protobuf's JSON gives it as a string, and leaves it out when it is zero."""
 
@@ -48,6 +49,14 @@ class Manifest(Struct, frozen=True):
     other_questions: list[list[str]] = []
     """What the other records of this key observed, so that they can be found."""
     format: int = FORMAT
+    withheld: list[str] | UnsetType = UNSET
+    """The outputs that were not uploaded. Their digests are enough to find the steps that follow."""
+
+    @property
+    def uploaded(self) -> Record:
+        """What the ActionResult lists, since bazel-remote serves none that names a file which it lacks."""
+        outputs = {name: digest for name, digest in self.record.outputs.items() if name not in (self.withheld or ())}
+        return Record(outputs, self.record.log)
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self, order="deterministic")
@@ -71,8 +80,10 @@ class Listed(Struct, frozen=True):
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise RefusedError("a malformed record") from None
         record = manifest.record
-        if (manifest.format, manifest.key, Record(record.outputs, record.log)) != (FORMAT, key, self.record):
+        if (manifest.format, manifest.key, manifest.uploaded) != (FORMAT, key, self.record):
             raise RefusedError("a record that is not this action's")
+        if not all(is_plain_name(name) and re.match(_DIGEST, digest) for name, digest in record.outputs.items()):
+            raise RefusedError("a malformed record")
         questions = (question for asked in (record.observed, *manifest.other_questions) for question in asked)
         if not all(re.match(QUESTION, question) for question in questions):
             raise RefusedError("a malformed record")

@@ -7,10 +7,14 @@ import random
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
+from msgspec import UNSET
+from msgspec.structs import replace
+
 from toolchain.engine import files
 from toolchain.engine.cache.action import Record
 from toolchain.engine.cache.digests import digest_bytes, digest_lines
 from toolchain.engine.cache.store import DamagedBlobError, Store
+from toolchain.engine.graph.step import Step, declared_name
 from toolchain.engine.observe.probes import Probes
 from toolchain.engine.remote import action_result
 from toolchain.engine.remote.action_result import Manifest, RefusedError, variant_key
@@ -30,8 +34,8 @@ class SharedCache:
         self._transfers = transfers_to(remote)
         self._store = store
         # An empty file for each record, dated when it was last seen there, so a run with nothing to do asks nothing.
-        self._marks = f"{store.shared_marks}/{digest_lines([remote.location])[:16]}"
-        self._trusted: dict[str, tuple[str, Record]] = {}
+        self._marks = f"{store.shared_marks}/{digest_lines([remote.location, str(remote.share_samples)])[:16]}"
+        self._trusted: dict[str, Manifest] = {}
         self._has_evicted = False
         self._sizes: dict[str, int] = {}
         self._damaged: set[str] = set()
@@ -76,19 +80,21 @@ class SharedCache:
             os.close(files.create(mark := f"{self._marks}/{variant_key(key, record.observed)}"))
             os.utime(mark)
 
-    def publish(self, key: str, record: Record, *, is_new: bool) -> None:
+    def publish(self, step: Step, key: str, record: Record, *, is_new: bool) -> None:
         """Uploads in the background. A record from an earlier run goes too, unless it was seen there lately."""
         name = variant_key(key, record.observed)
         if not self._transfers.takes_writes or (name in self._uploads and not is_new):
+            return
+        if (manifest := self._offered(step, key, record)) is None:
             return
         try:
             age = None if is_new else time.time() - os.stat(f"{self._marks}/{name}").st_mtime
         except OSError:
             age = None
         if age is not None and 0 <= age < self.remote.recheck_after:
-            self._trusted[name] = (key, record)
+            self._trusted[name] = manifest
         else:
-            self._uploads[name] = self._pool.submit(self._upload if age is None else self._upload_if_gone, key, record)
+            self._uploads[name] = self._pool.submit(self._upload if age is None else self._upload_if_gone, manifest)
 
     def flush(self) -> None:
         """Waits for the uploads. If the cache turns out to have evicted some of our records, all are looked for."""
@@ -97,19 +103,31 @@ class SharedCache:
         # A run with nothing to do never talks to a server, but any other may as well ask about a few records.
         if trusted and (self._transfers.was_used or not self.remote.is_server):
             sample = random.sample(trusted, min(len(trusted), _UPLOADS_AT_ONCE))
-            list(self._pool.map(lambda pair: self._upload_if_gone(*pair), sample))
+            list(self._pool.map(self._upload_if_gone, sample))
             if self._has_evicted:
-                list(self._pool.map(lambda pair: self._upload_if_gone(*pair), trusted))
+                list(self._pool.map(self._upload_if_gone, trusted))
         for upload in list(self._uploads.values()):
             upload.result()
 
-    def _upload_if_gone(self, key: str, record: Record) -> None:
-        paths = (f"ac/{variant_key(key, record.observed)}", *(f"cas/{digest}" for digest in record.blobs))
-        if all(map(self._transfers.has, paths)):
-            self.note_present(key, record)
+    def _offered(self, step: Step, key: str, record: Record) -> Manifest | None:
+        """What may leave this machine of a step's record."""
+        if self.remote.share_samples:
+            return Manifest(key, record)
+        if step.shareable is None:
+            # A user's code may print any data that its file loads, also that of another case.
+            return Manifest(key, replace(record, log=None) if step.rule.observed else record)
+        if step.rule.observed:  # The record has the name and the digest of each file of samples.
+            return None
+        withheld = sorted(name for name in record.outputs if declared_name(name) not in step.shareable)
+        return Manifest(key, replace(record, log=None), withheld=withheld or UNSET)
+
+    def _upload_if_gone(self, offered: Manifest) -> None:
+        name = variant_key(offered.key, offered.record.observed)
+        if all(map(self._transfers.has, (f"ac/{name}", *(f"cas/{digest}" for digest in offered.uploaded.blobs)))):
+            self.note_present(offered.key, offered.record)
         else:
             self._has_evicted = True
-            self._upload(key, record)
+            self._upload(offered)
 
     def _manifest(self, key: str, address: str) -> Manifest | None:
         try:
@@ -131,19 +149,20 @@ class SharedCache:
         self._sizes |= listed.sizes
         return manifest
 
-    def _upload(self, key: str, record: Record) -> None:
+    def _upload(self, offered: Manifest) -> None:
         """The record goes last, so whoever finds it finds its files."""
-        if not self._transfers.takes_writes or not all(map(self._store.holds, record.blobs)):
+        key, record, uploaded = offered.key, offered.record, offered.uploaded
+        if not self._transfers.takes_writes or not all(map(self._store.holds, uploaded.blobs)):
             return
         with contextlib.suppress(OSError):  # `gc` may take a blob from under us.
-            sizes = {digest: os.path.getsize(self._store.blob_path(digest)) for digest in record.blobs}
+            sizes = {digest: os.path.getsize(self._store.blob_path(digest)) for digest in uploaded.blobs}
             if max(sizes.values(), default=0) > self.remote.max_file_size:
                 return
             if not all(self._send_blob(digest, size) for digest, size in sizes.items()):
                 return
-            manifest = Manifest(key, record, self._other_questions(key, record)).encode()
+            manifest = replace(offered, other_questions=self._other_questions(key, record)).encode()
             digest = digest_bytes(manifest)
-            result = action_result.encode(record, digest, sizes | {digest: len(manifest)})
+            result = action_result.encode(uploaded, digest, sizes | {digest: len(manifest)})
             texts = {f"cas/{digest}": manifest, f"ac/{variant_key(key, record.observed)}": result, f"ac/{key}": result}
             if all(self._transfers.send(path, [text].copy, len(text)) for path, text in texts.items()):
                 self.note_present(key, record)

@@ -55,6 +55,8 @@ class Quantize(_WithFigures):
         from toolchain.checks.evidence import MismatchError
         from toolchain.plan.early_evidence import evidence_so_far
 
+        # A shared cache has the quantized graph, but not its outputs for private samples.
+        self.context.scheduler.read(chain.tasks["quantize"], "quantized.npz")
         evidence = evidence_so_far(chain, self.context.scheduler)
         try:
             pairs = list(evidence.compare("quantization", "float", "quantized"))

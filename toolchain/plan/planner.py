@@ -20,6 +20,7 @@ from toolchain.plan.chain import Chain
 from toolchain.plan.layouts import layout_of
 from toolchain.plan.rules import Rules
 from toolchain.plan.selection import Pick
+from toolchain.plan.sharing import shareable
 from toolchain.spec.errors import UsageError
 from toolchain.spec.names import folder_of
 from toolchain.spec.params import Build, ModelFile
@@ -108,6 +109,8 @@ class Planner:
             constants += tuple(self.constant(name, path) for name, path in stage.reads(setup).items())
         runner = (setup.runner.name, setup.accelerator) if stage.uses_runner else ()
         step = self._step(stage, self._rules.of(stage, *runner), params, feeds, constants)
+        if setup.case.has_samples:
+            step = self._shared(msgspec.structs.replace(step, shareable=shareable(stage, feeds)))
         task = tasks[stage.name] = self._shared(_placed(step, needs, stage, chain, layout_of(stage, skipped)))
         chain.stages += (stage,)
         return task

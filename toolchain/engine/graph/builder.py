@@ -137,7 +137,7 @@ class Builder:
             return None
         self.store.mark_used(key)
         if self.shared:
-            self.shared.publish(key, record, is_new=False)
+            self.shared.publish(step, key, record, is_new=False)
         return Outcome("cached", key, record, report)
 
     def _fetched(self, step: Step, action: Action) -> Outcome | None:
@@ -175,7 +175,7 @@ class Builder:
         if finished.cacheable:
             self.store.remember(action, finished.record)
             if self.shared:
-                self.shared.publish(action.key(), finished.record, is_new=True)
+                self.shared.publish(step, action.key(), finished.record, is_new=True)
         return Outcome("ran", action.key(), finished.record, self._report(step, finished.record), finished.span)
 
     def _verify_inputs(self, action: Action) -> None:

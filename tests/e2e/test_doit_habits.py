@@ -17,6 +17,10 @@ def task_find():
     return {"actions": [lambda: {"file_dep": ["build/net/add/u55/verdict.json"], "task_dep": ["export:net:conv"]}]}
 def task_ship():
     return {"actions": [lambda: note("shipped")], "calc_dep": ["find"]}
+def task_flash():
+    return {"actions": [lambda: note("flashed")], "file_dep": ["build/net/add/u55/model.pte", "a/b/c/d/model.pte"]}
+def task_link():
+    return {"actions": [lambda: note("linked")], "file_dep": ["linked.vela"]}
 def task_follow():
     return {"actions": [lambda: note("followed")], "uptodate": [result_dep("export:net:add")]}
 """
@@ -65,6 +69,19 @@ def test_what_calc_dep_names_is_built_and_must_pass(tasks):
     tasks.edit("models/net.py", "torch.randn(8))", "torch.randn(8), max_ram=1)")
     tasks.doit("ship", status=1)
     assert notes(tasks) == ["shipped"]
+
+
+def test_a_task_gets_a_program_only_once_it_has_passed(tasks):
+    (tasks / "linked.vela").symlink_to("build/net/add/u55/delegate-0.vela")
+    tasks.write("a/b/c/d/model.pte", "Not ours.")
+    tasks.doit("clean")
+    assert tasks.doit("flash").result["verdict"] == "pass"
+    tasks.edit("models/net.py", "torch.randn(8))", "torch.randn(8), max_ram=1)")
+    assert tasks.doit("link", status=1).result["blame"] == "budget"
+    assert "its verdict is fail" in tasks.doit("--single", "link", status=2).output
+    tasks.edit("models/net.py", "max_ram=1", "max_ram=1, fails=ExpectedFailure('too large', blame='budget')")
+    assert "its verdict is expected-failure" in tasks.doit("link", status=2).output
+    assert notes(tasks) == ["flashed"]
 
 
 def test_result_dep_follows_the_files_of_a_selector(tasks):

@@ -12,7 +12,8 @@ from doit.cmd_base import DodoTaskLoader
 from doit.exceptions import InvalidCommand
 from doit.task import Task
 
-from toolchain.cli.doit.tasks import TaskStates, build_calculated_deps, our_task
+from toolchain.cli.doit.shipping import selector_for
+from toolchain.cli.doit.tasks import TaskStates, guard_deps, our_task
 from toolchain.cli.doit.variables import watch_variables
 from toolchain.cli.errors import as_doits_error
 from toolchain.goals.verbs import for_file, is_selector
@@ -69,8 +70,8 @@ class Loader(DodoTaskLoader):
         if wanted and pos_args and cmd.name == "ignore":
             raise InvalidCommand(f'{wanted[0]}: only your own tasks can be ignored; give the case skip="why" instead')
         if self.build:
-            for task in (task for task in tasks if task.calc_dep):
-                build_calculated_deps(task, self.as_selector, self.build)
+            for task in (task for task in tasks if task.calc_dep or task.file_dep):
+                guard_deps(task, self.as_selector, self._for_dependency, self.build)
             names = dict.fromkeys((*wanted, *needed))
             ours = [our_task(name, actions=[functools.partial(self.build, name)]) for name in names]
         else:
@@ -83,8 +84,12 @@ class Loader(DodoTaskLoader):
             raise InvalidCommand(not_found=pos_args[0])
         return [*tasks, *ours]
 
+    def _for_dependency(self, path: str) -> str | None:
+        selector = selector_for(path)
+        return None if selector and any(path in task.targets for task in self._users_tasks or ()) else selector
+
     def _selectors_needed_by(self, task: Task) -> list[str]:
-        for_files = [selector for path in sorted(task.file_dep) if "/" in path and (selector := self.as_selector(path))]
+        for_files = filter(None, map(self._for_dependency, sorted(task.file_dep)))
         patterns = [pattern for pattern in task.wild_dep if self.as_selector(pattern)]
         task.wild_dep = [pattern for pattern in task.wild_dep if pattern not in patterns]
         task.task_dep += (*patterns, *for_files)

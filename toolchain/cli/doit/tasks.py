@@ -6,9 +6,11 @@ from typing import Any
 from doit.dependency import DependencyStatus
 from doit.task import Task
 
+from toolchain.cli.doit.shipping import why_withheld
+
 _IS_CURRENT = "lowerit is current"
 _FORGET = "lowerit forget"
-_PREPARE = "lowerit prepare"
+_OBSTACLE = "lowerit obstacle"
 
 
 def our_task(
@@ -23,20 +25,31 @@ def our_task(
     return Task(name, actions, io={"capture": False}, meta={_IS_CURRENT: is_current, _FORGET: forget}, **fields)
 
 
-def build_calculated_deps(
-    task: Task, as_selector: Callable[[str], str | None], build: Callable[[str], str | bool]
+def guard_deps(
+    task: Task,
+    as_selector: Callable[[str], str | None],
+    for_dependency: Callable[[str], str | None],
+    build: Callable[[str], str | bool],
 ) -> None:
-    """What `calc_dep` gives is known too late to become a task, so it is built before the task's status is asked."""
+    """Holds a user's task back unless the programs that it depends on have passed.
+
+    What `calc_dep` gives is known too late to become a task, so it is built before the task's status is asked.
+    """
     selectors: list[str] = []
     update_deps = task.update_deps
 
     def note_and_update(deps: dict[str, Any]) -> None:
         files, names = ([str(one) for one in deps.get(kind, ())] for kind in ("file_dep", "task_dep"))
-        selectors.extend(filter(None, map(as_selector, [*(path for path in files if "/" in path), *names])))
+        selectors.extend(filter(None, (*map(for_dependency, files), *map(as_selector, names))))
         update_deps(deps | {"task_dep": [name for name in names if not as_selector(name)]})
 
+    def obstacle() -> str | None:
+        if selectors and not build(" ".join(selectors)):
+            return "what its calc_dep names did not build and pass"
+        return why_withheld(filter(for_dependency, task.file_dep))
+
     task.update_deps = note_and_update
-    task.meta = (task.meta or {}) | {_PREPARE: lambda: not selectors or build(" ".join(selectors))}
+    task.meta = (task.meta or {}) | {_OBSTACLE: obstacle}
 
 
 class TaskStates:
@@ -51,8 +64,8 @@ class TaskStates:
 
     def get_status(self, task: Task, tasks: dict[str, Task], get_log: bool = False) -> DependencyStatus:
         status = DependencyStatus(get_log)
-        if _PREPARE in (task.meta or {}) and not task.meta[_PREPARE]():
-            status.status, status.error_reason = "error", "what its calc_dep names did not build and pass"
+        if _OBSTACLE in (task.meta or {}) and (obstacle := task.meta[_OBSTACLE]()):
+            status.status, status.error_reason = "error", obstacle
             return status
         if task.name not in self._ours:
             return self._doits_own.get_status(task, tasks, get_log)

@@ -1,0 +1,44 @@
+"""What a `file_dep` of a user's task asks for. A task may ship a program, so it gets only one that has passed."""
+
+import os
+from collections.abc import Iterable
+
+import msgspec
+
+from toolchain.config.workspace import BUILD
+from toolchain.engine import files
+from toolchain.engine.graph.step import declared_name
+from toolchain.goals.verbs import for_file
+from toolchain.pipeline import PIPELINE
+
+_PROGRAMS = {name for stage in PIPELINE.between("quantize", "pack") for name in stage.shows}
+_DEPTH_IN_A_TARGET, _DEPTH_IN_A_SWEEP = 5, 7
+
+
+class _Verdict(msgspec.Struct):
+    verdict: str = "unknown"
+
+
+def selector_for(dependency: str) -> str | None:
+    parts = _in_build(dependency).split("/")
+    if len(parts) == _DEPTH_IN_A_TARGET and declared_name(parts[-1]) in _PROGRAMS:
+        return ":".join(("test", *parts[1:-1]))
+    return for_file("/".join(parts))
+
+
+def why_withheld(dependencies: Iterable[str]) -> str | None:
+    """A build also succeeds with an expected failure, or with a configuration of a sweep that fails."""
+    for path in sorted(map(_in_build, dependencies)):
+        folder, name = os.path.split(path)
+        is_of_a_result = path.count("/") + 1 == (_DEPTH_IN_A_SWEEP if "/_sweep/" in path else _DEPTH_IN_A_TARGET)
+        if is_of_a_result and declared_name(name) in _PROGRAMS:
+            verdict = msgspec.json.decode(files.read(f"{folder}/result.json") or b"{}", type=_Verdict).verdict
+            if verdict != "pass":
+                return f"{path} has not passed its test: its verdict is {verdict}"
+    return None
+
+
+def _in_build(path: str) -> str:
+    """The path as build/..., however it was spelt and through whichever links. It is empty for a file elsewhere."""
+    below = os.path.relpath(os.path.realpath(path), os.path.realpath(BUILD))
+    return "" if below.startswith("../") else f"{BUILD}/{below}"

@@ -16,7 +16,7 @@ _DEPTH_IN_A_TARGET, _DEPTH_IN_A_SWEEP = 5, 7
 
 
 class _Verdict(msgspec.Struct):
-    verdict: str = "unknown"
+    verdict: str
 
 
 def selector_for(dependency: str) -> str | None:
@@ -31,11 +31,16 @@ def why_withheld(dependencies: Iterable[str]) -> str | None:
     for path in sorted(map(_in_build, dependencies)):
         folder, name = os.path.split(path)
         is_of_a_result = path.count("/") + 1 == (_DEPTH_IN_A_SWEEP if "/_sweep/" in path else _DEPTH_IN_A_TARGET)
-        if is_of_a_result and declared_name(name) in _PROGRAMS:
-            verdict = msgspec.json.decode(files.read(f"{folder}/result.json") or b"{}", type=_Verdict).verdict
-            if verdict != "pass":
-                return f"{path} has not passed its test: its verdict is {verdict}"
+        if is_of_a_result and declared_name(name) in _PROGRAMS and (verdict := _verdict_in(folder)) != "pass":
+            return f"{path} has not passed its test: its verdict is {verdict}"
     return None
+
+
+def _verdict_in(folder: str) -> str:
+    try:
+        return msgspec.json.decode(files.read(f"{folder}/result.json") or b"", type=_Verdict).verdict
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return "unknown"
 
 
 def _in_build(path: str) -> str:

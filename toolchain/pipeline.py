@@ -207,7 +207,7 @@ PIPELINE = Pipeline(
     Stage(
         name="measure",
         on_request=True,
-        takes=(FLOAT_GRAPH, "inputs.samples", "calibration.samples", "float.npz"),
+        takes=(FLOAT_GRAPH, "inputs.samples", "calibration.samples", "float.npz", "export.json"),
         makes=("measured.json",),
         report=("measured.json", Measured),
         tools=tools.TORCH + tools.EXECUTORCH_PASSES,

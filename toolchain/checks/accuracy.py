@@ -42,6 +42,17 @@ def hidden_fault(distance: Distance, least_db: float, stream_lengths: Sequence[i
     return wrong_part(distance.pairs(), least_db) or wrong_samples(distance, least_db, stream_lengths)
 
 
+def reached_db(distance: Distance, stream_lengths: Sequence[int], lowest: float, highest: float) -> float:
+    """The highest `min_snr_db` that an output would pass, to within a quarter of a decibel."""
+    highest = max(lowest, min(highest, distance.snr_db))
+    if not hidden_fault(distance, highest, stream_lengths):
+        return highest
+    while highest - lowest > 0.25:
+        middle = (lowest + highest) / 2
+        lowest, highest = (lowest, middle) if hidden_fault(distance, middle, stream_lengths) else (middle, highest)
+    return lowest
+
+
 def unmeasured(evidence: Evidence) -> str | None:
     """Says why the figures of a quantized model tell nothing about other inputs."""
     exported, quantized = evidence.exported, evidence.quantized

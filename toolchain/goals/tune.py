@@ -119,7 +119,7 @@ def _unchanged(chain: Chain, tuned: Tuned) -> str:
 
 def _cells(result: Result) -> tuple[str, ...]:
     return (
-        f"{result.verdict} ({result.blame})" if result.blame else result.verdict,
+        result.ending,
         "" if result.snr_db is None else f"{result.snr_db:.1f} dB",
         "" if result.delegates is None else str(result.delegates),
         *cost_cells(result.cycles, result.cost, result.cpu_ops),

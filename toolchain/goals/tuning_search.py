@@ -16,7 +16,7 @@ from toolchain.spec.tuning import INPUTS, OUTPUTS, Measured, Tuning
 _TRIALS_AT_ONCE = 2
 _MASKS = (-8.0, -12.0, -20.0, -32.0, -64.0)
 _LEAST_GAIN_DB = 0.2
-_COLLAPSE_DB = 100.0
+_DB_FOR_OTHER_CLASSES = 100.0
 # Narrowing stops only where accuracy runs out, so without a margin it would end just short on other data.
 _MARGIN_DB = 1.0
 _MOST_NARROWINGS = 40
@@ -74,7 +74,7 @@ class Search:
         return [wide] if mixed == wide else [mixed, wide]
 
     def _score(self, tuning: Tuning) -> float:
-        return self.of(tuning).snr_db - _COLLAPSE_DB * self.of(tuning).has_collapsed
+        return self.of(tuning).snr_db - _DB_FOR_OTHER_CLASSES * self.of(tuning).changes_classes
 
     def _try(self, tunings: Iterable[Tuning]) -> Rounds[list[Tuning]]:
         """Returns those that are measured, which after the deadline are only those that were before."""

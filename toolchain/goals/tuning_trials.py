@@ -14,6 +14,7 @@ from toolchain.goals.tuning_search import Search
 from toolchain.plan.chain import Chain, trial_name
 from toolchain.plan.planner import Planner
 from toolchain.spec.expect import Expect
+from toolchain.spec.params import Measure
 from toolchain.spec.result import Result
 from toolchain.spec.tuning import GivenData, Measured, Tried, Tuning
 from toolchain.verdicts import Findings, StageError, decide
@@ -43,6 +44,7 @@ class Tuner:
         self._allow_quantized_io = allow_quantized_io
         self._search = Search(self._measure, deadline, int8_matmul=self._setup.build.lower.dialect.npu == "u55")
         self._compiled: list[tuple[Tuning, Result]] = []
+        self._keeps_top1 = False
 
     def tune(self) -> Rounds[Tuned]:
         tuned = Tuned((yield from self._test(self._setup)))
@@ -58,6 +60,8 @@ class Tuner:
     def _find(self, tuned: Tuned) -> Rounds[None]:
         data = yield from self._report(self._trial(self._setup, _SEARCH_SAMPLES), GivenData)
         needed_db = _needed_db(self._setup.expect)
+        judges_top1 = bool(tuned.before.top1) or self._setup.expect.min_top1_agreement is not None
+        self._keeps_top1 = judges_top1 and needed_db > -math.inf
         variants: list[tuple[Tuning, Result]] = []
         for start in self._starts():
             candidates = yield from self._search.candidates(start, needed_db)
@@ -107,7 +111,9 @@ class Tuner:
     def _measure(self, tuning: Tuning) -> Rounds[Measured]:
         trial = self._planner.extend(self._trial(self._setup, _SEARCH_SAMPLES), "rewrite", "rewrite")
         trial.trial = ("tune", trial_name(tuning))
-        self._planner.add(trial, "measure", self._setup.tuned(tuning).build.quantize)
+        quantize = self._setup.tuned(tuning).build.quantize
+        assert quantize is not None
+        self._planner.add(trial, "measure", Measure(quantize, self._keeps_top1))
         return (yield from self._report(trial, Measured))
 
     def _compile(self, tuning: Tuning) -> Rounds[Result]:
@@ -152,8 +158,8 @@ class Tuner:
         best = self._search.most_accurate()
         if problem := self._search.of(best).problem:
             return f"it cannot be quantized: {problem}"
-        collapsed = ", and part of an output collapses" * self._search.of(best).has_collapsed
-        figures = f"{self._snr_db(best):.1f} dB on the calibration data, where {needed_db:.1f} dB is needed{collapsed}"
+        classes = ", and it changes the classes" * self._search.of(best).changes_classes
+        figures = f"{self._snr_db(best):.1f} dB on the calibration data, where {needed_db:.1f} dB is needed{classes}"
         return f"the most accurate ({best.describe()}) has {figures}"
 
     def _unfit(self, tuning: Tuning, result: Result) -> str:

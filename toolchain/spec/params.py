@@ -79,6 +79,12 @@ class Quantize(Params, frozen=True):
     """State is carried from call to call and reset afterwards, which ExecuTorch's own tests do not do."""
 
 
+class Measure(Params, frozen=True):
+    quantize: Quantize
+    top1: bool = False
+    """The case is judged by its top classes too."""
+
+
 class Lower(Params, frozen=True):
     dialect: Dialect
     two_step: bool = False

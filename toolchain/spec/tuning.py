@@ -54,7 +54,8 @@ class Measured(Struct, frozen=True):
     """The report of the measure stage: a quantized model against the float one, on its worst output."""
 
     snr_db: float
-    has_collapsed: bool = False
+    changes_classes: bool = False
+    """It gives other indices or top classes than float, which no figure in dB tells."""
     costs: dict[str, int] = {}
     """A rough measure of each layer's work, in the order of the graph."""
     features: tuple[Feature, ...] = ()

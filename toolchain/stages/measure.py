@@ -3,13 +3,17 @@
 import contextlib
 import io
 
-from toolchain.checks.accuracy import hidden_fault
+from toolchain.checks.accuracy import reached_db
+from toolchain.checks.chance import is_too_many
+from toolchain.checks.classes import USUAL_TOP1_DROP, top_classes, wrong_indices
 from toolchain.checks.distance import Distance
 from toolchain.checks.outputs import Outputs, paired, save_outputs
 from toolchain.engine.job import Job
 from toolchain.engine.workers.failures import root_cause, summarize
 from toolchain.internals.speedups import tracing
-from toolchain.spec.params import Quantize
+from toolchain.runners.common.calls import Call, stream_lengths
+from toolchain.spec.params import Measure
+from toolchain.spec.stage_reports import Exported
 from toolchain.spec.tuning import Feature, Measured
 from toolchain.stages import rewrites
 from toolchain.stages.common import graphs
@@ -26,7 +30,8 @@ _MOST_DB = 120.0
 
 
 def run(job: Job) -> None:
-    params, program = job.params(Quantize), graphs.load_graph(job.inputs["graph.pt2"])
+    wanted = job.params(Measure)
+    params, program = wanted.quantize, graphs.load_graph(job.inputs["graph.pt2"])
     module, calls = graphs.runnable(program), list(read_samples(job.inputs["inputs.samples"]))
     if any(graphs.is_quantization(node) for _, node in graphs.all_nodes(module)):
         job.write_json("measured.json", Measured(_MOST_DB))
@@ -43,12 +48,23 @@ def run(job: Job) -> None:
     except (RuntimeError, ValueError, AssertionError, OverflowError, TypeError) as error:
         measured = Measured(-_MOST_DB, False, costs, features, summarize(root_cause(error)))
     else:
-        measured = Measured(*_worst(Outputs(job.inputs["float.npz"]), Outputs(found)), costs, features)
+        outputs = Outputs(job.inputs["float.npz"]), Outputs(found)
+        worst = _worst(*outputs, job.read_json("export.json", Exported), calls, wanted.top1)
+        measured = Measured(*worst, costs, features)
     job.write_json("measured.json", measured)
 
 
-def _worst(wanted: Outputs, found: Outputs) -> tuple[float, bool]:
+def _worst(wanted: Outputs, found: Outputs, exported: Exported, calls: list[Call], top1: bool) -> tuple[float, bool]:
     """As in the `quantization` check, the example is judged alone and the other samples together."""
-    distances = [Distance(pairs, None) for _, _, pairs in paired(wanted, found)]
-    snr_db = max(-_MOST_DB, min(_MOST_DB, *(one.snr_db for one in distances)))
-    return round(snr_db, 2), any(hidden_fault(one, min(snr_db, 20)) for one in distances)
+    snr_db, is_wrong = _MOST_DB, False
+    for position, held_out, pairs in paired(wanted, found):
+        if position in exported.index_outputs:
+            is_wrong |= bool(wrong_indices(pairs(), None))
+            continue
+        lengths = stream_lengths(calls[1:]) if held_out and exported.stream_lengths else ()
+        reached = reached_db(Distance(pairs, None), lengths, -_MOST_DB, _MOST_DB)
+        snr_db = min(snr_db, reached)
+    if top1 and wanted.has_held_out:
+        classes = [top_classes(outputs, exported.scores) for outputs in (wanted, found)]
+        is_wrong |= is_too_many(int((classes[0] != classes[1]).sum()) - 1, len(classes[0]), USUAL_TOP1_DROP)
+    return round(snr_db, 2), is_wrong

@@ -30,3 +30,10 @@ def fed(call: list[Any], previous_outputs: Sequence[Any]) -> list[Any]:
     for output, position in call.feedback if isinstance(call, Call) and call.continues else ():
         leaves[position] = previous_outputs[output]
     return leaves
+
+
+def stream_lengths(calls: Iterable[Call]) -> tuple[int, ...]:
+    lengths: list[int] = []
+    for call in calls:
+        lengths.append((lengths.pop() if call.continues else 0) + 1)
+    return tuple(lengths)

@@ -10,7 +10,7 @@ from toolchain.checks.classes import scores_in
 from toolchain.checks.outputs import Outputs, save_outputs
 from toolchain.engine.job import Job
 from toolchain.internals.trees import tree_leaves, tree_structure
-from toolchain.runners.common.calls import Call, Feedback
+from toolchain.runners.common.calls import Call, Feedback, stream_lengths
 from toolchain.spec.stage_reports import Scores
 from toolchain.stages.common import held_back
 from toolchain.stages.common.samples import (
@@ -61,10 +61,7 @@ class CaseData:
         return scores
 
     def stream_lengths(self) -> tuple[int, ...]:
-        lengths: list[int] = []
-        for call in self._held_out() if self._has_state else ():
-            lengths.append((lengths.pop() if call.continues else 0) + 1)
-        return tuple(lengths)
+        return stream_lengths(self._held_out()) if self._has_state else ()
 
     def count_unseen(self) -> int:
         calibration = read_samples(self._calibration) if self._calibration.exists() else [self._example]

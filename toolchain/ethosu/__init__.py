@@ -5,12 +5,14 @@ It sees only what the NPU would see, never the model or its TOSA graph. docs/sim
 
 from .decoder import disassemble
 from .errors import DamagedPayload, MemoryFault, SimulatorError, UnsupportedCommand, WrongInputs
+from .hazards import Hazard, find_hazards
 from .machine import Simulation, Simulator, simulate
 from .payload import Argument, Payload, read_payload
 
 __all__ = [
     "Argument",
     "DamagedPayload",
+    "Hazard",
     "MemoryFault",
     "Payload",
     "Simulation",
@@ -19,6 +21,7 @@ __all__ = [
     "UnsupportedCommand",
     "WrongInputs",
     "disassemble",
+    "find_hazards",
     "read_payload",
     "simulate",
 ]

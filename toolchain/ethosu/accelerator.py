@@ -6,7 +6,7 @@ from .errors import UnsupportedCommand
 
 _PRODUCTS = {0: "u55", 1: "u65", 2: "u85"}
 _MAC_COUNTS = {"u55": (32, 64, 128, 256), "u65": (256, 512), "u85": (128, 256, 512, 1024, 2048)}
-TABLE_BYTES = 2048
+TABLE_BYTES, TABLE_SLOT_BYTES = 2048, 256
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,16 @@ class Accelerator:
     def weight_decoders(self) -> int:
         """How many weight streams the NPU reads side by side."""
         return min(max(self.macs // 256, 1), 4)
+
+    @property
+    def transfers_in_flight(self) -> int:
+        """How many DMA transfers can be under way at once."""
+        return {"u55": 1, "u65": 2, "u85": 4}[self.product]
+
+    @property
+    def reserves_table_ram(self) -> bool:
+        """On the two smallest U55s, an operation without a table works in the RAM where tables lie."""
+        return self.product != "u55" or self.macs > 64
 
     @property
     def internal_bytes(self) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from .activation import activate_and_store
 from .errors import DamagedPayload, UnsupportedCommand
 from .feature_maps import read_input
-from .memory import Integers, Tensor, merge_taints
+from .memory import Integers, Span, Tensor, merge_taints
 from .scaling import Scale, output_rounding, scale_register, wrap
 from .state import Npu
 
@@ -68,6 +68,13 @@ def cores(npu: Npu) -> int:
     return 2 if two_cores else 1
 
 
+def scale_spans(npu: Npu) -> list[Span]:
+    """Where the biases and scales of the channels lie: a stream for each core that takes part."""
+    number = npu.registers.number
+    names = ("SCALE", "SCALE1")[: min(cores(npu), npu.registers.size("OFM_DEPTH"))]
+    return [Span.of_bytes(number("SCALE_REGION"), number(f"{name}_BASE"), number(f"{name}_LENGTH")) for name in names]
+
+
 def _accumulator_bits(npu: Npu) -> int:
     bits = npu.registers.mode("ACC_FORMAT", "bits")
     if bits == "F16":
@@ -76,14 +83,13 @@ def _accumulator_bits(npu: Npu) -> int:
 
 
 def _read_channel_records(npu: Npu, depth: int) -> tuple[Integers, Scale]:
-    number = npu.registers.number
     records = np.empty((depth, _RECORD_BYTES), np.int64)
     step = cores(npu)
-    for core, name in enumerate(("SCALE", "SCALE1")[: min(step, depth)]):
+    for core, span in enumerate(scale_spans(npu)):
         length = records[core::step].size
-        if length > number(f"{name}_LENGTH"):
-            raise DamagedPayload(f"needs {length} bytes of scales, but {name}_LENGTH is {number(f'{name}_LENGTH')}")
-        data = npu.memory.read_bytes(number("SCALE_REGION"), number(f"{name}_BASE"), length, "the scale stream")
+        if length > span.shape[0]:
+            raise DamagedPayload(f"needs {length} bytes of scales, but SCALE{core or ''}_LENGTH is {span.shape[0]}")
+        data = npu.memory.read_bytes(span.region, span.address, length, "the scale stream")
         records[core::step] = np.frombuffer(data, np.uint8).reshape(-1, _RECORD_BYTES)
 
     def little_endian(start: int, width: int) -> Integers:

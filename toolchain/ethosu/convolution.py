@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from .accumulators import accumulate, drain
 from .decoder import Command
 from .errors import UnsupportedCommand
-from .feature_maps import element_type, read_input
+from .feature_maps import read_input
+from .layout import element_type
 from .memory import Integers, Tensor, merge_taints
 from .state import Npu
 from .weights import read_weights

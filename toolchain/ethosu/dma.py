@@ -12,10 +12,9 @@ _INDEX = np.dtype("<i4")
 
 def transfer(npu: Npu, command: Command) -> None:
     shape = _shape(npu)
+    npu.check_size("a transfer", shape)
     source, destination = _span(npu, "SRC", shape), _span(npu, "DST", shape)
-    gathers, scatters = (
-        npu.hardware.is_u85 and npu.registers.number(f"DMA0_{side}_REGION", "indexed") for side in ("SRC", "DST")
-    )
+    gathers, scatters = _is_indexed(npu, "SRC"), _is_indexed(npu, "DST")
     if gathers and scatters:
         raise UnsupportedCommand("indexes both its source and its destination")
     if gathers or scatters:
@@ -30,6 +29,22 @@ def transfer(npu: Npu, command: Command) -> None:
         f"{verb} {size + 'x' if size else ''}{shape[2]} bytes"
         f" from {place_name(source.region, source.address)} to {place_name(destination.region, destination.address)}"
     )
+
+
+def transfer_spans(npu: Npu) -> tuple[list[Span], Span]:
+    """All that a transfer may read, its source first, and all that it may write. An index may choose any row."""
+    planes, _, length = shape = _shape(npu)
+    spans, indices = [], []
+    for side in "SRC", "DST":
+        spans.append(_span(npu, side, shape))
+        if _is_indexed(npu, side):
+            spans[-1] = spans[-1]._replace(shape=(planes, npu.registers.number("DMA0_IDX_MAX") + 1, length))
+            indices = [_index_span(npu, shape)]
+    return [spans[0], *indices], spans[1]
+
+
+def _is_indexed(npu: Npu, side: str) -> bool:
+    return npu.hardware.is_u85 and bool(npu.registers.number(f"DMA0_{side}_REGION", "indexed"))
 
 
 def _dimensions(npu: Npu, side: str) -> int:
@@ -47,7 +62,6 @@ def _shape(npu: Npu) -> tuple[int, int, int]:
     shape = planes, rows, number("DMA0_LEN")
     if min(shape) < 1:
         raise DamagedPayload(f"transfers {planes}x{rows}x{shape[2]} bytes")
-    npu.check_size("a transfer", shape)
     return shape
 
 
@@ -72,13 +86,17 @@ def _row(span: Span, plane: int, row: int) -> Span:
     return Span.of_bytes(span.region, span.address + plane * span.strides[0] + row * span.strides[1], span.shape[2])
 
 
-def _read_indices(npu: Npu, shape: tuple[int, int, int]) -> np.ndarray:
+def _index_span(npu: Npu, shape: tuple[int, int, int]) -> Span:
     """One index for each row, which takes the place of the row's number on the indexed side."""
     number = npu.registers.number
     planes, rows, _ = shape
     plane_stride = rows * _INDEX.itemsize + (number("DMA0_IDX_SKIP1") if _dimensions(npu, "SRC") == 3 else 0)
-    span = Span(number("DMA0_IDX_REGION"), number("DMA0_IDX"), (planes, rows), (plane_stride, _INDEX.itemsize), _INDEX)
-    indices: Tensor = npu.memory.read(span)
+    return Span(number("DMA0_IDX_REGION"), number("DMA0_IDX"), (planes, rows), (plane_stride, _INDEX.itemsize), _INDEX)
+
+
+def _read_indices(npu: Npu, shape: tuple[int, int, int]) -> np.ndarray:
+    number = npu.registers.number
+    indices: Tensor = npu.memory.read(_index_span(npu, shape))
     npu.memory.require_sound(indices, "an index")
     outside = (indices.values < 0) | (indices.values > number("DMA0_IDX_MAX"))
     if outside.any():

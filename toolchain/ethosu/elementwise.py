@@ -10,7 +10,8 @@ import numpy as np
 from .activation import activate_and_store
 from .decoder import Command
 from .errors import UnsupportedCommand
-from .feature_maps import as_type, element_type, read_input, zero_point
+from .feature_maps import as_type, read_input, zero_point
+from .layout import element_type
 from .memory import Integers, Tensor, merge_taints
 from .scaling import Scale, output_rounding, scale_register
 from .state import Npu
@@ -43,11 +44,24 @@ _U85_LEAVES_RESULT = ("DIV", "SHL", "SHR", "LSR")
 
 def elementwise(npu: Npu, command: Command) -> None:
     mode = command.modes["mode"]
-    values, taints = _unary(npu, mode) if mode in _UNARY or mode == "LRELU" else _binary(npu, mode)
+    values, taints = _unary(npu, mode) if is_unary(mode) else _binary(npu, mode)
     values = _scale_result(npu, mode, values)
     shape = npu.output_shape()
     taints = None if taints is None else np.broadcast_to(taints, shape)
     activate_and_store(npu, Tensor(np.broadcast_to(values, shape), taints))
+
+
+def is_unary(mode: str) -> bool:
+    return mode in _UNARY or mode == "LRELU"
+
+
+def broadcast_axes(npu: Npu, name: str) -> tuple[bool, ...] | None:
+    """Whether an operand is broadcast along the height, the width and the depth. None means that it is a scalar."""
+    if name == "IFM" and not npu.hardware.is_u85:
+        return False, False, False
+    if npu.registers.number(f"{name}_BROADCAST", "scalar"):
+        return None
+    return tuple(bool(npu.registers.number(f"{name}_BROADCAST", "axes") >> axis & 1) for axis in range(3))
 
 
 def _unary(npu: Npu, mode: str) -> Tensor:
@@ -87,15 +101,12 @@ def _read_operand(npu: Npu, name: str) -> Tensor:
     if dtype.itemsize > 4:
         raise UnsupportedCommand(f"has a 64-bit {name}")
     height, width, depth = npu.output_shape()
-    if name == "IFM" and not npu.hardware.is_u85:
-        return read_input(npu, name, (height, width, depth))
-    if number(f"{name}_BROADCAST", "scalar"):
+    if (axes := broadcast_axes(npu, name)) is None:
         register, bits = ("OP_SCALAR", 32) if npu.hardware.is_u85 else ("IFM2_SCALAR", 16)
         scalar = as_type(number(register), bits, dtype)
         npu.operands.append(f"{name.lower()} scalar {scalar}")
         return Tensor(np.full((1, 1, 1), scalar - zero_point(npu, name, dtype), np.int64))
-    axes = number(f"{name}_BROADCAST", "axes")
-    return read_input(npu, name, (1 if axes & 1 else height, 1 if axes & 2 else width, 1 if axes & 4 else depth))
+    return read_input(npu, name, (1 if axes[0] else height, 1 if axes[1] else width, 1 if axes[2] else depth))
 
 
 def _scale_u55_addends(npu: Npu, a: Integers, b: Integers) -> tuple[Integers, Integers]:

@@ -9,6 +9,10 @@ class DamagedPayload(SimulatorError):
     """The payload is malformed or contradicts itself."""
 
 
+class OverLimit(DamagedPayload):
+    """The payload is larger, or loops for longer, than the simulator allows. That is no proof of damage."""
+
+
 class MemoryFault(SimulatorError):
     """A command reached outside a region, or an output depends on memory that nothing wrote."""
 

@@ -9,7 +9,7 @@ from .convolution import convolve, convolve_depthwise
 from .decoder import Command, decode
 from .dma import transfer
 from .elementwise import elementwise
-from .errors import DamagedPayload, MemoryFault, SimulatorError, UnsupportedCommand, WrongInputs
+from .errors import DamagedPayload, MemoryFault, OverLimit, SimulatorError, UnsupportedCommand, WrongInputs
 from .memory import FAST_SCRATCH, INTERNAL, PERSISTENT, SCRATCH, Memory, Span
 from .payload import MAX_REGION_BYTES, Argument, Payload, read_payload
 from .pooling import pool
@@ -124,7 +124,7 @@ def _run(npu: Npu, commands: list[Command]) -> list[str]:
                     index = index_at[target]
                     iterations += target <= command.offset
                 if iterations > MAX_LOOP_ITERATIONS:
-                    raise DamagedPayload(f"still loops after {MAX_LOOP_ITERATIONS} iterations")
+                    raise OverLimit(f"still loops after {MAX_LOOP_ITERATIONS} iterations")
             elif command.name == "OP_STOP":
                 return log
         except SimulatorError as error:

@@ -52,6 +52,16 @@ class Span(NamedTuple):
     def of_bytes(cls, region: int, address: int, length: int) -> "Span":
         return cls(region, address, (length,), (1,))
 
+    def bounds(self) -> tuple[int, int]:
+        """The address of its lowest byte, and the address after its highest."""
+        start, end = self.address, self.address + self.dtype.itemsize
+        for count, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                start += (count - 1) * stride
+            else:
+                end += (count - 1) * stride
+        return start, end
+
 
 class Memory:
     def __init__(self, weights: bytes, sizes: dict[int, int]) -> None:
@@ -108,9 +118,7 @@ class Memory:
     def check(self, span: Span) -> None:
         if span.region not in self._data:
             raise MemoryFault(f"accesses region {span.region}, which the runtime does not provide")
-        reaches = [(count - 1) * stride for count, stride in zip(span.shape, span.strides, strict=True)]
-        start = span.address + sum(reach for reach in reaches if reach < 0)
-        end = span.address + sum(reach for reach in reaches if reach > 0) + span.dtype.itemsize
+        start, end = span.bounds()
         size = len(self._data[span.region])
         if 0 not in span.shape and (start < 0 or end > size):
             raise MemoryFault(f"accesses {place_name(span.region, start)} to {end:#x}, in a region of {size:#x} bytes")

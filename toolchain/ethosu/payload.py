@@ -5,7 +5,7 @@ import struct
 from dataclasses import dataclass
 
 from .accelerator import Accelerator
-from .errors import DamagedPayload, UnsupportedCommand
+from .errors import DamagedPayload, OverLimit, UnsupportedCommand
 
 MAX_REGION_BYTES = 1 << 28
 
@@ -96,7 +96,7 @@ def _read_size(name: str, block: bytes) -> int:
         raise DamagedPayload(f"the {name} block has {len(block)} bytes instead of 4")
     size = int.from_bytes(block, "little")
     if size > MAX_REGION_BYTES:
-        raise DamagedPayload(f"{name} is {size} bytes, above the simulator's limit of {MAX_REGION_BYTES}")
+        raise OverLimit(f"{name} is {size} bytes, above the simulator's limit of {MAX_REGION_BYTES}")
     return size
 
 

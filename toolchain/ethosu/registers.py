@@ -11,6 +11,11 @@ class Registers:
     def set(self, command: Command) -> None:
         self._last_set[command.name] = command
 
+    def copy(self) -> "Registers":
+        copied = Registers()
+        copied._last_set = self._last_set.copy()
+        return copied
+
     def number(self, register: str, field: str = "value") -> int:
         return self._get(register).numbers[field]
 
@@ -20,6 +25,10 @@ class Registers:
 
     def mode(self, register: str, field: str = "mode") -> str:
         return self._get(register).modes[field]
+
+    def set_at(self, register: str) -> int:
+        """The offset of the command that gave the register its value."""
+        return self._get(register).offset
 
     def _get(self, register: str) -> Command:
         # On a device it would hold whatever the previous inference left there.

@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from .activation import activate_and_store
 from .decoder import Command, to_signed
 from .errors import DamagedPayload, UnsupportedCommand
-from .feature_maps import element_type, read_input
+from .feature_maps import read_input
+from .layout import element_type
 from .memory import Integers, Tensor
 from .scaling import scale_register
 from .state import Npu
@@ -18,13 +19,11 @@ def resize(npu: Npu, command: Command) -> None:
     mode = command.modes["mode"]
     if mode == "REPLICATE" or element_type(npu, "IFM").itemsize > 2:
         raise UnsupportedCommand("resizes by replication, or an input of more than 16 bits")
-    height, width, depth = npu.output_shape()
+    height, _, depth = npu.output_shape()
     size = npu.registers.size
     values, taints = read_input(npu, "IFM", (size("KERNEL_HEIGHT"), size("KERNEL_WIDTH"), depth))
     npu.check_size("a half-resized map", (height, size("KERNEL_WIDTH"), depth), allowance=16)
-    for axis, (positions, unit) in enumerate(
-        [_positions(npu, "Y", "HEIGHT", height), _positions(npu, "X", "WIDTH", width)]
-    ):
+    for axis, (positions, unit) in enumerate(sample_positions(npu)):
         before, fraction = np.divmod(positions, unit)
         if mode == "NEAREST":
             fraction, unit = (2 * fraction >= unit).astype(np.int64), 1
@@ -37,8 +36,12 @@ def resize(npu: Npu, command: Command) -> None:
     activate_and_store(npu, Tensor(scale_register(npu, "OFM_SCALE").apply(values << _FRACTION_BITS), taints))
 
 
-def _positions(npu: Npu, axis: str, extent: str, outputs: int) -> tuple[Integers, int]:
-    """Where each output falls in the input, and how many of these units make a pixel."""
+def sample_positions(npu: Npu) -> list[tuple[Integers, int]]:
+    """For the rows and the columns: where each output falls in the input, and how many such units make a pixel."""
+    return [_positions(npu, "Y", "HEIGHT"), _positions(npu, "X", "WIDTH")]
+
+
+def _positions(npu: Npu, axis: str, extent: str) -> tuple[Integers, int]:
     number = npu.registers.number
     unit = npu.registers.size(f"RESIZE_{axis}_SCALE_N")
     register = f"RESIZE_{axis}_STEP"
@@ -47,6 +50,7 @@ def _positions(npu: Npu, axis: str, extent: str, outputs: int) -> tuple[Integers
     block_step = number(register, "block_whole") * unit + number(register, "block_part")
     if block_step != step * (npu.registers.size(f"OFM_BLK_{extent}") - 1):
         raise DamagedPayload(f"the two steps in {register} disagree")
+    outputs = npu.registers.size(f"OFM_{extent}")
     return np.arange(outputs) * step + to_signed(number(f"RESIZE_{axis}_OFFSET"), 12), unit
 
 

@@ -67,7 +67,7 @@ def u55_bricks(kernel: Kernel) -> Iterator[Brick]:
     """The order on U55, and on each core of U65."""
     wide = kernel.input_bits == 16
     part_kernel = kernel.traversal == "PART_KERNEL_FIRST"
-    input_block = 16 if part_kernel or wide else 32
+    input_block = u55_input_block(kernel)
     tap_multiple = {"DEPTH_FIRST": 1, "PART_KERNEL_FIRST": 2 if wide else 4, "DEPTHWISE": 4}[kernel.traversal]
     subkernels = [
         _padded([y * kernel.width + x for y in rows for x in columns], tap_multiple)
@@ -85,9 +85,14 @@ def u55_bricks(kernel: Kernel) -> Iterator[Brick]:
                 yield Brick(outputs, inputs.start, taps, shape)
 
 
+def u55_input_block(kernel: Kernel) -> int:
+    """The depth of a block of input. No register holds it."""
+    return 16 if kernel.traversal == "PART_KERNEL_FIRST" or kernel.input_bits == 16 else 32
+
+
 def u85_bricks(kernel: Kernel, macs: int) -> Iterator[Brick]:
     """The order on U85, with the streams of its weight decoders merged."""
-    input_block, input_microblock = _u85_input_blocks(kernel, macs)
+    input_block, input_microblock = u85_input_blocks(kernel, macs)
     last = u85_inputs_per_step(kernel)
     all_rows, all_columns = _subkernels(kernel)
     subkernels = [_u85_taps(kernel, rows, columns, macs) for columns in all_columns for rows in all_rows]
@@ -108,10 +113,10 @@ def u85_inputs_per_step(kernel: Kernel) -> int:
 
 def u85_weights_per_pass(kernel: Kernel, macs: int) -> int:
     """How many weights one microblock takes for one group of taps."""
-    return kernel.output_microblock * _u85_input_blocks(kernel, macs)[1] * _u85_tap_group(kernel)
+    return kernel.output_microblock * u85_input_blocks(kernel, macs)[1] * _u85_tap_group(kernel)
 
 
-def _u85_input_blocks(kernel: Kernel, macs: int) -> tuple[int, int]:
+def u85_input_blocks(kernel: Kernel, macs: int) -> tuple[int, int]:
     """The depths of a block and a microblock of input. No register holds them."""
     if kernel.traversal == "DEPTHWISE":
         return 1, 1
@@ -120,7 +125,7 @@ def _u85_input_blocks(kernel: Kernel, macs: int) -> tuple[int, int]:
     if kernel.sparse:
         depth = 128 if kernel.input_bits == 8 else 64
     else:
-        depth = 32 if macs <= 256 and kernel.output_microblock == 16 else 64
+        depth = 32 if kernel.input_bits == 32 or (macs <= 256 and kernel.output_microblock == 16) else 64
     return depth, depth
 
 

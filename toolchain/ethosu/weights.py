@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from .accumulators import cores
 from .errors import DamagedPayload
-from .feature_maps import element_type
-from .memory import place_name
+from .layout import element_type
+from .memory import Span, place_name
 from .state import Npu
 from .weight_codec import decode_fast, decode_standard
 from .weight_order import (
@@ -16,7 +16,9 @@ from .weight_order import (
     arrange,
     stream_length,
     u55_bricks,
+    u55_input_block,
     u85_bricks,
+    u85_input_blocks,
     u85_inputs_per_step,
     u85_weights_per_pass,
 )
@@ -31,23 +33,15 @@ _MAX_WEIGHTS_PER_BYTE = 64
 
 def read_weights(npu: Npu, window: Window, depthwise: bool) -> NDArray[np.int16]:
     """The weights, with the axes: output channel, kernel row, kernel column, input channel."""
-    number = npu.registers.number
-    kernel = _kernel(npu, window, depthwise)
-    fast = npu.hardware.is_u85 and npu.registers.mode("WEIGHT_FORMAT", "format") == "FAST"
-    if npu.hardware.is_u85:
-        stream_count = 1 if fast else npu.hardware.weight_decoders
-    else:
-        stream_count = min(cores(npu), kernel.outputs)
-    region = number("WEIGHT_REGION")
+    kernel, fast, spans = _kernel(npu, window, depthwise, _is_sparse(npu)), _is_fast(npu), weight_spans(npu)
     streams = tuple(
-        npu.memory.read_bytes(region, number(f"{name}_BASE"), number(f"{name}_LENGTH"), "the weight stream")
-        for name in _STREAMS[:stream_count]
+        npu.memory.read_bytes(span.region, span.address, span.shape[0], "the weight stream") for span in spans
     )
     stored_bytes = sum(map(len, streams))
     if kernel.outputs * kernel.height * kernel.width * kernel.inputs > _MAX_WEIGHTS_PER_BYTE * stored_bytes:
         raise DamagedPayload(f"{stored_bytes} bytes cannot hold the weights of {kernel}")
     style = ("fast " if fast else "") + ("sparse " if kernel.sparse else "")
-    npu.operands.append(f"{style}weights {stored_bytes} bytes {place_name(region, number('WEIGHT_BASE'))}")
+    npu.operands.append(f"{style}weights {stored_bytes} bytes {place_name(spans[0].region, spans[0].address)}")
 
     key = kernel, fast, streams
     if key not in npu.decoded_weights:
@@ -60,7 +54,32 @@ def read_weights(npu: Npu, window: Window, depthwise: bool) -> NDArray[np.int16]
     return npu.decoded_weights[key]
 
 
-def _kernel(npu: Npu, window: Window, depthwise: bool) -> Kernel:
+def weight_spans(npu: Npu) -> list[Span]:
+    """Where the weights lie: a stream for each decoder or core that takes part."""
+    number = npu.registers.number
+    if npu.hardware.is_u85:
+        count = 1 if _is_fast(npu) else npu.hardware.weight_decoders
+    else:
+        count = min(cores(npu), npu.registers.size("OFM_DEPTH"))
+    region = number("WEIGHT_REGION")
+    return [Span.of_bytes(region, number(f"{name}_BASE"), number(f"{name}_LENGTH")) for name in _STREAMS[:count]]
+
+
+def input_block_depth(npu: Npu, window: Window, has_weight_stream: bool) -> int:
+    """How many input channels an operation that sums across them takes at a time."""
+    kernel = _kernel(npu, window, depthwise=False, sparse=has_weight_stream and _is_sparse(npu))
+    return u85_input_blocks(kernel, npu.hardware.macs)[0] if npu.hardware.is_u85 else u55_input_block(kernel)
+
+
+def _is_fast(npu: Npu) -> bool:
+    return npu.hardware.is_u85 and npu.registers.mode("WEIGHT_FORMAT", "format") == "FAST"
+
+
+def _is_sparse(npu: Npu) -> bool:
+    return npu.hardware.is_u85 and bool(npu.registers.number("WEIGHT_FORMAT", "sparse"))
+
+
+def _kernel(npu: Npu, window: Window, depthwise: bool, sparse: bool) -> Kernel:
     registers = npu.registers
     if npu.hardware.is_u85:  # The multipliers form a microblock of rows, columns and channels, by 8 inputs.
         rows, columns = map(int, registers.mode("ACC_FORMAT", "microblock").split("X"))
@@ -80,7 +99,7 @@ def _kernel(npu: Npu, window: Window, depthwise: bool) -> Kernel:
         input_bits=8 * element_type(npu, "IFM").itemsize,
         output_block=registers.size("OFM_BLK_DEPTH"),
         output_microblock=microblock,
-        sparse=npu.hardware.is_u85 and bool(registers.number("WEIGHT_FORMAT", "sparse")),
+        sparse=sparse,
     )
 
 

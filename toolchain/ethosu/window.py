@@ -56,6 +56,14 @@ class Window:
 
     @classmethod
     def from_registers(cls, npu: Npu) -> "Window":
+        """The window of an operation that is about to be computed."""
+        window = cls.of(npu)
+        npu.check_work(npu.output_shape(), window.y.taps * window.x.taps)
+        npu.operands.append(f"kernel {window.y.taps}x{window.x.taps} stride {window.y.stride}x{window.x.stride}")
+        return window
+
+    @classmethod
+    def of(cls, npu: Npu) -> "Window":
         number = npu.registers.number
 
         def axis(letter: str, size: str, before: str, after: str) -> Axis:
@@ -68,10 +76,7 @@ class Window:
                 pad_after=number(f"IFM_PAD_{after}"),
             )
 
-        window = cls(axis("y", "HEIGHT", "TOP", "BOTTOM"), axis("x", "WIDTH", "LEFT", "RIGHT"))
-        npu.check_work(npu.output_shape(), window.y.taps * window.x.taps)
-        npu.operands.append(f"kernel {window.y.taps}x{window.x.taps} stride {window.y.stride}x{window.x.stride}")
-        return window
+        return cls(axis("y", "HEIGHT", "TOP", "BOTTOM"), axis("x", "WIDTH", "LEFT", "RIGHT"))
 
     @property
     def is_padded(self) -> bool:

@@ -290,7 +290,7 @@ FAULTS = [
     ("ethos-u85-128", deep_depthwise_with_a_large_stride, "deep_strided_depthwise"),
     ("ethos-u85-128", deep_padded_pool_with_a_large_stride, "deep_padded_pool"),
     (U85, wide_16_bit_convolution_with_variable_weights, "wide_convolution_with_variable_weights"),
-    ("ethos-u85-128", two_columns_of_two_channels_with_variable_weights, "wide_convolution_with_variable_weights"),
+    ("ethos-u85-128", two_columns_of_two_channels_with_variable_weights, "two_channels_with_variable_weights"),
     (U85, tall_16_bit_convolution_with_variable_weights, "wide_convolution_with_variable_weights"),
     (U55, negation_then_widening_rescale, "widening_rescale"),
     (U85, pool_then_widening_rescale, "widening_rescale"),

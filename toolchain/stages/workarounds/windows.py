@@ -1,5 +1,7 @@
 """Convolutions and pools that Vela runs in several passes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from toolchain.stages.workarounds import barriers
@@ -54,13 +56,16 @@ def _few_channels_at_a_time(block: Block, pool: Operator) -> None:
             _one_image_at_a_time(block, part)
 
 
-def _is_deep_depthwise_in_passes(block: Block, convolution: Operator) -> bool:
-    if convolution.kind != "DEPTHWISE_CONV2D":
-        return False
+def _only_rescale(block: Block, convolution: Operator) -> Operator | None:
+    """The RESCALE of a convolution's sums, if nothing else reads them."""
     readers = block.readers(convolution.output)
-    if [one.kind for one in readers] != ["RESCALE"]:
+    return readers[0] if [reader.kind for reader in readers] == ["RESCALE"] else None
+
+
+def _is_deep_depthwise_in_passes(block: Block, convolution: Operator) -> bool:
+    if convolution.kind != "DEPTHWISE_CONV2D" or not (rescale := _only_rescale(block, convolution)):
         return False
-    are_constant = all(one.data is not None for one in (*convolution.inputs[1:3], *readers[0].inputs[1:3]))
+    are_constant = all(tensor.data is not None for tensor in (*convolution.inputs[1:3], *rescale.inputs[1:3]))
     return (
         are_constant
         and _has_a_large_stride(block, convolution)
@@ -81,15 +86,14 @@ def _convolve_few_channels_at_a_time(block: Block, convolution: Operator) -> Non
         inputs = [source, block.part_of_constant(weights, 2, start, stop), own_bias, *zero_points]
         shape = with_size(convolution.output.shape, 3, (stop - start) * multiplier)
         sums = block.add(convolution.kind, inputs, convolution.attribute, shape, convolution.output.dtype)
-        scaled = block.add(
-            "RESCALE", [sums, *scale, *rescale.inputs[3:]], rescale.attribute, dtype=rescale.output.dtype
-        )
-        parts.append(barriers.clamp(block, scaled))
+        parts.append(_rescaled_like(block, sums, rescale, scale))
     _replace_convolution(block, convolution, block.concatenate(parts, 3))
 
 
-def _rescaled_like(block: Block, sums: Tensor, rescale: Operator) -> Tensor:
-    scaled = block.add("RESCALE", [sums, *rescale.inputs[1:]], rescale.attribute, dtype=rescale.output.dtype)
+def _rescaled_like(block: Block, sums: Tensor, rescale: Operator, scale: Sequence[Tensor] = ()) -> Tensor:
+    """`scale` is a multiplier and a shift to use in place of the RESCALE's own."""
+    inputs = [sums, *(scale or rescale.inputs[1:3]), *rescale.inputs[3:]]
+    scaled = block.add("RESCALE", inputs, rescale.attribute, dtype=rescale.output.dtype)
     return barriers.clamp(block, scaled)
 
 
@@ -100,25 +104,32 @@ def _replace_convolution(block: Block, convolution: Operator, scaled: Tensor) ->
     block.tensors.remove(convolution.output)
 
 
-def _is_large_with_variable_weights(block: Block, convolution: Operator) -> bool:
+def _is_16_bit_with_variable_weights(block: Block, convolution: Operator) -> bool:
     if convolution.kind != "CONV2D" or convolution.output.dtype != "INT48" or convolution.inputs[1].data is not None:
         return False
-    readers = [one.kind for one in block.readers(convolution.output)]
-    return readers == ["RESCALE"] and max(convolution.output.shape[1:3]) > _tile_size(convolution)
+    return _only_rescale(block, convolution) is not None
 
 
-def _tile_size(convolution: Operator) -> int:
-    """Vela sizes its passes for accumulators of 32 bits, and 16-bit values need those of 48.
-
-    It also writes each 64-bit bias as two halves, and mixes up the two layouts for two columns of two channels.
-    """
-    depth = convolution.output.shape[3]
-    return 1 if depth == 2 else max(1, min(_LARGEST_TILE, _MOST_SUMS // depth))
+def _overflows_the_accumulators(block: Block, convolution: Operator) -> bool:
+    """Vela sizes its passes for accumulators of 32 bits, and 16-bit values need those of 48."""
+    if not _is_16_bit_with_variable_weights(block, convolution) or _mixes_up_its_biases(block, convolution):
+        return False
+    return max(convolution.output.shape[1:3]) > _tile_that_fits(convolution)
 
 
-def _in_tiles(block: Block, convolution: Operator) -> None:
+def _tile_that_fits(convolution: Operator) -> int:
+    return max(1, min(_LARGEST_TILE, _MOST_SUMS // convolution.output.shape[3]))
+
+
+def _mixes_up_its_biases(block: Block, convolution: Operator) -> bool:
+    """Vela writes each 64-bit bias as two halves, and mixes up the two layouts for two columns of two channels."""
+    shape = convolution.output.shape
+    return _is_16_bit_with_variable_weights(block, convolution) and shape[3] == 2 and max(shape[1:3]) > 1
+
+
+def _in_tiles(block: Block, convolution: Operator, step: int) -> None:
     (rescale,), (image, weights, *_) = block.readers(convolution.output), convolution.inputs
-    given, step = convolution.attribute, _tile_size(convolution)
+    given = convolution.attribute
     pad, stride, dilation = given.PadAsNumpy(), given.StrideAsNumpy(), given.DilationAsNumpy()
     fields = {"Stride": stride, "Dilation": dilation, "LocalBound": given.LocalBound(), "AccType": given.AccType()}
 
@@ -144,7 +155,7 @@ def _in_tiles(block: Block, convolution: Operator) -> None:
 
 def _is_narrower_than_its_stride(block: Block, convolution: Operator) -> bool:
     """Vela makes one pass for each offset within the stride, and cannot make one that has no output."""
-    if convolution.kind != "TRANSPOSE_CONV2D" or [one.kind for one in block.readers(convolution.output)] != ["RESCALE"]:
+    if convolution.kind != "TRANSPOSE_CONV2D" or not _only_rescale(block, convolution):
         return False
     return bool((convolution.attribute.StrideAsNumpy() > convolution.output.shape[1:3]).any())
 
@@ -164,7 +175,18 @@ def _compute_more_and_crop(block: Block, convolution: Operator) -> None:
 
 WINDOWS = (
     Workaround("narrow_transposed_convolution", U55 + U85, _is_narrower_than_its_stride, _compute_more_and_crop),
-    Workaround("wide_convolution_with_variable_weights", U85, _is_large_with_variable_weights, _in_tiles),
+    Workaround(
+        "wide_convolution_with_variable_weights",
+        U85,
+        _overflows_the_accumulators,
+        lambda block, convolution: _in_tiles(block, convolution, _tile_that_fits(convolution)),
+    ),
+    Workaround(
+        "two_channels_with_variable_weights",
+        U85,
+        _mixes_up_its_biases,
+        lambda block, convolution: _in_tiles(block, convolution, 1),
+    ),
     # Its passes share the accumulators, which fetching the weights in parts would interleave.
     Workaround("convolution_with_a_large_stride", U85, _has_a_large_stride, vela_flags=("--disable-buffering",)),
     Workaround("deep_strided_depthwise", U85, _is_deep_depthwise_in_passes, _convolve_few_channels_at_a_time),

@@ -12,6 +12,7 @@ import numpy as np
 import tosa_reference_model
 
 from toolchain.ethosu import simulate
+from toolchain.stages.workarounds.examination import Build
 from toolchain.stages.workarounds.search import repair
 
 U55 = [f"ethos-u55-{macs}" for macs in (32, 64, 128, 256)]
@@ -96,19 +97,31 @@ def simulate_like(expected, payload, inputs):
     ]
 
 
-def repaired(tosa, accelerator, memory_mode="Shared_Sram", *extra_flags):
-    """The graph with the workarounds that it needs."""
-    options = (accelerator, memory_mode, *extra_flags)
-    return repair(tosa, accelerator, lambda tosa, flags: (run_vela(tosa, *options, *flags), None))
+def outcome(tosa, accelerator, memory_mode="Shared_Sram", *extra_flags):
+    """The graph compiled with the workarounds that it needs, and what the search found."""
+    options, parent = (accelerator, memory_mode, *extra_flags), os.getpid()
+
+    def build(tosa, flags):
+        return Build((compile_tosa if os.getpid() == parent else run_vela)(tosa, *options, *flags))
+
+    return repair(tosa, accelerator, build)
+
+
+def repaired(*arguments):
+    return outcome(*arguments).repaired
 
 
 def assert_matches_reference(graph, accelerator, memory_mode="Shared_Sram", *flags, workarounds=False):
+    """With workarounds, the commands must also have no hazard."""
     tosa, options = graph.serialize(), (memory_mode, *flags)
     expected = reference(tosa, graph.inputs)
     if workarounds:
-        tosa, more_flags, _ = repaired(tosa, accelerator, *options)
-        options += more_flags
-    simulation, actual = simulate_like(expected, compile_tosa(tosa, accelerator, *options), graph.inputs)
+        examined = outcome(tosa, accelerator, *options).examined
+        payload = examined.build.payload
+        assert not examined.faults, "\n".join([accelerator, *options, *graph.operators, *examined.faults])
+    else:
+        payload = compile_tosa(tosa, accelerator, *options)
+    simulation, actual = simulate_like(expected, payload, graph.inputs)
     for got, wanted in zip(actual, expected, strict=True):
         np.testing.assert_array_equal(got, wanted, "\n".join([accelerator, *options, *graph.operators]))
     return simulation

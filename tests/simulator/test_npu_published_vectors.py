@@ -10,7 +10,7 @@ from npu_streams import pack_blocks
 from npu_vela import SYSTEMS
 from support.space import call
 
-from toolchain.ethosu import Simulator, simulate
+from toolchain.ethosu import Simulator, find_hazards, simulate
 
 VECTORS = Path(__file__).resolve().parents[3] / "shared" / "ethos-u-vectors"
 pytestmark = pytest.mark.skipif(not VECTORS.is_dir(), reason="../shared/ethos-u-vectors is not beside the checkout")
@@ -43,6 +43,7 @@ def test_what_others_compiled_gives_the_published_output(name, npu):
     simulation = simulate(payload, [(VECTORS / name / "input.bin").read_bytes()])
     assert simulation.accelerator == f"ethos-{npu}"
     assert simulation.outputs == [(VECTORS / name / "output.bin").read_bytes()]
+    assert not find_hazards(payload)
 
 
 @pytest.mark.parametrize("npu", ["u55-128", "u65-256", "u85-256"])
@@ -62,6 +63,8 @@ def test_mlperf_tiny_gives_the_outputs_of_tflites_reference_kernels(name, npu, t
     options = [f"--accelerator-config=ethos-{npu}", f"--system-config={SYSTEMS[npu[:3]]}", "--memory-mode=Shared_Sram"]
     options += ["--config=Arm/vela.ini", f"--output-dir={tmp_path}"]
     call(sys.executable, "-m", "ethosu.vela", *options, folder / "model.tflite")
-    simulator = Simulator(as_payload((tmp_path / "model_vela.tflite").read_bytes()))
+    payload = as_payload((tmp_path / "model_vela.tflite").read_bytes())
+    assert not find_hazards(payload)
+    simulator = Simulator(payload)
     found = [simulator.run([sample.tobytes()]).outputs[0] for sample in np.load(folder / "inputs.npy")]
     assert found == [output.tobytes() for output in np.load(folder / "outputs.npy")]

@@ -13,6 +13,8 @@ from npu_networks import draw_network
 from npu_random import draw
 from npu_vela import ACCELERATORS, U85, Refused, assert_matches_reference
 
+from toolchain.ethosu import SimulatorError
+
 FIRST = int(os.environ.get("LOWERIT_NPU_SEED", "0"))
 SEEDS = range(FIRST, FIRST + int(os.environ.get("LOWERIT_NPU_GRAPHS", "100")))
 LAYERS = [(layer, "ethos-u55-128") for layer in dict.fromkeys(Layers.EVERYWHERE)] + [
@@ -50,6 +52,8 @@ HARD_TO_SHOW = {
 @pytest.mark.parametrize("seed", HARD_TO_SHOW.values(), ids=HARD_TO_SHOW)
 def test_a_fault_is_cured_although_wide_made_up_inputs_cannot_show_it(seed):
     graph, options = draw(seed)
+    with pytest.raises((AssertionError, SimulatorError)):  # Or else the seed no longer draws the faulty graph.
+        assert_matches_reference(graph, *options)
     assert_matches_reference(graph, *options, workarounds=True)
 
 

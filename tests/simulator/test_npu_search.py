@@ -1,9 +1,12 @@
 """The search for workarounds sees faults that its inputs could hide, and cures some that it has never met."""
 
+import importlib.metadata
+
 import numpy as np
 import pytest
 from npu_layers import Layers
-from npu_vela import assert_matches_reference, repaired
+from npu_vela import assert_matches_reference, outcome, repaired
+from test_npu_hazards import SMALL_U55, graph_of, one_table_around_a_transpose, sliced_product
 from test_npu_vela_faults import (
     U55,
     U85,
@@ -13,6 +16,8 @@ from test_npu_vela_faults import (
     two_transposes_then_clamp,
 )
 
+from toolchain import ethosu
+from toolchain.ethosu.errors import OverLimit
 from toolchain.stages.workarounds import search, table
 
 
@@ -61,3 +66,49 @@ def test_a_fault_with_no_workaround_of_its_own_is_cured_in_a_small_graph(monkeyp
     graph = build(options[0], recipe, faulty=True)
     assert [site.workaround.name for site in repaired(graph.serialize(), *options).sites] == [cure]
     assert_matches_reference(graph, *options, workarounds=True)
+
+
+def miscompiled():
+    return build(U55, two_transposes_then_clamp, faulty=True).serialize()
+
+
+def simulator_raises(monkeypatch, error):
+    def run(self, inputs):
+        raise error
+
+    monkeypatch.setattr(ethosu.Simulator, "run", run)
+
+
+@pytest.mark.parametrize(
+    ("error", "faults"),
+    [
+        (ethosu.UnsupportedCommand("an unknown mode"), ()),
+        (OverLimit("a long loop"), ()),
+        (ethosu.MemoryFault("outside scratch"), ("is miscompiled: outside scratch",)),
+    ],
+)
+def test_a_graph_is_called_wrong_only_if_the_simulator_can_tell(monkeypatch, error, faults):
+    simulator_raises(monkeypatch, error)
+    found = outcome(build(U55, two_transposes_then_clamp, faulty=False).serialize(), U55)
+    assert (found.repaired.sites, found.examined.faults, found.was_probed) == ((), faults, bool(faults))
+
+
+@pytest.mark.parametrize("reason", ["too large", "no probes", "cannot be simulated"])
+def test_hazards_are_cured_in_a_graph_that_is_not_probed(monkeypatch, reason):
+    if reason == "too large":
+        monkeypatch.setattr(search, "_MOST_PRODUCTS_OF_A_SMALL_GRAPH", 0)
+        monkeypatch.setattr(search, "SUSPECTS", ())
+    elif reason == "no probes":
+        monkeypatch.setattr(search, "make_probes", lambda tosa, blocks: [])
+    else:
+        simulator_raises(monkeypatch, ethosu.UnsupportedCommand("an unknown mode"))
+    monkeypatch.setattr(search, "KNOWN", ())
+    _, examined, was_probed = outcome(graph_of(sliced_product).serialize(), U55)
+    assert examined.held_back and not was_probed and not ethosu.find_hazards(examined.build.payload)
+    changed, examined, _ = outcome(graph_of(one_table_around_a_transpose).serialize(), SMALL_U55)
+    assert changed.sites and not examined.faults and not ethosu.find_hazards(examined.build.payload)
+
+
+def test_workarounds_stay_on_for_a_vela_of_another_version(monkeypatch):
+    monkeypatch.setattr(importlib.metadata, "version", lambda package: "6.0.0")
+    assert [site.workaround.name for site in repaired(miscompiled(), U55).sites] == ["two_transposes_then_activation"]

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import tosa_reference_model
 
-from toolchain import ethosu
 from toolchain.engine.workers.parallel import in_fork
 from toolchain.stages.workarounds.graph import INTEGERS, Block, Tensor
 from toolchain.stages.workarounds.merging import CONVOLUTIONS, WRITE_IN_PARTS
@@ -94,12 +93,3 @@ def _answered(tosa: bytes, inputs: list[np.ndarray]) -> Probe | None:
 def all_agree(probes: list[Probe]) -> bool:
     """Then they cannot tell a right program from one that ignores its inputs."""
     return all(probe.outputs == probes[0].outputs for probe in probes)
-
-
-def is_right(payload: bytes, fast_scratch_bytes: int | None, probes: list[Probe]) -> bool:
-    """A program that the simulator cannot execute is not known to be right, and a workaround may make it runnable."""
-    try:
-        simulator = ethosu.Simulator(payload, fast_scratch_bytes=fast_scratch_bytes)
-        return all(list(simulator.run(probe.inputs).outputs) == probe.outputs for probe in probes)
-    except ethosu.SimulatorError:
-        return False

@@ -2,27 +2,29 @@
 
 A form only makes a graph suspect: whether Vela trips over it also depends on sizes, scales and memory. So a graph
 that is suspect or small is compiled and simulated first, and is left alone if it is right. Otherwise it gets the
-workarounds that match, less those that it turns out not to need.
+workarounds that match, less those that it turns out not to need. Right means that the commands give the reference
+model's values and have no hazard. Since the evidence decides, no workaround is tied to a version of Vela.
 """
 
 import functools
-import importlib.metadata
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from toolchain.engine.workers.parallel import in_fork
+from toolchain.stages.workarounds.examination import Build, Examined, examine
 from toolchain.stages.workarounds.merging import CONVOLUTIONS
-from toolchain.stages.workarounds.probes import all_agree, is_right, make_probes
+from toolchain.stages.workarounds.probes import all_agree, make_probes
 from toolchain.stages.workarounds.table import KNOWN, SUSPECTS, TIERS
 from toolchain.stages.workarounds.tosa_file import TosaFile
 from toolchain.stages.workarounds.workaround import Workaround
 
-Compiler = Callable[[bytes, Sequence[str]], tuple[bytes, int | None]]
-"""Takes TOSA and further flags for Vela. It gives the payload, and the size of the fast scratch if that is known."""
+Compiler = Callable[[bytes, Sequence[str]], Build]
+"""Takes TOSA and further flags for Vela."""
 
-_MOST_TRIALS_TO_DROP = 48
+_MOST_TRIALS_TO_DROP, _TRIALS_KEPT = 48, 8
 # The time of the reference model and of the simulator grows with this, so a larger graph must be suspect to be run.
 _MOST_PRODUCTS_OF_A_SMALL_GRAPH = 10**7
 
@@ -42,24 +44,52 @@ class Repaired(NamedTuple):
     sites: Sequence[Site] = ()
 
 
-def repair(tosa: bytes, accelerator: str, compile_tosa: Compiler) -> Repaired:
-    """A graph that nothing cures comes back as it was, for the `compiler` check to fail."""
+class Outcome(NamedTuple):
+    repaired: Repaired
+    examined: Examined
+    was_probed: bool = False
+    """The simulator ran it on made-up inputs that can tell a right program from a wrong one."""
+
+
+def repair(tosa: bytes, accelerator: str, compile_tosa: Compiler) -> Outcome:
+    """Compiles a graph with the workarounds that it needs. One that nothing cures comes back with its faults."""
     file = _read(tosa)
     find = functools.partial(_sites, file, accelerator)
-    if _products(file) > _MOST_PRODUCTS_OF_A_SMALL_GRAPH and not find(SUSPECTS):
-        return Repaired(tosa)
-    if not (probes := make_probes(tosa, file.blocks)):
-        return apply(tosa, find(KNOWN))
+    is_trusted = _products(file) > _MOST_PRODUCTS_OF_A_SMALL_GRAPH and not find(SUSPECTS)
+    if is_trusted and not (plain := examine(compile_tosa(tosa, ()))).faults:
+        return Outcome(Repaired(tosa), plain)
+    probes = make_probes(tosa, file.blocks)
+    # Without probes, nothing can show that a workaround for a known fault is needless.
+    kept = () if probes else find(KNOWN)
 
-    @functools.cache
-    def cures(sites: tuple[Site, ...]) -> bool:
+    def compile_and_examine(sites: tuple[Site, ...]) -> Examined:
         changed = apply(tosa, sites)
-        return bool(in_fork(lambda: is_right(*compile_tosa(changed.tosa, changed.vela_flags), probes)))
+        return examine(compile_tosa(changed.tosa, changed.vela_flags), probes)
 
-    if all_agree(probes) and cures(known := find(KNOWN)):
-        return apply(tosa, known)
-    sufficient = next((sites for sites in map(find, ((), *TIERS)) if cures(sites)), ())
-    return apply(tosa, _fewest(sufficient, cures))
+    @functools.lru_cache(_TRIALS_KEPT)
+    def trial(sites: tuple[Site, ...]) -> Examined | None:
+        """None if Vela refuses the graph or crashes."""
+        return in_fork(lambda: compile_and_examine(sites))
+
+    def has_no_fault(sites: tuple[Site, ...]) -> bool:
+        return (found := trial(sites)) is not None and not found.faults
+
+    def is_right(sites: tuple[Site, ...]) -> bool:
+        """A program that the simulator cannot execute is not known to be right, and a workaround may let it run."""
+        return (found := trial(sites)) is not None and not found.faults and not (probes and found.obstacle)
+
+    def fewest_that(suffice: Callable[[tuple[Site, ...]], bool]) -> tuple[Site, ...] | None:
+        candidates = itertools.chain([kept], map(find, TIERS))
+        sufficient = next(filter(suffice, candidates), None)
+        return None if sufficient is None else _fewest(sufficient, kept, suffice)
+
+    chosen = known if all_agree(probes) and is_right(known := find(KNOWN)) else fewest_that(is_right)
+    # A proved miscompile must not give way to a program that only cannot be run. A hazard may, as it is seen to go.
+    if chosen is None and (first := trial(kept)) and not first.miscompile:
+        chosen = fewest_that(has_no_fault)
+    chosen = kept if chosen is None else chosen
+    examined = trial(chosen) or compile_and_examine(chosen)  # The second raises Vela's own error.
+    return Outcome(apply(tosa, chosen), examined, not all_agree(probes) and not examined.obstacle)
 
 
 def apply(tosa: bytes, sites: Sequence[Site]) -> Repaired:
@@ -96,22 +126,19 @@ def _sites(file: TosaFile, accelerator: str, workarounds: Sequence[Workaround]) 
     return tuple(
         Site(workaround, number, position, operator.output.name)
         for workaround in workarounds
-        if any(fnmatchcase(_vela_version(), one) for one in workaround.vela_versions)
-        and any(fnmatchcase(accelerator, one) for one in workaround.npus)
+        if any(fnmatchcase(accelerator, pattern) for pattern in workaround.npus)
         for number, block in enumerate(file.blocks)
         for position, operator in enumerate(block.operators)
         if operator.outputs and workaround.matches(block, operator)
     )
 
 
-@functools.cache
-def _vela_version() -> str:
-    return importlib.metadata.version("ethos-u-vela")
-
-
-def _fewest(sites: tuple[Site, ...], cures: Callable[[tuple[Site, ...]], bool]) -> tuple[Site, ...]:
+def _fewest(
+    sites: tuple[Site, ...], kept: tuple[Site, ...], cures: Callable[[tuple[Site, ...]], bool]
+) -> tuple[Site, ...]:
     """Drops halves, then quarters, and so on. The last sites go first, since they are the least specific."""
-    pending = [sites] if sites else []
+    optional = tuple(site for site in sites if site not in kept)
+    pending = [optional] if optional else []
     for _ in range(_MOST_TRIALS_TO_DROP):
         if not pending:
             break

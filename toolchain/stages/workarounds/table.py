@@ -60,5 +60,5 @@ WITHOUT_OPTIMIZATIONS = tuple(
     for one, npus in (("chaining", U85), ("buffering", U55 + U85), ("cascading", U55 + U85))
 )
 SUSPECTS = (*KNOWN, BESIDE_MOVED_DATA, BESIDE_RARE_OPERATOR)
-"""A large graph in which none of these matches goes to Vela unexamined."""
+"""A large graph in which none of these matches is not probed, unless its commands have a hazard."""
 TIERS = (KNOWN, SUSPECTS, (*KNOWN, KEPT_APART), (*KNOWN, KEPT_APART, *WITHOUT_OPTIMIZATIONS))

@@ -20,7 +20,6 @@ class Workaround(NamedTuple):
     matches: Matches
     change: Callable[[Block, Operator], None] = lambda block, operator: None
     vela_flags: tuple[str, ...] = ()
-    vela_versions: tuple[str, ...] = ("5.0.*", "5.1.*", "5.2.*")
 
 
 def later_operators(block: Block, tensor: Tensor, through: Collection[str] = ("RESHAPE",)) -> Iterator[Operator]:

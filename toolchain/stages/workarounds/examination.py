@@ -1,0 +1,63 @@
+"""What can be proved about one compiled delegate: its hazards, and its values for made-up inputs."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from toolchain import ethosu
+from toolchain.ethosu.errors import OverLimit
+from toolchain.stages.workarounds.block_dependency import with_safe_block_dependencies
+from toolchain.stages.workarounds.probes import Probe
+
+
+class Build(NamedTuple):
+    """What Vela made of a graph."""
+
+    payload: bytes
+    fast_scratch_bytes: int | None = None
+    report: Any = None
+    """Whatever else the caller wants to have of the build that is chosen."""
+
+
+class Examined(NamedTuple):
+    build: Build
+    hazards: tuple[str, ...] = ()
+    miscompile: str | None = None
+    """The proof that the commands are wrong even when they run one after another."""
+    obstacle: str | None = None
+    """What kept the simulator from finishing its work. That proves nothing about the commands."""
+    held_back: tuple[int, ...] = ()
+    """The offsets of the operations that had a hazard until their BLOCKDEP was lowered."""
+
+    @property
+    def faults(self) -> tuple[str, ...]:
+        """Each completes a sentence that begins with the delegate."""
+        return (*(f"has a hazard: {hazard}" for hazard in self.hazards), *filter(None, [self.miscompile]))
+
+
+def examine(build: Build, probes: Sequence[Probe] = (), *, lower_blockdep: bool = True) -> Examined:
+    found = Examined(build)
+    try:
+        hazards = ethosu.find_hazards(build.payload)
+        held_back: set[int] = set()
+        while lower_blockdep and (curable := {hazard.offset for hazard in hazards if hazard.safe_blockdep}):
+            held_back |= curable
+            build = build._replace(payload=with_safe_block_dependencies(build.payload, hazards))
+            hazards = ethosu.find_hazards(build.payload)
+        found = Examined(build, tuple(hazard.description for hazard in hazards), held_back=tuple(sorted(held_back)))
+        return found._replace(miscompile=_difference(build, probes) if probes else None)
+    except (ethosu.UnsupportedCommand, OverLimit) as error:
+        return found._replace(obstacle=str(error))
+    except ethosu.SimulatorError as error:
+        return found._replace(miscompile=f"is miscompiled: {error}")
+
+
+def _difference(build: Build, probes: Sequence[Probe]) -> str | None:
+    simulator = ethosu.Simulator(build.payload, fast_scratch_bytes=build.fast_scratch_bytes)
+    for probe in probes:
+        outputs = simulator.run(probe.inputs).outputs
+        if len(outputs) != len(probe.outputs):
+            return f"is miscompiled: it has {len(outputs)} outputs, and its TOSA graph has {len(probe.outputs)}"
+        for number, (actual, expected) in enumerate(zip(outputs, probe.outputs, strict=True)):
+            if actual != expected:
+                return f"is miscompiled: for a made-up input, its output {number} differs from its TOSA graph's"
+    return None

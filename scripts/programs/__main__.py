@@ -14,6 +14,8 @@ from pathlib import Path
 
 from scripts.programs.workspace import write_programs
 from toolchain.cli.init import write_workspace
+from toolchain.ethosu import find_hazards
+from toolchain.stages.workarounds import block_dependency
 
 
 def main() -> int:
@@ -34,7 +36,15 @@ def main() -> int:
     endings = Counter(result["blame"] or result["verdict"] for result in results)
     print(f"Of {len(results)} programs: {', '.join(f'{count} {ending}' for ending, count in endings.most_common())}.")
     print(f"{sum(bool(result['cpu_ops']) for result in results)} have an operator on the CPU.")
-    return int(endings["pass"] != len(seeds))
+    racy = [result["dir"] for result in results if _has_a_hazard(options.folder / result["dir"])]
+    cured = sum(any(used["name"] == block_dependency.NAME for used in result["workarounds"]) for result in results)
+    print(f"{len(racy)} have a hazard, and {cured} needed a lower block dependency.", *racy, sep="\n")
+    return int(endings["pass"] != len(seeds) or bool(racy))
+
+
+def _has_a_hazard(folder: Path) -> bool:
+    """The built commands show a hazard even in a program that another check has failed first."""
+    return any(find_hazards(path.read_bytes()) for path in folder.glob("delegate-*.vela"))
 
 
 if __name__ == "__main__":

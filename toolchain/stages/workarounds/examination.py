@@ -1,7 +1,8 @@
 """What can be proved about one compiled delegate: its hazards, and its values for made-up inputs."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from toolchain import ethosu
 from toolchain.ethosu.errors import OverLimit
@@ -9,7 +10,8 @@ from toolchain.stages.workarounds.block_dependency import with_safe_block_depend
 from toolchain.stages.workarounds.probes import Probe
 
 
-class Build(NamedTuple):
+@dataclass(frozen=True)
+class Build:
     """What Vela made of a graph."""
 
     payload: bytes
@@ -18,7 +20,8 @@ class Build(NamedTuple):
     """Whatever else the caller wants to have of the build that is chosen."""
 
 
-class Examined(NamedTuple):
+@dataclass(frozen=True)
+class Examined:
     build: Build
     hazards: tuple[str, ...] = ()
     miscompile: str | None = None
@@ -41,14 +44,14 @@ def examine(build: Build, probes: Sequence[Probe] = (), *, lower_blockdep: bool 
         held_back: set[int] = set()
         while lower_blockdep and (curable := {hazard.offset for hazard in hazards if hazard.safe_blockdep}):
             held_back |= curable
-            build = build._replace(payload=with_safe_block_dependencies(build.payload, hazards))
+            build = replace(build, payload=with_safe_block_dependencies(build.payload, hazards))
             hazards = ethosu.find_hazards(build.payload)
         found = Examined(build, tuple(hazard.description for hazard in hazards), held_back=tuple(sorted(held_back)))
-        return found._replace(miscompile=_difference(build, probes) if probes else None)
+        return replace(found, miscompile=_difference(build, probes) if probes else None)
     except (ethosu.UnsupportedCommand, OverLimit) as error:
-        return found._replace(obstacle=str(error))
+        return replace(found, obstacle=str(error))
     except ethosu.SimulatorError as error:
-        return found._replace(miscompile=f"is miscompiled: {error}")
+        return replace(found, miscompile=f"is miscompiled: {error}")
 
 
 def _difference(build: Build, probes: Sequence[Probe]) -> str | None:

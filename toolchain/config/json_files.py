@@ -6,6 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from toolchain.spec.errors import UsageError
+from toolchain.spec.text import decode_text
 
 Stored = TypeVar("Stored")
 
@@ -16,14 +17,12 @@ class _Versioned(msgspec.Struct):
 
 def load_versioned(path: Path, schema: type[Stored], version: int, what: str) -> Stored:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = decode_text(path.read_bytes(), str(path))
         if (found := msgspec.json.decode(text, type=_Versioned).format) != version:
             raise UsageError(f"{path}: format {found} is unknown; this lowerit reads format {version}")
         return msgspec.json.decode(text, type=schema)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except msgspec.DecodeError as error:
         cause = "it holds the marks of a merge conflict" if "\n<<<<<<<" in f"\n{text}" else str(error).replace("$.", "")
         raise UsageError(f"{path}: not {what}: {cause}") from None

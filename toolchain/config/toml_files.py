@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from toolchain.spec.errors import UsageError, suggestion
+from toolchain.spec.text import decode_text
 
 FORMAT = 1
 Table = TypeVar("Table", bound=msgspec.Struct)
@@ -17,10 +18,8 @@ class TomlFile:
     def __init__(self, path: Path, shown_as: str) -> None:
         self.shown_as = shown_as
         try:
-            self._text = path.read_text(encoding="utf-8-sig")
+            self._text = decode_text(path.read_bytes(), shown_as)
             self.table: dict[str, Any] = tomllib.loads(self._text)
-        except UnicodeDecodeError:
-            raise UsageError(f"{shown_as}: not UTF-8 text; save it as UTF-8") from None
         except tomllib.TOMLDecodeError as error:
             raise UsageError(f"{shown_as}: not valid TOML: {error}") from None
         except OSError as error:

@@ -10,6 +10,7 @@ import re
 from pathlib import Path
 
 from toolchain.spec.errors import UsageError
+from toolchain.spec.text import decode_text
 
 _MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
 _CHOICES: dict[str, tuple[str, ...]] = dict.fromkeys(("axi0_port", "axi1_port"), _MEMORIES)
@@ -26,12 +27,13 @@ class _Parser(configparser.RawConfigParser):
 
 
 def strict_vela_ini(path: Path, shown_as: str) -> str:
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    # A comment in a Windows code page does no harm.
+    lines = decode_text(path.read_bytes(), shown_as, errors="replace").splitlines()
     parser, strict = _Parser(), io.StringIO()
     try:
         parser.read_file((re.sub(r"[;#].*", "", line).strip() for line in lines), shown_as)
     except configparser.Error as error:
-        raise UsageError(f"{shown_as}: not an INI file in UTF-8: {' '.join(error.message.split())[:300]}") from None
+        raise UsageError(f"{shown_as}: not an INI file: {' '.join(error.message.split())[:300]}") from None
     for section in parser.sections():
         for key, value in parser.items(section):
             try:

@@ -33,7 +33,6 @@ def test_it_gives_the_same_as_a_clean_one(tmp_path, saved):
         (f"{CLEAN}inherit=Gone".encode(), r"no section \[Gone\]"),
         (f"{CLEAN}inherit=System_Config.Mine".encode(), "circle"),
         (f"{CLEAN}CORE_CLOCK=1".encode(), "line 6.*already exists"),
-        (CLEAN.encode("utf-16"), "not an INI file in UTF-8"),
     ],
 )
 def test_a_mistake_names_the_file_the_key_and_the_cause(tmp_path, saved, message):

@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from toolchain.spec.errors import UsageError
+from toolchain.spec.text import decode_text
 
 Filters = Mapping[str, Callable[..., Any]]
 
@@ -45,7 +46,4 @@ class Templates:
     def _load(self, name: str) -> tuple[str, str, None] | None:
         if name not in self._sources:
             return None
-        try:
-            return self._sources[name].decode("utf-8-sig"), self._folder + name, None
-        except UnicodeDecodeError:
-            raise UsageError(f"{self._folder}{name}: not UTF-8 text; save it as UTF-8") from None
+        return decode_text(self._sources[name], self._folder + name), self._folder + name, None

@@ -11,6 +11,7 @@ import msgspec
 from toolchain.config.toml_files import FORMAT, TomlFile
 from toolchain.engine import files
 from toolchain.spec.errors import UsageError, suggestion
+from toolchain.spec.text import decode_text
 from toolchain.spec.tuning import Tuning
 
 Tunings = dict[tuple[str, str], Tuning]
@@ -54,7 +55,7 @@ def save_tuning(root: Path, model_path: str, case: str, target: str, old: Tuning
     if load_tunings(root, model_path).get((case, target)) != old:
         raise UsageError(f"{name} was edited during the search, {advice}")
     data = files.read(str(root / name)) or f"format = {FORMAT}\n".encode()
-    document = tomlkit.parse(data.decode("utf-8-sig").replace("\r\n", "\n"))
+    document = tomlkit.parse(decode_text(data, name).replace("\r\n", "\n"))
     was, wanted = msgspec.structs.asdict(old or Tuning()), msgspec.structs.asdict(new)
     changes = msgspec.to_builtins({key: value for key, value in wanted.items() if value != was[key]})
     if "tried" in changes:

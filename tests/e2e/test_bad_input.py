@@ -49,6 +49,7 @@ def test_cases_that_crash_hang_or_do_not_export(space):
             time.sleep(1000)
         def branches(x):
             return x if x.sum().item() > 0 else -x
+        third_column = lambda x: x[:, 2]
         CASES = {{
             "segfault": Case(nn.ReLU(), segfault),
             "hang": Case(nn.ReLU(), hang),
@@ -56,15 +57,20 @@ def test_cases_that_crash_hang_or_do_not_export(space):
             "shape": Case(nn.Linear(3, 3), lambda: torch.ones(2)),
             "data": Case(nn.ReLU(), lambda: torch.ones(2), calibration=[torch.ones(2), torch.ones(3)]),
             {GOOD},
+            "labels": Case(nn.ReLU(), lambda: torch.ones(2), held_out=[torch.ones(2)], labels=[]),
+            "prepare": Case(nn.ReLU(), lambda: torch.ones(2), held_out="rows.csv", prepare=third_column),
         }}
     """)
+    space.write("rows.csv", "x,y\n1,2")
     run = space.doit("test:tosa-fp", "--timeout", "12", status=2)
     messages = {case: result["message"] for case, result in run.by_case.items()}
     assert messages["segfault"].startswith("models/net.py:6: export: crashed with SIGSEGV")
     assert messages["hang"].startswith("models/net.py:8: export: timed out after 12 s")
     assert messages["branches"].startswith("models/net.py:10: export: ")
-    assert messages["shape"].startswith("models/net.py:15: export: RuntimeError: addmm: mat1 and mat2")
+    assert messages["shape"].startswith("models/net.py:16: export: RuntimeError: addmm: mat1 and mat2")
     assert "sample 1 of the calibration data: its shape is [3], but the example's is [2]" in messages["data"]
+    assert messages["labels"].startswith("models/net.py:19: export: `labels` is empty")
+    assert messages["prepare"].startswith("models/net.py:11: export: rows.csv: `prepare` failed on float64[1, 2]")
     assert messages[None].startswith("models/other.py:4")
     assert run.verdicts["good"] == "pass"
     assert "Segmentation fault" in (space / run.by_case["segfault"]["log"]).read_text()

@@ -1,7 +1,9 @@
 """Calibration and held-out data from files."""
 
+import itertools
 import os
 import re
+import sys
 import tracemalloc
 
 import numpy as np
@@ -9,27 +11,18 @@ import pytest
 import soundfile
 import torch
 from PIL import Image
+from support.data import EXAMPLE, first_inputs, read, samples
 from torch.utils.data import DataLoader, TensorDataset
 
 from toolchain.checks.outputs import Outputs, save_outputs
+from toolchain.spec.case import Streams
 from toolchain.spec.errors import UserError
 from toolchain.stages.models.data import NEW_STREAM, Reader
-from toolchain.stages.models.labels import class_numbers
+from toolchain.stages.models.labels import class_numbers, given_labels
+from toolchain.stages.models.python_file import PythonFile
 from toolchain.stages.models.signature import Signature
 
-EXAMPLE = (torch.zeros(1, 2), 7)
 ROWS = np.arange(6, dtype=np.float32).reshape(3, 2)
-
-
-def samples(given, example=EXAMPLE, **options):
-    reader = Reader(Signature(example), **options)
-    return [one for one in reader.samples(given, "the data") if one is not NEW_STREAM], reader.labels
-
-
-def read(given, example=EXAMPLE, **options):
-    found, _ = samples(given, example, **options)
-    assert all(one[0].dtype == example[0].dtype for one in found)
-    return [[leaf.tolist() if torch.is_tensor(leaf) else leaf for leaf in one] for one in found]
 
 
 def as_classes(save):
@@ -51,6 +44,14 @@ def as_sound(path, row, rate=8000):
 
 def as_text(text):
     return lambda path: path.write_text(text)
+
+
+def as_header_alone(shape, fortran_order=False):
+    def write(path):
+        with path.open("wb") as file:
+            np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": fortran_order, "shape": shape})
+
+    return write
 
 
 def as_folder(path):
@@ -147,9 +148,12 @@ def test_labels_as_names_or_whole_floats(tmp_path):
     ("name", "save", "message"),
     [
         ("a.npy", lambda path: np.save(path, ROWS.T), "but the example's is [1, 2]"),
-        ("a.csv", as_text("1,2\n3,n/a"), "a.csv: row 2 of its numbers holds 'n/a'"),
-        ("a.csv", as_text("x,y,z,class\n1,n/a,2,a\n3,4,5,0"), "a.csv: row 1 of its numbers holds 'n/a'"),
-        ("a.csv", as_text("1,2\n3,4\n5"), "a.csv: row 3 of its numbers has 1 cells"),
+        ("a.csv", as_text("1,2\n3,n/a"), "a.csv: line 2 holds 'n/a'"),
+        ("a.csv", as_text("x,y,z,class\n1,n/a,2,a\n3,4,5,0"), "a.csv: line 2 holds 'n/a'"),
+        ("a.csv", as_text("1,2\n3,4\n5"), "a.csv: line 3 has 1 values"),
+        ("a.csv", as_text("1,2\n" * 2_000_001), "a.csv: it has 2,000,001 lines, and the limit is"),
+        ("a.npy", as_header_alone((10**9, 2)), "a.npy: the data has at least 1,000,000,000 samples"),
+        ("a.npy", as_header_alone((10**9, 2), fortran_order=True), "a.npy: it has 7.5 GiB, and the limit is 4.0 GiB"),
         ("a.png", as_text("text"), "a.png: cannot be read as an image"),
         ("a.wav", as_text("text"), "a.wav: cannot be read as .wav"),
         ("a.wav", lambda path: (path.touch(), os.truncate(path, 1 << 30)), "a.wav: it has 1.0 GiB, and the limit is"),
@@ -178,6 +182,169 @@ def test_unfit_data_is_named(tmp_path, name, save, message):
     save(tmp_path / name)
     with pytest.raises(UserError, match=re.escape(message.format(path=tmp_path / name))):
         read(tmp_path / name)
+
+
+@pytest.fixture
+def load_case(tmp_path, monkeypatch):
+    """Loads a case in this process, and undoes what importing a model file changes."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for owner, name in ((sys, "argv"), (torch, "from_file"), (torch.UntypedStorage, "from_file")):
+        monkeypatch.setattr(owner, name, getattr(owner, name))
+
+    def load(options):
+        case = f"Case(torch.neg, torch.zeros(2), {options})"
+        (tmp_path / "net.py").write_text(f"import torch\nfrom toolchain import *\nCASES = dict(c={case})")
+        return PythonFile(tmp_path / "net.py").subject("c")
+
+    return load
+
+
+def listed(data):
+    return [sample[0].tolist() for sample in data if sample is not NEW_STREAM]
+
+
+@pytest.mark.parametrize("order", [("calibration", "held_out"), ("held_out", "calibration")])
+@pytest.mark.parametrize(
+    "given", ["'set'", "lambda: 'set'", "Streams('set')", "Streams(iter(['set/1.csv', 'set/2.csv']))"]
+)
+def test_columns_take_the_order_of_the_calibration_file_whichever_is_read_first(tmp_path, load_case, order, given):
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set/1.csv").write_text("y,x\n1,2")
+    (tmp_path / "set/2.csv").write_text("x,y\ng,g\n4,3")
+    (tmp_path / "held.csv").write_text("Monday\nX;label;Y\n6;a;5")
+    case = load_case(f"calibration={given}, held_out='held.csv'")
+    assert {name: listed(getattr(case, name)) for name in order} == {
+        "calibration": [[1, 2], [3, 4]],
+        "held_out": [[5, 6]],
+    }
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        (["x,y\n1,2", "x,z\n1,2"], r"1\.csv: its columns are x, z, but those of .*0\.csv are x, y"),
+        (["Walk,left\nx,y\n1,2", "Walk,left\ny,x\n1,2"], "give each column a name of its own"),
+        (["x,y\n1,2", "5,3", "y,x\n1,2"], r"the order in .*1\.csv is unknown"),
+    ],
+)
+def test_columns_that_cannot_be_matched_are_refused(tmp_path, texts, message):
+    for number, text in enumerate(texts):
+        (tmp_path / f"{number}.csv").write_text(text)
+    with pytest.raises(UserError, match=message):
+        read(tmp_path)
+
+
+def test_arrays_that_are_taken_in_order_must_have_one_order(tmp_path):
+    np.savez(tmp_path / "1.npz", left=ROWS, right=-ROWS)
+    np.savez(tmp_path / "2.npz", right=-ROWS, left=ROWS)
+    with pytest.raises(UserError, match=r"2\.npz: its arrays are right, left, but those of .*1\.npz are left, right"):
+        read(tmp_path, (torch.zeros(2), torch.zeros(2)))
+    (inputs,), *_ = samples(tmp_path / "2.npz", {"Left": torch.zeros(2), "Right": torch.zeros(2)})[0]
+    assert (inputs["Left"].tolist(), inputs["Right"].tolist()) == ([0, 1], [0, -1])
+
+
+@pytest.mark.parametrize("order", [("calibration", "held_out"), ("held_out", "calibration")])
+def test_calibration_and_held_out_data_keep_their_own_labels(load_case, order):
+    case = load_case("calibration=[(torch.ones(2), 1), (torch.ones(2), 0)], held_out=[(torch.ones(2), 'a')]")
+    for name in order:
+        listed(getattr(case, name))
+    assert (case.calibration_labels(), case.labels()) == ([1, 0], ["a"])
+    case = load_case("calibration=[(torch.ones(2), 1)]")
+    for name in order:
+        listed(getattr(case, name))
+    assert (case.calibration_labels(), case.labels()) == ([1], None)
+    case = load_case("calibration=[torch.ones(2)]")
+    assert listed(case.calibration) and case.calibration_labels() is None
+
+
+@pytest.mark.parametrize(
+    ("folders", "count", "classes", "expected"),
+    [
+        ("1 2 10", 3, None, "folder 2 comes before 10 by value, but after it as text"),
+        (" ".join(map(str, range(11))), 11, None, "folder 9 comes before 10"),
+        ("0 1 2", 11, None, "folder 9 comes before 10"),
+        ("1 2 10", 11, None, "3 class folders, such as 1, but the model scores 11"),
+        ("1 2 10", 3, [1, 10, 2], [0, 2, 1]),
+        ("1 2 3", 3, None, [0, 1, 2]),
+        ("0 3", 10, None, [0, 3]),
+        ("00 02 10", 11, None, [0, 2, 10]),
+    ],
+)
+def test_class_folders_that_are_numbers(tmp_path, folders, count, classes, expected):
+    for name in folders.split():
+        (tmp_path / "set" / name).mkdir(parents=True)
+        np.save(tmp_path / "set" / name / "a.npy", ROWS[0])
+    _, labels = samples(tmp_path / "set")
+    save_outputs(tmp_path / "float.npz", [[np.zeros((1, count))]] * (1 + len(labels)))
+    if isinstance(expected, str):
+        with pytest.raises(UserError, match=f"{expected}.*classes="):
+            class_numbers(labels, Outputs(tmp_path / "float.npz"), classes)
+    else:
+        assert class_numbers(labels, Outputs(tmp_path / "float.npz"), classes).tolist() == expected
+
+
+@pytest.mark.parametrize("text", ["cat\ndog", "Pets\n\nLabel\ncat\ndog\n", ",0\n0,cat\n1,dog", '"cat"\r\n"dog"'])
+def test_a_file_of_labels_as_people_save_it(tmp_path, text):
+    (tmp_path / "labels.csv").write_bytes(text.encode("utf-16"))
+    assert given_labels(tmp_path / "labels.csv") == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ("[]", "`labels` is empty"),
+        ("'empty.txt'", "empty.txt is empty"),
+        ("{0: 'cat'}", "must be a list in the order of the samples"),
+        ("3", "must be a list in the order of the samples"),
+        ("range(1_000_001)", "more than 1,000,000 items"),
+    ],
+)
+def test_unfit_labels_are_named(tmp_path, load_case, labels, message):
+    (tmp_path / "empty.txt").touch()
+    with pytest.raises(UserError, match=message):
+        listed(load_case(f"held_out=[torch.ones(2)], labels={labels}").held_out)
+
+
+def endless(item):
+    for _ in range(60_000):  # A reader without limits must fail the test, and not hang it.
+        yield item
+
+
+@pytest.mark.parametrize(
+    ("given", "values", "message"),
+    [
+        (lambda: TensorDataset(torch.zeros(1).expand(10**7)), 1, "has at least 10,000,000 samples"),
+        (lambda: [torch.zeros(1 << 20)] * 200_000, 1 << 20, r"200,000 samples \(781.2 GiB\), and the limit is"),
+        (lambda: itertools.cycle([torch.zeros(1)]), 1, "has no end"),
+    ],
+)
+def test_too_much_data_is_refused_before_any_is_read(given, values, message):
+    with pytest.raises(UserError, match=f"the data .*{message}"):
+        list(itertools.islice(Reader(Signature(torch.zeros(values))).samples(given, "the data"), 2))
+
+
+@pytest.mark.parametrize(
+    ("limit", "given"),
+    [
+        ("_MOST_GENERATED_SAMPLES", lambda: endless(torch.zeros(1))),
+        ("_MOST_GENERATED_SAMPLES", lambda: endless(torch.zeros(0, 1))),
+        ("_MOST_GENERATED_SAMPLES", Streams(lambda: endless(torch.zeros(1)))),
+        ("_MOST_GENERATED_BYTES", lambda: endless(torch.zeros(1))),
+    ],
+)
+def test_a_generator_is_refused_at_its_limit(monkeypatch, limit, given):
+    monkeypatch.setattr(f"toolchain.stages.models.limits.{limit}", 40)
+    assert len(first_inputs(itertools.islice(endless(torch.zeros(1)), 10), 1)) == 10
+    with pytest.raises(UserError, match=r"the data has not ended after (41|11) samples"):
+        first_inputs(given, 1)
+
+
+def test_a_folder_is_refused_at_its_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("toolchain.stages.models.data_folders.MOST_SAMPLES", 2)
+    as_classes(np.save)(tmp_path)
+    with pytest.raises(UserError, match="holds more than 2 files"):
+        read(tmp_path)
 
 
 def test_a_file_is_never_read_whole(tmp_path):

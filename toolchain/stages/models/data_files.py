@@ -13,14 +13,19 @@ import torch
 
 from toolchain.spec.errors import DataError
 from toolchain.stages.models.fitting import Rows, TensorRows, Tensors
+from toolchain.stages.models.limits import MOST_BYTES_AT_ONCE, check_bytes
+from toolchain.stages.models.tables import read_label_lines
 
 SUFFIXES = (".npy", ".npz", ".pt")
 _LABELS = "labels"
 # These name the labels only where there is one array more than the model takes.
 _MAYBE_LABELS = ("y", "label", "target", "targets")
 
+Orders = dict[frozenset[str], tuple[Path, list[str]]]
+"""For each set of arrays that was taken in order, the first .npz that had it, and their order there."""
 
-def read_arrays(file: Path, names: Sequence[str]) -> Iterator[tuple[list[Rows], Any]]:
+
+def read_arrays(file: Path, names: Sequence[str], orders: Orders) -> Iterator[tuple[list[Rows], Any]]:
     """Yields an array for each input, and any labels. `names` are those of the model's tensor inputs."""
     if file.suffix.lower() == ".pt":
         for tensors in _pt_samples(file):
@@ -36,19 +41,22 @@ def read_arrays(file: Path, names: Sequence[str]) -> Iterator[tuple[list[Rows], 
             spare = (key for key in keys if key.lower() in _MAYBE_LABELS and len(keys) == len(names) + 1)
             label = _LABELS if _LABELS in keys else next((key for key in spare if key not in names), None)
             keys = [key for key in keys if key != label]
-            ordered = names if sorted(keys) == sorted(names) else keys
-            labels = label and np.load(stack.enter_context(archive.open(f"{label}.npy")))
+            ordered = _as_inputs(file, keys, names, orders)
+            labels = label and _whole_array(archive, label)
             yield [_ArrayRows(stack.enter_context(archive.open(f"{key}.npy"))) for key in ordered], labels
 
 
 def read_labels(file: Path) -> Any:
     """For a file that holds nothing else. One that holds no array has a label in each line."""
     if file.suffix.lower() == ".npz":
-        with np.load(file) as arrays:
-            return arrays[next((key for key in (_LABELS, *_MAYBE_LABELS) if key in arrays), arrays.files[0])]
+        with zipfile.ZipFile(file) as archive:
+            keys = [name.removesuffix(".npy") for name in archive.namelist()]
+            known = [key for key in (_LABELS, *_MAYBE_LABELS) if key in keys] + keys
+            return _whole_array(archive, known[0]) if known else []
     if file.suffix.lower() in SUFFIXES:
+        check_bytes(file.stat().st_size, MOST_BYTES_AT_ONCE, "give fewer labels")
         return np.load(file) if file.suffix.lower() == ".npy" else torch.load(file, weights_only=True)
-    return [line.strip() for line in file.read_text("utf-8-sig").splitlines() if line.strip()]
+    return read_label_lines(file)
 
 
 @contextlib.contextmanager
@@ -59,8 +67,29 @@ def explained(file: Path) -> Iterator[None]:
         raise DataError(f"{file}: {error}") from None
     except pickle.UnpicklingError as error:
         raise DataError(f"{file}: it holds pickled objects, which could run code; save plain tensors") from error
+    except OSError as error:
+        raise DataError(f"{file}: {error.strerror or error}") from error
     except (ValueError, EOFError, RuntimeError, TypeError, zipfile.BadZipFile) as error:
         raise DataError(f"{file}: cannot be read as {file.suffix}: {str(error).partition('.')[0]}") from error
+
+
+def _as_inputs(file: Path, keys: list[str], names: Sequence[str], orders: Orders) -> Sequence[str]:
+    if sorted(keys) == sorted(names):
+        return names
+    by_name = {key.lower(): key for key in keys}
+    if len(by_name) == len(keys) and sorted(by_name) == sorted(name.lower() for name in names):
+        return [by_name[name.lower()] for name in names]
+    first, order = orders.setdefault(frozenset(keys), (file, keys))
+    if keys != order:
+        found = f"its arrays are {', '.join(keys)}, but those of {first} are {', '.join(order)}"
+        raise DataError(f"{found}; save them in one order, or name them as the model's inputs")
+    return keys
+
+
+def _whole_array(archive: zipfile.ZipFile, key: str) -> np.ndarray:
+    check_bytes(archive.getinfo(f"{key}.npy").file_size, MOST_BYTES_AT_ONCE, "give fewer labels")
+    with archive.open(f"{key}.npy") as stream:
+        return np.asarray(np.load(stream))
 
 
 def _is_integer(tensor: torch.Tensor) -> bool:
@@ -68,7 +97,9 @@ def _is_integer(tensor: torch.Tensor) -> bool:
 
 
 def _pt_samples(file: Path) -> list[Tensors]:
-    loaded = torch.load(file, weights_only=True, mmap=zipfile.is_zipfile(file), map_location="cpu")
+    if not (can_be_mapped := zipfile.is_zipfile(file)):
+        check_bytes(file.stat().st_size, MOST_BYTES_AT_ONCE, "save it in torch's present format")
+    loaded = torch.load(file, weights_only=True, mmap=can_be_mapped, map_location="cpu")
     items = loaded if isinstance(loaded, list) else [loaded]
     samples = [list(item) if isinstance(item, tuple | list) else [item] for item in items]
     if not all(isinstance(tensor, torch.Tensor) for sample in samples for tensor in sample):
@@ -96,6 +127,8 @@ class _ArrayRows:
     def take(self, count: int) -> torch.Tensor:
         if self._whole:
             return self._whole.take(count)
+        advice = "it must be read at once, as one sample or in Fortran order, so split it"
+        check_bytes(count * self._dtype.itemsize, MOST_BYTES_AT_ONCE, advice)
         data = self._stream.read(count * self._dtype.itemsize)
         if len(data) != count * self._dtype.itemsize:
             raise DataError("it is cut short")

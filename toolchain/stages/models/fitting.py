@@ -11,6 +11,14 @@ from toolchain.spec.errors import DataError
 Tensors = list[torch.Tensor]
 
 
+class ShapeError(DataError):
+    """An array has a shape that does not fit. A caller that knows what the array was may have better advice."""
+
+    def __init__(self, problem: str, advice: str) -> None:
+        super().__init__(f"{problem}. {advice}")
+        self.problem, self.advice = problem, advice
+
+
 class Rows(Protocol):
     """An array that is read from its start, a few values at a time."""
 
@@ -68,12 +76,11 @@ def _count(found: tuple[int, ...], wanted: tuple[int, ...]) -> int:
     problem = f"its shape is {list(found)}, but the example's is {list(wanted)}"
     if len(found) > 2 and len(wanted) > 2 and found[-1] == wanted[-3] != wanted[-1]:
         resize = "" if found[-3:-1] == wanted[-2:] else ", and resize it there"
-        raise DataError(f"{problem}. Its channels come last; {_advice('x.movedim(-1, -3)')}{resize}")
+        raise ShapeError(problem, f"Its channels come last; {_advice('x.movedim(-1, -3)')}{resize}")
     if found[1:] == wanted[1:] and len(found) == len(wanted) > 1:
-        raise DataError(f"{problem}. The model takes batches of {wanted[0]}; give it batches of just that size")
-    raise DataError(
-        f"{problem}. To crop, pad, resize or resample it, {_advice(f'x[..., :{wanted[-1] if wanted else 1}]')}"
-    )
+        raise ShapeError(problem, f"The model takes batches of {wanted[0]}; give it batches of just that size")
+    cropped = f"x[..., :{wanted[-1] if wanted else 1}]"
+    raise ShapeError(problem, f"To crop, pad, resize or resample it, {_advice(cropped)}")
 
 
 def _cast(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:

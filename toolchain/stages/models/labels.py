@@ -1,7 +1,8 @@
 """Labels as people have them, and as the numbers of classes."""
 
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -13,34 +14,45 @@ from toolchain.checks.outputs import Outputs
 from toolchain.spec.errors import DataError, mistakes_in, suggestion
 from toolchain.spec.stage_reports import Scores
 from toolchain.stages.models import data_files
-from toolchain.stages.models.data_folders import files_in
+from toolchain.stages.models.data_folders import FolderName, files_in
+from toolchain.stages.models.limits import MOST_SAMPLES
 
 
 @mistakes_in("data")
 def given_labels(given: Any) -> list[Any]:
     """Those that are given apart from the samples: in a function, a file, a folder or anything that can be iterated."""
     given = given() if callable(given) else given
-    if not isinstance(given, str | os.PathLike):
-        return list(given)
     found: list[Any] = []
-    for file in [Path(given)] if os.path.isfile(given) else [file for file, _ in files_in(Path(given), print)]:
-        with data_files.explained(file):
-            found += flat(data_files.read_labels(file))
+    if isinstance(given, str | os.PathLike):
+        name = str(given)
+        for file in [Path(given)] if os.path.isfile(given) else [file for file, _ in files_in(Path(given), print)]:
+            with data_files.explained(file):
+                found += flat(data_files.read_labels(file))
+    elif isinstance(given, Mapping | Set) or not (hasattr(given, "__iter__") or hasattr(given, "__getitem__")):
+        raise DataError(f"`labels` must be a list in the order of the samples, or a path, not {type(given).__name__}")
+    else:
+        name, found = "`labels`", list(itertools.islice(given, MOST_SAMPLES + 1))
+        if len(found) > MOST_SAMPLES:
+            raise DataError(f"`labels` has more than {MOST_SAMPLES:,} items, which is the limit")
+    if not found:
+        raise DataError(f"{name} is empty; give a label for each held-out sample")
     return found
 
 
 def flat(labels: Any) -> list[Any]:
-    return list(np.asarray(labels).ravel().tolist())
+    return [labels] if isinstance(labels, str) else list(np.asarray(labels).ravel().tolist())
 
 
 def class_numbers(labels: list[Any], outputs: Outputs, scores: Scores, classes: Sequence[str] | None) -> np.ndarray:
     """A label of None marks a call in mid-stream, which is not judged."""
     if not outputs.has_held_out:
         raise DataError("there are labels, but no held-out data for them to describe")
-    labels, predictions = [one for label in labels for one in flat(label)], top_classes(outputs, scores)
+    labels = [single for label in labels for single in flat(label)]
+    if all(label is None for label in labels):
+        raise DataError("the labels are empty; give one for each held-out sample")
+    predictions, count = top_classes(outputs, scores), scores.classes
     if len(labels) != len(predictions):
         raise DataError(f"there are {len(labels)} labels for the {len(predictions)} predictions on the held-out data")
-    count = scores.classes
     numbers = _numbered(list(dict.fromkeys(label for label in labels if label is not None)), count, classes)
     if wrong := [at for at, label in enumerate(labels) if label is not None and not 0 <= numbers[label] < count]:
         raise DataError(
@@ -52,7 +64,11 @@ def class_numbers(labels: list[Any], outputs: Outputs, scores: Scores, classes: 
 
 def _numbered(distinct: list[Any], count: int, classes: Sequence[str] | None) -> dict[Any, int]:
     names = [label for label in distinct if isinstance(label, str)]
-    if names and classes is None and not all(name.replace(".", "", 1).isdecimal() for name in names):
+    if classes is not None:
+        classes = list(map(str, classes))
+    elif names and all(isinstance(name, FolderName) and name.isdecimal() for name in names):
+        classes = _numbered_folders(names, count)
+    elif not all(name.replace(".", "", 1).isdecimal() for name in names):
         if len(names) != count:  # A class that is missing would shift the numbers of those after it.
             found = f"{len(names)} names, such as {names[0]!r}, but the model scores {count} classes"
             raise DataError(f"the labels have {found}; give the Case classes=[...], in the order of the scores")
@@ -62,9 +78,27 @@ def _numbered(distinct: list[Any], count: int, classes: Sequence[str] | None) ->
         if classes is not None and isinstance(label, str):
             if label not in classes:
                 raise DataError(f"the label {label!r} is none of the Case's classes.{suggestion(label, classes)}")
-            numbers[label] = list(classes).index(label)
+            numbers[label] = classes.index(label)
         elif not isinstance(label, int | float | str) or not float(label).is_integer():
             raise DataError(f"labels must be whole numbers or names, one class for each sample, not {label!r}")
         else:
             numbers[label] = int(float(label))
     return numbers
+
+
+def _numbered_folders(names: list[str], count: int) -> list[str]:
+    """The classes in order, if that is the same by value and as text, which is how torchvision's ImageFolder sorts."""
+    by_value = sorted(names, key=int)
+    advice = "give the Case classes=[...], in the order of the scores"
+    if len(names) != count:
+        # Only folders that start at 0 show which numbers the missing classes have.
+        by_value = [str(number).zfill(len(by_value[0])) for number in range(count) if int(by_value[0]) == 0]
+        if not set(names) <= set(by_value):
+            found = f"{len(names)} class folders, such as {names[0]}, but the model scores {count} classes"
+            raise DataError(f"there are {found}; {advice}")
+    if swapped := next((pair for pair in itertools.pairwise(by_value) if pair[0] > pair[1]), None):
+        raise DataError(
+            f"the class folder {swapped[0]} comes before {swapped[1]} by value, but after it as text, "
+            f"which is how torchvision's ImageFolder numbers classes; {advice}"
+        )
+    return by_value

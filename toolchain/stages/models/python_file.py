@@ -62,20 +62,29 @@ class PythonFile:
     def subject(self, case: str) -> LoadedCase:
         chosen = self._cases[case]
         subject, reader = self._opened(case)
-        if chosen.calibration is not None:
-            subject.calibration = reader.samples(chosen.calibration, "the calibration data")
         wants_top1 = any(one.max_top1_drop is not None for one in (chosen.expect, *chosen.on.values()))
         found: list[Any] = []
+        found_in_calibration: list[Any] = []
+
+        def calibration() -> Iterator[Any]:
+            yield from reader.samples(chosen.calibration, "the calibration data")
+            found_in_calibration[:] = _own_labels(reader) or ()
 
         def held_out() -> Iterator[Any]:
-            yield from reader.samples(chosen.held_out, "the held-out data") if chosen.held_out is not None else ()
-            found[:] = _labels(chosen, reader) or ()
+            if chosen.held_out is not None:
+                yield from reader.samples(chosen.held_out, "the held-out data")
+                found[:] = _labels(chosen, reader) or ()
+            elif chosen.labels is not None:
+                raise DataError("there are labels, but no held-out data for them to describe")
             if wants_top1 and not found:
                 raise DataError("max_top1_drop is set, but there are no labels; give `labels` for the held-out data")
 
         subject.held_out = held_out()
+        if chosen.calibration is not None:
+            subject.calibration = calibration()
         if wants_top1 or chosen.metric is None:  # A metric's labels may be boxes or words.
             subject.labels = lambda: found or None
+            subject.calibration_labels = lambda: found_in_calibration or None
         return subject
 
     def metric(self, case: str) -> Callable[[list[Any]], Any]:
@@ -115,13 +124,18 @@ class PythonFile:
                 Positional(model, signature.keywords) if signature.keywords else model, signature.example
             )
         subject.classes, subject.feedback = chosen.classes, tuple(chosen.feedback.items())
-        return subject, Reader(signature, chosen.feedback.values(), chosen.prepare, subject.warnings.append)
+        fed_inputs = chosen.feedback.values()
+        return subject, Reader(signature, fed_inputs, chosen.prepare, subject.warnings.append, chosen.calibration)
+
+
+def _own_labels(reader: Reader) -> list[Any] | None:
+    return reader.labels if any(label is not None for label in reader.labels) else None
 
 
 def _labels(chosen: Case, reader: Reader) -> list[Any] | None:
     """Those given apart, which for `Streams` may be one for each, or else those that came with the samples."""
     if chosen.labels is None:
-        return reader.labels if any(label is not None for label in reader.labels) else None
+        return _own_labels(reader)
     labels = given_labels(chosen.labels)
     if len(labels) != len(reader.stream_ends):
         return labels

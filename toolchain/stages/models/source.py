@@ -31,6 +31,8 @@ class LoadedCase:
     exported: torch.export.ExportedProgram | None = None
     labels: Callable[[], Any] = lambda: None
     """It is called once the held-out data has been read, since that may hold them."""
+    calibration_labels: Callable[[], list[Any] | None] = lambda: None
+    """Once the calibration data has been read, this gives a label or None for each sample, or None if it had none."""
     classes: Sequence[str] | None = None
     feedback: tuple[tuple[int, int], ...] = ()
     has_streams: bool = True

@@ -50,6 +50,12 @@ class Ring(nn.Module):
         self.past[:-1] = self.past[1:].clone()
         self.past[-1] = x[0]
         return self.past * 2
+class Gate(nn.Conv2d):
+    def __init__(self):
+        super().__init__(16, 64, 3, padding=1)
+    def forward(self, x):
+        y = super().forward(x)
+        return y[:, 32:] * y[:, :32]
 def lossy(x):
     return (x + 500) - 500
 
@@ -66,6 +72,10 @@ CASES = {
     "example": Case(torch.neg, lambda: torch.randn(8), targets="tosa-int"),
     "example_waived": Case(torch.neg, lambda: torch.randn(8), targets="tosa-int", waive={"quantization": "a demo"}),
     "calibration_alone": case(torch.neg, 1, 16, calibration=FIXED[:10] * 2),
+    "labels_of_calibration": case(offset_scores, 1, 16, calibration=[(x, int(x[0, :10].argmax())) for x in FIXED],
+                                  max_top1_drop=1),
+    "targets_of_calibration": case(torch.neg, 1, 16, calibration=[(x, -x) for x in FIXED]),
+    "race": Case(Gate, lambda: torch.randn(1, 16, 8, 8), targets="u55"),
     "same_data": case(torch.neg, 1, 16, calibration=FIXED[:4], held_out=FIXED[:4]),
 
     "silenced": case(silenced, 1, 400, targets="u55 stock", cpu_ops=[]),
@@ -93,6 +103,10 @@ OUTCOMES = {
     **dict.fromkeys(("right_indices", "example", "example_waived", "calibration_alone", "same_data"), (None, "")),
     **dict.fromkeys(("silenced:u55", "decoded:u55", "ring", "settled", "exacting", "zero_example"), (None, "")),
     "silenced:stock": ("rewrite", "even with its rounding taken out"),
+    "labels_of_calibration": ("quantization", "over 1 below float's 100%"),
+    "targets_of_calibration": (None, ""),
+    "race:u55": (None, ""),
+    "race:stock": ("compiler", "block dependency"),
     "growing": ("state", "the state in total is still growing"),
     "one_call": ("state", "no held-out stream has a second call"),
     "instructions": ("budget", "the budget for cpu_instructions was not measured"),
@@ -186,3 +200,8 @@ def test_an_expected_failure_does_not_hide_that_nothing_ran():
     not_run = Executed(not_run=NotRun("missing-tool", "no driver"))
     expect = Expect(fails=ExpectedFailure("known", blame="quantization"))
     assert decide(Findings(executed=not_run, problems={"quantization": "3 dB"}), expect).verdict == "not-run"
+
+
+def test_lower_fails_on_a_program_that_is_known_to_be_wrong(judged):
+    assert judged[0].doit("lower:net:race:stock", status=1).result["blame"] == "compiler"
+    assert "not probed" not in judged[0].doit("lower:net:race:u55").output

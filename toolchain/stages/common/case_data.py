@@ -11,6 +11,7 @@ from toolchain.checks.outputs import Outputs, save_outputs
 from toolchain.engine.job import Job
 from toolchain.internals.trees import tree_leaves, tree_structure
 from toolchain.runners.common.calls import Call, Feedback, stream_lengths
+from toolchain.spec.errors import DataError
 from toolchain.spec.stage_reports import Scores
 from toolchain.stages.common import held_back
 from toolchain.stages.common.samples import (
@@ -36,6 +37,7 @@ class CaseData:
         self._inputs, self._calibration = job.outputs / "inputs.samples", job.outputs / "calibration.samples"
         self._example = Call(tree_leaves(subject.inputs), feedback=feedback)
         self._in_spec = tree_structure((subject.inputs, {}))
+        self._held_back: set[int] = set()
         self._write_inputs(self._calls(subject.held_out))
         self.has_own_held_out = count_samples(self._inputs) > 1
         if subject.calibration is not None:
@@ -51,14 +53,27 @@ class CaseData:
 
     def save_labels(self, index_count: int | None, likely_axis: int | None) -> Scores:
         """Returns how the first output names a class, which the labels may help to tell."""
-        outputs, labels = Outputs(self._job.outputs / "float.npz"), self._subject.labels()
-        if index_count:
-            scores = Scores(index_count)
-        else:
-            scores = scores_in(outputs, likely_axis, None if labels is None else sum(len(flat(x)) for x in labels))
-        if labels is not None:
-            np.save(self._job.outputs / "labels.npy", class_numbers(labels, outputs, scores, self._subject.classes))
-        return scores
+        subject, outputs = self._subject, Outputs(self._job.outputs / "float.npz")
+
+        def scores_for(labels: list[Any]) -> Scores:
+            count = sum(len(flat(label)) for label in labels)
+            return Scores(index_count) if index_count else scores_in(outputs, likely_axis, count)
+
+        of_calibration = (self._held_back and subject.calibration_labels()) or []
+        labels = subject.labels() or [label for number, label in enumerate(of_calibration) if number in self._held_back]
+        if not labels and subject.needs_labels:
+            raise DataError("max_top1_drop is set, but there are no labels; give `labels` for the held-out data")
+        try:
+            if labels:
+                numbers = class_numbers(labels, outputs, scores_for(labels), subject.classes, of_calibration)
+                np.save(self._job.outputs / "labels.npy", numbers)
+        except DataError as error:
+            if subject.needs_labels or not of_calibration:
+                raise
+            # What comes with calibration data may be any kind of target, such as boxes.
+            subject.warnings.append(f"top-1 was not measured, since the calibration labels name no classes: {error}")
+            labels = []
+        return scores_for(labels)
 
     def stream_lengths(self) -> tuple[int, ...]:
         return stream_lengths(self._held_out()) if self._has_state else ()
@@ -68,10 +83,12 @@ class CaseData:
         return held_back.count_unseen(self._held_out(), calibration) if count_samples(self._inputs) > 1 else 0
 
     def _find_held_out(self) -> None:
-        judged, left_out = held_back.choose(self._calibration) if self._calibration.exists() else ((), ())
-        if judged:
+        self._held_back, left_out = (
+            held_back.choose(self._calibration) if self._calibration.exists() else (set(), set())
+        )
+        if self._held_back:
             given = self._calibration.rename(self._calibration.with_suffix(".given"))
-            self._write_inputs(held_back.picked(given, judged, wanted=True))
+            self._write_inputs(held_back.picked(given, self._held_back, wanted=True))
             write_samples(self._calibration, held_back.picked(given, left_out, wanted=False))
             given.unlink()
         elif self._has_state:

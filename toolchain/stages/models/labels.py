@@ -43,8 +43,10 @@ def flat(labels: Any) -> list[Any]:
     return [labels] if isinstance(labels, str) else list(np.asarray(labels).ravel().tolist())
 
 
-def class_numbers(labels: list[Any], outputs: Outputs, scores: Scores, classes: Sequence[str] | None) -> np.ndarray:
-    """A label of None marks a call in mid-stream, which is not judged."""
+def class_numbers(
+    labels: list[Any], outputs: Outputs, scores: Scores, classes: Sequence[str] | None, others: Sequence[Any] = ()
+) -> np.ndarray:
+    """A label of None marks a call in mid-stream, which is not judged. `others` may name further classes."""
     if not outputs.has_held_out:
         raise DataError("there are labels, but no held-out data for them to describe")
     labels = [single for label in labels for single in flat(label)]
@@ -53,7 +55,8 @@ def class_numbers(labels: list[Any], outputs: Outputs, scores: Scores, classes: 
     predictions, count = top_classes(outputs, scores), scores.classes
     if len(labels) != len(predictions):
         raise DataError(f"there are {len(labels)} labels for the {len(predictions)} predictions on the held-out data")
-    numbers = _numbered(list(dict.fromkeys(label for label in labels if label is not None)), count, classes)
+    known = dict.fromkeys((*labels, *(single for label in others for single in flat(label))))
+    numbers = _numbered([label for label in known if label is not None], count, classes)
     if wrong := [at for at, label in enumerate(labels) if label is not None and not 0 <= numbers[label] < count]:
         raise DataError(
             f"label {wrong[0]} is {labels[wrong[0]]}, but the model's first output scores {count} classes, "

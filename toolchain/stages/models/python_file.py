@@ -76,10 +76,8 @@ class PythonFile:
                 found[:] = _labels(chosen, reader) or ()
             elif chosen.labels is not None:
                 raise DataError("there are labels, but no held-out data for them to describe")
-            if wants_top1 and not found:
-                raise DataError("max_top1_drop is set, but there are no labels; give `labels` for the held-out data")
 
-        subject.held_out = held_out()
+        subject.held_out, subject.needs_labels = held_out(), wants_top1
         if chosen.calibration is not None:
             subject.calibration = calibration()
         if wants_top1 or chosen.metric is None:  # A metric's labels may be boxes or words.

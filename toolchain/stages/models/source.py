@@ -33,6 +33,7 @@ class LoadedCase:
     """It is called once the held-out data has been read, since that may hold them."""
     calibration_labels: Callable[[], list[Any] | None] = lambda: None
     """Once the calibration data has been read, this gives a label or None for each sample, or None if it had none."""
+    needs_labels: bool = False
     classes: Sequence[str] | None = None
     feedback: tuple[tuple[int, int], ...] = ()
     has_streams: bool = True

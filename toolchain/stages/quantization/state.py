@@ -16,6 +16,8 @@ from toolchain.stages.common.samples import evaluate, while_it_can
 
 _TOLERATED_EXCESS = 0.02
 _TOLERATED_GROWTH = 0.1
+# Data in many streams says that the state starts afresh that often, so only growth that hardly slows is a fault.
+_TOLERATED_GROWTH_IN_STREAMS = 0.5
 Reach = dict[str, tuple[float, float, int]]
 """For each state, its lowest and highest value, and the length of the stream that was played twice."""
 Extremes = dict[str, list[tuple[float, float, int, int]]]
@@ -26,6 +28,7 @@ class State:
     def __init__(self, program: ExportedProgram, buffers: list[str], feedback: Feedback) -> None:
         self.buffers, self._feedback, self._in_spec = buffers, feedback, program.call_spec.in_spec
         self._ranges: dict[str, tuple[float, float]] = {}
+        self._tolerated_growth = _TOLERATED_GROWTH
 
     def __bool__(self) -> bool:
         return bool(self.buffers or self._feedback)
@@ -82,6 +85,8 @@ class State:
         twice = itertools.chain(*(itertools.islice(calls(), first, end) for _ in range(2)))
         stream = (Call(call, number > 0, call.feedback) for number, call in enumerate(twice))
         found: Reach = {}
+        # The example, the calibration data and the held-out data each start one.
+        self._tolerated_growth = _TOLERATED_GROWTH_IN_STREAMS if len(starts) > 3 else _TOLERATED_GROWTH
         for outputs in while_it_can(evaluate(module, self._in_spec, stream, self.buffers)):
             for name, value in self.values(module, outputs).items():
                 low, high, _ = found.get(name, (math.inf, -math.inf, 0))
@@ -93,7 +98,7 @@ class State:
             lowest, highest, calls = reach.get(name, (low, high, 0))
             # What the held-out streams did reach has been judged by its effect.
             judged = extremes.get(name, [(low, high, 0, 0)])[-1]
-            margin = _TOLERATED_GROWTH * (high - low)
+            margin = self._tolerated_growth * (high - low)
             if lowest < min(low, judged[0]) - margin or highest > max(high, judged[1]) + margin:
                 problem = f"the state in {name} is still growing when the longest stream ends, after {calls} calls"
                 ranges = f"{lowest:.3g} to {highest:.3g}, beyond its calibrated range of {low:.3g} to {high:.3g}"

@@ -11,7 +11,7 @@ from toolchain.engine import files
 _CHEAPER_TO_READ_THAN_TO_RECALL = 64 * 1024
 # A file this fresh could change again without its timestamps moving, on a file system with a coarse clock.
 _SETTLING_NS = 2 * 10**9
-_SOURCE_SUFFIXES = (".py", ".so", ".dylib", ".fbs", ".yaml", ".glsl", ".b64", ".ini")
+_SOURCE_SUFFIXES = (".py", ".so", ".fbs", ".yaml", ".glsl", ".b64", ".ini")
 _NOT_SOURCE = frozenset(("__pycache__", "test", "tests", "third-party"))
 
 Stats = list[tuple[str, os.stat_result]]

@@ -1,16 +1,20 @@
 """Which of our own modules a stage uses, so that an edit to one stage leaves the others cached."""
 
+import ast
+import contextlib
 import functools
+import importlib.util
 import os
-import re
 
 import msgspec
 
+from toolchain.engine import files
 from toolchain.engine.cache.digests import Memo, digest_bytes, digest_lines, source_files
 
 PACKAGE = "toolchain"
 PACKAGE_FOLDER = os.path.abspath(os.path.join(__file__, "..", "..", ".."))
-_IMPORT = re.compile(r"(?:from +(\.*)([\w.]*) +)?import +(\((?:#.*|[^)#])*\)|[^;\n]*)")
+# Parsing every module takes half a second. Like bytecode, the result is kept beside them, where every cache finds it.
+_PARSED = os.path.join(PACKAGE_FOLDER, "__pycache__", "imports.json")
 
 
 class Module(msgspec.Struct, array_like=True):
@@ -43,23 +47,41 @@ class OwnCode:
 
 
 def _scan(paths: list[str]) -> bytes:
-    modules = {}
-    for path in paths:
-        with open(path, "rb") as file:
-            source = file.read()
-        name = (PACKAGE + path[len(PACKAGE_FOLDER) : -len(".py")]).replace(os.sep, ".").removesuffix(".__init__")
-        # The top package only forwards names, on demand, to layers that a stage does not run.
-        imports = [] if name == PACKAGE else _imports(source, os.path.dirname(path))
-        modules[name] = Module(digest_bytes(source), imports)
-    return msgspec.json.encode(modules)
+    try:
+        earlier = msgspec.json.decode(files.read(_PARSED) or b"", type=dict[str, Module])
+    except (OSError, ValueError, msgspec.DecodeError):
+        earlier = {}
+    sources = {_module_name(path): (path, files.read(path) or b"") for path in paths}
+    digests = {name: digest_bytes(source) for name, (_, source) in sources.items()}
+    unchanged = {name for name, module in earlier.items() if module.digest == digests.get(name)}
+    modules = {
+        name: earlier[name] if name in unchanged and __name__ in unchanged else Module(digests[name], _imports(*file))
+        for name, file in sources.items()
+    }
+    scanned = msgspec.json.encode(modules)
+    if modules != earlier:
+        with contextlib.suppress(OSError):  # Only speed depends on it.
+            files.write(_PARSED, scanned)
+    return scanned
 
 
-def _imports(source: bytes, folder: str) -> list[str]:
-    """Finds imports by a pattern, since parsing would cost half a second. A match in a comment only widens a key."""
-    package = (PACKAGE + folder[len(PACKAGE_FOLDER) :]).split(os.sep)
+def _module_name(path: str) -> str:
+    return (PACKAGE + path[len(PACKAGE_FOLDER) :]).removesuffix(".py").replace("/", ".").removesuffix(".__init__")
+
+
+def _imports(path: str, source: bytes) -> list[str]:
+    if _module_name(path) == PACKAGE:  # The top package only forwards names, to layers that a stage does not run.
+        return []
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:  # Whatever imports the module reports that.
+        return []
     names: set[str] = set()
-    for dots, module, imported in _IMPORT.findall(source.decode(errors="replace").replace("\\\n", " ")):
-        members = re.findall(r"[\w.]+", imported)
-        home = ".".join(filter(None, (*(package[: len(package) - len(dots) + 1] if dots else ()), module)))
-        names.update((home, *(f"{home}.{member}" for member in members)) if home else members)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = _module_name(os.path.dirname(path))
+            home = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names.update((home, *(f"{home}.{alias.name}" for alias in node.names)))
     return sorted(name for name in names if name.startswith(PACKAGE))

@@ -9,7 +9,6 @@ import fcntl
 import os
 import re
 import struct
-import sys
 from typing import NamedTuple
 
 
@@ -70,7 +69,7 @@ _NOTIFICATION, _RESPONSE = struct.Struct("=QIIiIQ6Q"), struct.Struct("=QqiI")
 def install_filter() -> int:
     """Returns the descriptor that notifications are read from. The filter stays for good. Raises OSError."""
     kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
-    if sys.platform != "linux" or not _SECCOMP or kernel < (5, 5):
+    if not _SECCOMP or kernel < (5, 5):
         raise OSError("this is not Linux 5.5 or later on x86-64 or AArch64")
     libc, instructions = ctypes.CDLL(None, use_errno=True), _program()
     code = ctypes.create_string_buffer(b"".join(struct.pack("=HBBI", *one) for one in instructions))

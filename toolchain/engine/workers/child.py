@@ -86,7 +86,7 @@ def _send(connection: socket.socket, message: Progress | Reply) -> None:
 
 def _resident_bytes() -> int:
     """The most that it has ever had. A worker that was large once is retired, since Python seldom gives memory back."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def _clean_up(image: Image) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import sys
 import threading
 from collections.abc import Iterator
 
@@ -13,7 +12,7 @@ _SMALLEST_BYTES = 4 << 20
 @contextlib.contextmanager
 def collapsing_meanwhile() -> Iterator[None]:
     """It takes a second, on another core. Linux before 6.1 refuses, which does no harm."""
-    thread = threading.Thread(target=_collapse if sys.platform == "linux" else None)
+    thread = threading.Thread(target=_collapse)
     thread.start()
     try:
         yield

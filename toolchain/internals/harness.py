@@ -18,6 +18,8 @@ from executorch.backends.arm.quantizer import arm_quantizer
 from executorch.backends.arm.test.tester import test_pipeline
 from executorch.backends.arm.test.tester.arm_tester import ArmTester
 
+from toolchain.internals.released import replacing
+
 _QUANTIZERS = (arm_quantizer.TOSAQuantizer, arm_quantizer.VgfQuantizer, arm_quantizer._TOSAQuantizerV2)
 _run_stage = ArmTester._run_stage
 
@@ -117,7 +119,7 @@ def intercepting(on_run: Callable[[Any], None]) -> Iterator[None]:
         raise InexpressibleError("it exports a model by itself instead of through a pipeline")
 
     with (
-        mock.patch.object(test_pipeline.BasePipeline, "run", lambda pipeline: on_run(pipeline)),
+        replacing(test_pipeline.BasePipeline, "run", lambda pipeline: on_run(pipeline)),
         mock.patch.object(ArmTester, "_run_stage", run_stage),
         mock.patch.object(torch.export._trace, "_export", export),
     ):

@@ -16,6 +16,8 @@ from executorch.exir import EdgeCompileConfig
 from executorch.exir.backend.utils import WhyNoPartitionReporter
 from torch.fx import GraphModule, Node
 
+from toolchain.internals.released import replacing
+
 __all__ = [
     "create_partitioner",
     "create_quantizer",
@@ -59,8 +61,8 @@ def edge_config() -> EdgeCompileConfig:
 def keeping_tosa() -> Iterator[None]:
     """Each backend runs its own passes and checks, and then delivers the TOSA that it would have compiled."""
     with (
-        mock.patch.object(EthosUBackend, "_compile_tosa_flatbuffer", lambda tosa, *_: VelaCompileResult(tosa)),
-        mock.patch.object(VgfBackend, "_compile_tosa_flatbuffer", lambda tosa, *_: tosa),
+        replacing(EthosUBackend, "_compile_tosa_flatbuffer", lambda tosa, *_: VelaCompileResult(tosa)),
+        replacing(VgfBackend, "_compile_tosa_flatbuffer", lambda tosa, *_: tosa),
     ):
         yield
 
@@ -106,8 +108,10 @@ def replacements(note: Callable[[Node, Node], None]) -> Iterator[None]:
 def rejections() -> Iterator[dict[str, str]]:
     """Why each node was not delegated. The partitioner only logs that, as a table with wrapped cells."""
     reasons: dict[str, str] = {}
+    report = WhyNoPartitionReporter.report_reject
 
-    def report_reject(_: WhyNoPartitionReporter, node: Node, reason: str) -> None:
+    def report_reject(reporter: WhyNoPartitionReporter, node: Node, reason: str) -> None:
+        report(reporter, node, reason)
         reasons.setdefault(node.name, _OPERATOR_REPR.sub(r"\1", reason))
 
     with mock.patch.object(WhyNoPartitionReporter, "report_reject", report_reject):

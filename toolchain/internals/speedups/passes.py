@@ -44,7 +44,7 @@ _MADE_BY = "_lowerit_made_by"
 def faster_passes() -> Iterator[None]:
     """Applies the patches for quantizing and lowering, where none of a user's code runs."""
     others = (batch_norms, calibration, code_generation, decomposition, fake_tensors)
-    with applying(_patches, *(one.patches for one in others)):
+    with applying(_patches, *(module.patches for module in others), checked=[pass_base.__name__]):
         yield
 
 

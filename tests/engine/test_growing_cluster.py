@@ -24,12 +24,14 @@ from toolchain.plan.rules import inspect_installation
 
 STAGE = """
 import os, time
+from posix import listdir  # The folder is no input, and this is not watched.
 
 def meet(job):
     folder, name, count = job.params(tuple[str, int, int])
     open(f"{folder}/{name}", "w").close()
-    while len(os.listdir(folder)) < count:
+    while len(listdir(folder)) < count:
         time.sleep(0.01)
+    os.getenv("TOY_MODE")
 """
 ON_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False, "protocol": "tcp"}
 
@@ -70,3 +72,10 @@ def test_an_adaptive_cluster_starts_from_no_worker(meet):
     with LocalCluster(n_workers=0, threads_per_worker=1, **ON_LOOPBACK) as cluster:
         cluster.adapt(minimum=0, maximum=1)
         assert None not in meet(cluster, 2, together=1)
+
+
+def test_an_action_runs_here_if_its_tool_read_a_variable_that_differs_on_the_worker(meet, monkeypatch):
+    with LocalCluster(n_workers=1, threads_per_worker=1, **ON_LOOPBACK | {"processes": True}) as cluster:
+        assert None not in meet(cluster, 1, together=1)
+        monkeypatch.setenv("TOY_MODE", "ours")
+        assert meet(cluster, 1, together=1) == {None}

@@ -92,3 +92,107 @@ def test_a_machine_that_refuses_seccomp_says_so(bench, tmp_path):
     plain, native = bench.run("open('/dev/null')"), bench.run("import os\nos.system('true')")
     assert plain.record.limitation == "seccomp is refused (Operation not permitted)"
     assert plain.cacheable and not native.cacheable
+
+
+PRELUDE = """
+import os, pathlib, shutil, tempfile
+def attempt(call, *arguments):
+    try:
+        call(*arguments)
+    except OSError:
+        return False
+    return True
+"""
+IN_SCRATCH = {
+    "symlink": "os.symlink(os.path.abspath('data/w'), f'{t}/w')",
+    "relative symlink": "os.symlink(os.path.relpath('data/w', t), f'{t}/w')",
+    "symlink to a folder": "os.symlink(os.path.abspath('data'), f'{t}/d'); os.symlink('d/w', f'{t}/w')",
+    "renamed symlink": "os.symlink(os.path.abspath('data/w'), f'{t}/v'); os.rename(f'{t}/v', f'{t}/w')",
+    "symlink in a renamed folder": "os.mkdir(f'{t}/a'); os.symlink(os.path.abspath('data/w'), f'{t}/a/w'); "
+    "os.rename(f'{t}/a', f'{t}/b'); t += '/b'",
+    "symlink by ln": "os.system(f'ln -s \"$(pwd)/data/w\" {t}/w')",
+    "hard link": "os.link('data/w', f'{t}/w')",
+    "copy": "shutil.copy('data/w', t)",
+}
+# Each leaves the workspace as it found it, and learns only from an error whether data/flag is there.
+BY_ERROR = [
+    "attempt(os.mkdir, 'data/flag') and os.rmdir('data/flag')",
+    "attempt(open, 'data/flag', 'x') and os.remove('data/flag')",
+    "attempt(os.symlink, 'w', 'data/flag') and os.remove('data/flag')",
+    "attempt(os.link, 'data/w', 'data/flag') and os.remove('data/flag')",
+    "attempt(os.rmdir, 'data/flag')",
+    "attempt(os.open, 'data/flag', os.O_WRONLY)",
+    "attempt(os.chdir, 'data/flag')",
+    "attempt(os.statvfs, 'data/flag')",
+    "attempt(open, 'data/flag/new', 'w')",
+]
+
+
+@pytest.mark.parametrize("observer", ["kernel", "python"])
+def test_a_file_counts_however_it_is_brought_into_a_temporary_folder(bench, monkeypatch, observer):
+    monkeypatch.setenv("LOWERIT_OBSERVE", observer)
+    monkeypatch.delenv("PWD", raising=False)  # A shell looks at that folder.
+    (bench.root / "data").mkdir()
+    for kind, code in IN_SCRATCH.items():
+        (bench.root / "data/w").write_text("1")
+        finished = bench.run(f"{PRELUDE}with tempfile.TemporaryDirectory() as t:\n    {code}; open(t + '/w').read()")
+        assert finished.cacheable == ((observer, kind) != ("python", "symlink by ln")), kind
+        assert bench.holds(finished) and not [question for question in finished.record.observed if "/tmp" in question]
+        (bench.root / "data/w").write_text("2")
+        assert not (finished.cacheable and bench.holds(finished)), kind
+
+
+@pytest.mark.parametrize("observer", ["kernel", "python"])
+def test_what_the_error_of_a_call_tells_counts(bench, monkeypatch, observer):
+    monkeypatch.setenv("LOWERIT_OBSERVE", observer)
+    (bench.root / "data").mkdir()
+    (bench.root / "data/w").touch()
+    for code in BY_ERROR:
+        without = bench.run(PRELUDE + code)
+        assert without.cacheable and bench.holds(without), code
+        (bench.root / "data/flag").touch()
+        assert not bench.holds(without), code
+        with_flag = bench.run(PRELUDE + code)
+        assert with_flag.cacheable and bench.holds(with_flag), code
+        (bench.root / "data/flag").unlink()
+        assert not bench.holds(with_flag), code
+
+
+def test_a_file_that_could_not_be_made_anew_counts_when_it_is_then_read(bench):
+    (bench.root / "w").write_text("1")
+    finished = bench.run(PRELUDE + "attempt(open, 'w', 'x'); open('w').read()")
+    (bench.root / "w").write_text("2")
+    assert finished.cacheable and not bench.holds(finished)
+
+
+@pytest.mark.parametrize(
+    ("code", "is_cached"),
+    [
+        ("attempt(os.mkdir, 'new')", False),
+        ("attempt(os.remove, 'data/w')", False),
+        ("os.makedirs('new', exist_ok=True); pathlib.Path('other').mkdir(exist_ok=True)", True),
+        ("tempfile.mkstemp(dir='.'); tempfile.mkdtemp(dir='.')", True),
+        (
+            "with tempfile.TemporaryDirectory(dir='.') as t:\n"
+            "    os.rename('data', f'{t}/d'); open(f'{t}/d/w').read(); os.rename(f'{t}/d', 'data')",
+            False,
+        ),
+        (
+            "import socket\nwith socket.create_server(('127.0.0.1', 0)) as s:\n"
+            "    socket.create_connection(s.getsockname())",
+            False,
+        ),
+    ],
+)
+def test_a_run_that_the_next_might_not_repeat_is_not_cached(bench, code, is_cached):
+    (bench.root / "data").mkdir()
+    (bench.root / "data/w").touch()
+    assert bench.run(PRELUDE + code).cacheable == is_cached
+
+
+def test_a_program_that_the_model_starts_may_read_any_variable(bench, monkeypatch):
+    finished = bench.run("import os\nos.system('echo $GAIN')")
+    monkeypatch.setenv("OLDPWD", "/another/terminal")
+    assert finished.cacheable and bench.holds(finished)
+    monkeypatch.setenv("GAIN", "2")
+    assert not bench.holds(finished)

@@ -61,13 +61,23 @@ class Span(Struct, frozen=True):
 class ActionError(Exception):
     """An action crashed, timed out or could not be stored. Never cached."""
 
-    def __init__(self, message: str, *, log: bytes = b"", crash: Crash | None = None, span: Span | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        log: bytes = b"",
+        crash: Crash | None = None,
+        span: Span | None = None,
+        observed: dict[str, str] | None = None,
+    ) -> None:
         super().__init__(message)
         self.message = message
         self.log = log
         self.crash = crash
         """None when the fault is the machine's, such as a full disk, which no case can declare as expected."""
         self.span = span or Span()
+        self.observed = observed or {}
+        """What its tools had used by then."""
 
     @property
     def log_or_message(self) -> bytes:

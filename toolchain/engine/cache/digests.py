@@ -12,6 +12,7 @@ _CHEAPER_TO_READ_THAN_TO_RECALL = 64 * 1024
 # A file this fresh could change again without its timestamps moving, on a file system with a coarse clock.
 _SETTLING_NS = 2 * 10**9
 _SOURCE_SUFFIXES = (".py", ".so", ".fbs", ".yaml", ".glsl", ".b64", ".ini")
+_NEVER_READ = ("~", ".md", ".pyi", ".orig", ".rej")
 _NOT_SOURCE = frozenset(("__pycache__", "test", "tests", "third-party"))
 
 Stats = list[tuple[str, os.stat_result]]
@@ -32,7 +33,12 @@ def digest_file(path: str) -> str:
 
 def signature(status: os.stat_result) -> str:
     """Changes with any write. The change time is in it because, unlike the modification time, no tool can keep it."""
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ino} @{status.st_ctime_ns}"
+
+
+def without_change_time(text: str) -> str:
+    """Takes the change time off a signature."""
+    return text.partition(" @")[0]
 
 
 def source_files(root: str) -> Stats:
@@ -51,6 +57,16 @@ def source_files(root: str) -> Stats:
             elif name not in _NOT_SOURCE and name[0] != "." and entry.is_dir():
                 folders.append(entry.path)
     return sorted(found)
+
+
+def _files_at(root: str) -> Stats:
+    try:
+        entries = [entry for entry in os.scandir(root) if entry.name[0] not in ".#" and entry.is_file()]
+        return sorted((entry.path, entry.stat()) for entry in entries if not entry.name.endswith(_NEVER_READ))
+    except NotADirectoryError:
+        return [(root, os.stat(root))] if os.path.isfile(root) else []
+    except FileNotFoundError:
+        return []
 
 
 class Memo:
@@ -78,9 +94,15 @@ class Memo:
         return self.recall(f"file {path}", [(path, status)], lambda: digest_file(path).encode()).decode()
 
     def tree(self, root: str) -> str:
-        stats = source_files(root)
+        return self._files("tree", root, source_files(root))
 
+    def shallow(self, root: str) -> str | None:
+        """For one file, or those that lie directly in a folder. None if there are none."""
+        stats = _files_at(root)
+        return self._files("shallow", root, stats) if stats else None
+
+    def _files(self, kind: str, root: str, stats: Stats) -> str:
         def compute() -> bytes:
             return digest_lines(f"{path[len(root) :]} {self.file(path, status)}" for path, status in stats).encode()
 
-        return self.recall(f"tree {root}", stats, compute).decode()
+        return self.recall(f"{kind} {root}", stats, compute).decode()

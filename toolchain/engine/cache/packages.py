@@ -6,7 +6,7 @@ import os
 import site
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from importlib.machinery import PathFinder
 
 import msgspec
@@ -31,16 +31,27 @@ def is_installed(path: str) -> bool:
     return (path + "/").startswith(installed_folders())
 
 
+def place_in_site_packages(path: str) -> tuple[str, str] | None:
+    """The installed package that holds a file, and the file's path in it."""
+    for folder in installed_folders():
+        if folder.endswith("-packages/") and path.startswith(folder):
+            package, _, part = path[len(folder) :].partition("/")
+            return (package, part) if part and package.isidentifier() else None
+    return None
+
+
 class Packages:
     """A wheel is identified by its RECORD, and a package that lies anywhere else by its source.
 
-    `watched` names, for packages that people edit in place, the parts whose source counts even when installed.
+    `watched` names packages that people edit in place. Only their RECORD identifies them, and each record depends on
+    the parts that its action used.
     """
 
-    def __init__(self, memo: Memo, watched: Mapping[str, Iterable[str]], search_path: list[str] | None = None) -> None:
+    def __init__(self, memo: Memo, watched: Iterable[str], search_path: list[str] | None = None) -> None:
         self.search_path = search_path or _search_path()
         self._memo = memo
-        self.watched = {name: tuple(parts) for name, parts in watched.items()}
+        self.watched = tuple(watched)
+        self.part = functools.cache(self._part)
         self._locations = functools.cache(functools.partial(_locations, self.search_path))
         self._trees: dict[str, str] = {}
         self.opened_at_ns = time.time_ns()
@@ -57,10 +68,13 @@ class Packages:
         index = self._memo.recall(f"wheels {sys.prefix}", stats, lambda: _index_wheels(path for path, _ in stats))
         return msgspec.json.decode(index, type=dict[str, str])
 
-    def identity(self, name: str, parts: Iterable[str] | None = None) -> str:
-        """`parts` narrows a watched package to the folders and files that the caller uses."""
+    def identity(self, name: str) -> str:
+        return self.wheels.get(name, ABSENT) if name in self.watched else self.whole_identity(name)
+
+    def whole_identity(self, name: str) -> str:
+        """For a watched package it takes the source of every part, which is slow."""
         wheel = self.wheels.get(name, ABSENT)
-        sources = self.source_paths(name, parts)
+        sources = self.source_paths(name)
         if not sources:
             return wheel
         for path in sources:
@@ -68,12 +82,13 @@ class Packages:
                 self._trees[path] = self._memo.tree(path)
         return f"{wheel} source {digest_lines(self._trees[path] for path in sources)[:24]}"
 
-    def source_paths(self, name: str, parts: Iterable[str] | None = None) -> list[str]:
-        locations = self._locations(name)
-        if name in self.watched:
-            chosen = tuple(self.watched[name] if parts is None else parts)
-            return [os.path.join(location, part) for location in locations for part in chosen]
-        return [location for location in locations if not is_installed(location)]
+    def source_paths(self, name: str) -> list[str]:
+        return [location for location in self._locations(name) if name in self.watched or not is_installed(location)]
+
+    def _part(self, name: str, part: str) -> str:
+        """The digest of one file of a package, or of the files that lie directly in one of its folders."""
+        paths = (os.path.normpath(f"{location}/{part}") for location in self._locations(name))
+        return " ".join(dict.fromkeys(filter(None, map(self._memo.shallow, paths)))) or ABSENT
 
 
 def _search_path() -> list[str]:

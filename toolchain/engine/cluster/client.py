@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import resource
 import threading
 import time
@@ -22,6 +23,7 @@ from toolchain.engine.cluster.worker_pool import WorkerPool
 from toolchain.engine.files import is_plain_name
 from toolchain.engine.graph.builder import Executor
 from toolchain.engine.graph.step import Finished, Rule
+from toolchain.engine.observe.probes import QUESTION, Probes, describe_question
 from toolchain.engine.warnings import warn_once
 from toolchain.engine.workers.protocol import OnProgress
 
@@ -56,7 +58,10 @@ def connect(address: str, ours: Toolchain, inspect: Inspect) -> Iterator[WorkerP
 
 
 class Cluster:
-    def __init__(self, pool: WorkerPool, store: Store, local: Executor, *, timeout: float, always: bool) -> None:
+    def __init__(
+        self, pool: WorkerPool, store: Store, probes: Probes, local: Executor, *, timeout: float, always: bool
+    ) -> None:
+        self._probes = probes
         self._pool = pool
         self._store = store
         self._local = local
@@ -88,9 +93,20 @@ class Cluster:
         except (Exception, asyncio.CancelledError) as error:  # Dask has many ways to say that its scheduler is gone.
             self._is_lost, reply = True, None
             warn_once("cluster", f"the cluster is lost ({type(error).__name__}: {error}). The build goes on here")
-        if reply is None:
+        if reply is None or not self._would_be_alike_here(rule, reply):
             return self._local.run(rule, action, on_progress)
         return self._finished(reply)
+
+    def _would_be_alike_here(self, rule: Rule, reply: ActionReply) -> bool:
+        """A tool may read a variable or a file, and a worker has its own. Ours are not sent, as they may be secret."""
+        for question, answer in reply.observed.items():
+            if not re.match(QUESTION, question):
+                raise ActionError(f"the worker {reply.worker} sent a malformed record")
+            if self._probes.answer(question) != answer:
+                used = f"{rule.name} uses {describe_question(question)}"
+                warn_once(used, f"{used}, which differs on the worker {reply.worker}, so it runs again here")
+                return False
+        return True
 
     @contextlib.contextmanager
     def _slot(self) -> Iterator[None]:
@@ -153,4 +169,5 @@ class Cluster:
         if not all(map(is_plain_name, reply.outputs)):
             raise ActionError(f"the worker {reply.worker} sent a path that leaves its folder")
         outputs = {name: self._store.put(data) for name, data in reply.outputs.items()}
-        return Finished(Record(outputs, self._store.put(reply.log) if reply.log else None), reply.cacheable, span)
+        record = Record(outputs, self._store.put(reply.log) if reply.log else None, reply.observed)
+        return Finished(record, reply.cacheable, span)

@@ -21,6 +21,8 @@ class ActionReply(Struct):
     outputs: dict[str, bytes] = {}
     log: bytes = b""
     cacheable: bool = False
+    observed: dict[str, str] = {}
+    """What the tools used on the worker. The reply is of use only if the client has the same."""
     seconds: float = 0.0
     error: str | None = None
     crash: Crash | None = None

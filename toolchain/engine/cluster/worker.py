@@ -32,7 +32,7 @@ def perform(inspect: Inspect, message: bytes) -> bytes:
             _run(request, servers, reply)
     except ActionError as error:  # Returned and not raised, so that Dask neither logs nor retries it.
         reply.error, reply.log, reply.crash = error.message, error.log, error.crash
-        reply.seconds = error.span.seconds
+        reply.seconds, reply.observed = error.span.seconds, error.observed
     except OSError as error:
         reply.error = describe_os_error(error)
     return msgspec.msgpack.encode(reply)
@@ -48,4 +48,4 @@ def _run(request: ActionRequest, servers: Servers, reply: ActionReply) -> None:
         record = finished.record
         reply.outputs = {name: store.read(digest) for name, digest in record.outputs.items()}
         reply.log = store.read(record.log) if record.log else b""
-        reply.cacheable, reply.seconds = finished.cacheable, finished.span.seconds
+        reply.cacheable, reply.seconds, reply.observed = finished.cacheable, finished.span.seconds, record.observed

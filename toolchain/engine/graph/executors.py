@@ -12,6 +12,7 @@ from toolchain.engine.cache.packages import Packages
 from toolchain.engine.cache.store import Store
 from toolchain.engine.graph.builder import Executor
 from toolchain.engine.graph.step import Finished, Rule
+from toolchain.engine.observe.probes import Probes
 from toolchain.engine.workers.protocol import OnProgress
 from toolchain.spec.errors import UsageError
 
@@ -79,8 +80,8 @@ class Executors:
                 raise UsageError(f"LOWERIT_CLUSTER needs {error.name}; {advice}") from None
             ours = self._inspect().toolchain
             pool = self._connections.enter_context(connect(address, ours, self._inspect))
-            local = self._on_this_machine()
-            self._cluster = Cluster(pool, self._store, local, timeout=self._timeout, always=self._always)
+            local, probes = self._on_this_machine(), Probes(self._root, self._store.memo, self._packages)
+            self._cluster = Cluster(pool, self._store, probes, local, timeout=self._timeout, always=self._always)
         return self._cluster
 
     def _on_this_machine(self) -> Executor:

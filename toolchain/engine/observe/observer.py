@@ -9,17 +9,13 @@ from typing import NamedTuple
 
 from toolchain.engine.cache.own_code import PACKAGE, PACKAGE_FOLDER
 from toolchain.engine.cache.packages import installed_folders, is_installed
-from toolchain.engine.observe.accesses import Access, Accesses, state_of
-from toolchain.engine.observe.probes import Probes
+from toolchain.engine.observe.accesses import Access, Accesses
+from toolchain.engine.observe.probes import OF_THE_SYSTEM, Probes
 from toolchain.engine.observe.python_hooks import PythonHooks
 from toolchain.engine.observe.supervisor import Supervised
 from toolchain.spec.source_code import View
 
-_QUESTIONS = {"read": "file", "lookup": "file", "listing": "folder", "link": "link"}
-# Every program loads these, and they differ between machines. They count only where the user's Python names them.
-_SYSTEM = re.compile(
-    r"/(etc|run|var/run|(usr/)?(s?bin|lib(32|64|exec)?)|usr/share/(locale|locale-langpack|zoneinfo|ca-certificates))(/|$)"
-)
+_QUESTIONS = {"read": "file", "lookup": "file", "claim": "file", "listing": "folder", "link": "link"}
 
 
 class Observation(NamedTuple):
@@ -36,6 +32,7 @@ class Observer:
         self._root = os.path.join(probes.root, "")
         self._keyed_packages = keyed_packages
         self._own_folders = tuple(os.path.join(folder, "") for folder in (PACKAGE_FOLDER, store))
+        self._temporary_folders = ("/tmp/", "/dev/shm/", os.path.join(os.environ.get("TMPDIR") or "/tmp", ""))
         self._asked: set[str] = set()
         # A file, so that what forked workers ask reaches us too.
         self._questions = open(os.path.join(scratch, "questions"), "a+b", buffering=0)  # noqa: SIM115
@@ -66,6 +63,7 @@ class Observer:
         self._questions.seek(0)
         questions = {json.loads(line) for line in self._questions.read().splitlines()}
         questions |= {f"package:{name}" for name in _packages_of(accesses.installed) - {*self._keyed_packages}}
+        self._hooks.users_paths |= accesses.behind_own_links
         inputs = [access for access in accesses.inputs() if self._is_input(access)]
         only_run = {one.path for one in inputs if one.kind == "read" and one.count <= self._hooks.code_reads[one.path]}
         for access in inputs:
@@ -74,7 +72,7 @@ class Observer:
             questions.update(f"{kind}:{one}" for one in self._spellings(access.path, accesses))
         answers = {question: self.probes.answer(question) for question in sorted(questions)}
         # It comes after the answers, so that they are of the state that the model saw.
-        is_steady = all(state_of(access.kind, access.path) == access.state for access in inputs)
+        is_steady = all(map(accesses.is_steady, inputs))
         is_complete = accesses.is_complete and (self._supervised is not None or not self._may_have_read_unseen())
         return Observation(answers, is_steady and is_complete, self._limitation)
 
@@ -91,14 +89,18 @@ class Observer:
             self._supervised
         ):
             return False
-        if access.kind == "lookup" and self._root.startswith(path):
+        if access.kind == "claim" and access.count <= self._hooks.idle_claims[access.path]:
+            return False
+        if access.kind in ("lookup", "claim") and self._root.startswith(path):
             return False
         if path.startswith(self._root) or access.path in self._hooks.users_paths:
             return True
-        if _SYSTEM.match(path) or path.startswith(
+        if OF_THE_SYSTEM.match(path) or path.startswith(
             tuple(os.path.join(one, "") for one in {sys.prefix, sys.base_prefix})
         ):
             return False
+        if access.kind == "claim":  # Native code and other programs make temporary files under random names.
+            return bool(access.state) or (access.by_subprocess and not path.startswith(self._temporary_folders))
         # torch looks for its own caches and for compilers. A file that is there may be about to be read.
         return access.kind != "lookup" or access.by_subprocess or access.state not in ("", "folder")
 

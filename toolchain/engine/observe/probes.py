@@ -2,7 +2,8 @@
 
 A question is `file:PATH`, `folder:PATH`, `link:PATH`, `env:NAME` or `package:NAME`. For a Python file that was only
 run, it is `code:PATH` or `model:PATH` (see spec/source_code.py). A relative path starts at the workspace, so another
-checkout gives the same answers. Values of variables are kept only as digests.
+checkout gives the same answers. `source:NAME//PART//PART` asks for files and folders of a package, wherever that is
+installed. Values of variables are kept only as digests.
 """
 
 import functools
@@ -21,9 +22,18 @@ from toolchain.spec import source_code
 from toolchain.spec.source_code import SourceCode, View
 
 EVERY_VARIABLE = "*"
-QUESTION = r"(file|code|model|folder|link|env|package):"
+WHOLE_ENVIRONMENT = "env:"
+"""Its answer is one digest of all variables, from which no single value can be guessed."""
+# These say which terminal, login or cache a command came from, and differ without anybody having chosen so.
+_OF_THE_SESSION = re.compile(r"(_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|WINDOWID|STY)$|(TERM|TMUX|SSH_|XDG_SESSION_|LOWERIT_)")
+QUESTION = r"(file|code|model|folder|link|env|package|source):"
 OF_A_FILE = ("file:", "code:", "model:")
 _PARSER = os.path.join(os.path.dirname(source_code.__file__), "source_parsing.py")
+# Every program loads these, and they differ between machines.
+OF_THE_SYSTEM = re.compile(
+    r"/(etc|run|var/run|(usr/)?(s?bin|lib(32|64|exec)?)|usr/share/(locale|locale-langpack|zoneinfo|ca-certificates))(/|$)"
+)
+_BETWEEN_PARTS = "//"
 _NOT_DATA = re.compile(r"/(proc|sys|dev(?!/shm/))(/|$)")
 _IN_WORDS = {
     "file": "{}",
@@ -33,6 +43,7 @@ _IN_WORDS = {
     "link": "the link {}",
     "env": "the variable {}",
     "package": "the package {}",
+    "source": "the source of {}",
 }
 
 
@@ -46,6 +57,29 @@ def listing_of(folder: str) -> str:
     return digest_lines(sorted(entry.name + "/" * entry.is_dir() for entry in entries))
 
 
+def source_question(package: str, part: str) -> str:
+    return f"source:{package}{_BETWEEN_PARTS}{part}"
+
+
+def joined_sources(answers: dict[str, str]) -> dict[str, str]:
+    """Makes one question of all those about parts of one package, so that a record stays short."""
+    joined: dict[str, str] = {}
+    packages: dict[str, dict[str, str]] = {}
+    for question, answer in answers.items():
+        if question.startswith("source:"):
+            package, _, part = question.partition(_BETWEEN_PARTS)
+            packages.setdefault(package, {})[part] = answer
+        else:
+            joined[question] = answer
+    return joined | {
+        _BETWEEN_PARTS.join([name, *parts]): _of_all([*parts.values()]) for name, parts in packages.items()
+    }
+
+
+def _of_all(answers: list[str]) -> str:
+    return answers[0] if len(answers) == 1 else digest_lines(answers)
+
+
 def describe_limitation(limitation: str) -> str:
     return (
         f"what models read was observed only in Python, since {limitation}; "
@@ -55,15 +89,21 @@ def describe_limitation(limitation: str) -> str:
 
 def describe_question(question: str) -> str:
     kind, _, subject = question.partition(":")
-    return _IN_WORDS[kind].format(subject)
+    return (
+        "the environment"
+        if question == WHOLE_ENVIRONMENT
+        else _IN_WORDS[kind].format(subject.partition(_BETWEEN_PARTS)[0])
+    )
 
 
 class Probes:
-    def __init__(self, root: str, memo: Memo, packages: Packages, known: dict[str, str] | None = None) -> None:
+    def __init__(self, root: str, memo: Memo, packages: Packages, variables: dict[str, str] | None = None) -> None:
+        """`variables` stand in for those of this process."""
         self.root = root
         self._memo = memo
         self.packages = packages
-        self._answers = dict(known or {})
+        self._variables = variables
+        self._answers: dict[str, str] = {}
         self.code = functools.cache(self._code)
 
     def hold(self, observed: dict[str, str]) -> bool:
@@ -79,7 +119,8 @@ class Probes:
                 "model": lambda path: self.code(path, "model").digest,
                 "folder": self._folder,
                 "link": self._link,
-                "env": _variable,
+                "env": lambda name: _variable(name, self._variables or visible_variables()),
+                "source": self._source,
                 "package": self._package,
             }[kind]
             try:
@@ -116,6 +157,10 @@ class Probes:
     def _link(self, subject: str) -> str:
         return digest_lines([self._from_root(os.readlink(os.path.join(self.root, subject)))])
 
+    def _source(self, subject: str) -> str:
+        name, *parts = subject.split(_BETWEEN_PARTS)
+        return _of_all([self.packages.part(name, part) for part in parts])
+
     def _package(self, name: str) -> str:
         if name in self.packages.watched:
             return self.packages.identity(name)
@@ -127,8 +172,11 @@ class Probes:
         return path.removeprefix(os.path.join(self.root, ""))
 
 
-def _variable(name: str) -> str:
-    variables = visible_variables()
+def _variable(name: str, variables: dict[str, str]) -> str:
+    if not name:
+        return digest_lines(
+            sorted(f"{key}={text}" for key, text in variables.items() if not _OF_THE_SESSION.match(key))
+        )
     if name == EVERY_VARIABLE:
         return digest_lines(sorted(variables))
     return digest_lines([name, variables[name]]) if name in variables else ABSENT

@@ -10,20 +10,32 @@ import os
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from toolchain.engine.cache.own_code import PACKAGE
 from toolchain.engine.cache.packages import is_installed
-from toolchain.engine.observe.accesses import Accesses, normalized
-from toolchain.engine.observe.probes import EVERY_VARIABLE
+from toolchain.engine.observe.accesses import NETWORKS, Accesses, normalized
+from toolchain.engine.observe.probes import EVERY_VARIABLE, WHOLE_ENVIRONMENT
+from toolchain.engine.observe.spies import frames, module_of, package_of, spy, with_absolute
 
+_STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
 # After any of these audit events, files may be read where Python does not see it.
-_UNSEEN_READERS = (
-    *("subprocess.Popen", "os.system", "os.exec", "os.fork", "os.forkpty", "os.posix_spawn"),
-    *("ctypes.dlopen", "ctypes.dlsym", "sqlite3.connect"),
-)
+_UNSEEN_READERS = ("os.fork", "os.forkpty", "ctypes.dlopen", "ctypes.dlsym", "sqlite3.connect")
+# For each audit event that changes a path: the method of Accesses that notes it, the positions of its paths, and
+# those of the descriptors of the folders that they may start from.
+_CHANGES = {
+    "os.mkdir": ("made_folder", (0,), (2,)),
+    "os.symlink": ("made_link", (1,), (2,)),
+    "os.link": ("hard_linked_to", (0, 1), (2, 3)),
+    "os.rename": ("renamed", (0, 1), (2, 3)),
+    "os.remove": ("removed", (0,), (1,)),
+    "os.rmdir": ("removed", (0,), (1,)),
+    "os.chmod": ("looked_up", (0,), (2,)),
+    "os.chown": ("looked_up", (0,), (3,)),
+    "os.utime": ("looked_up", (0,), (3,)),
+    "os.truncate": ("looked_up", (0,), ()),
+}
 
 
 class PythonHooks:
@@ -35,6 +47,8 @@ class PythonHooks:
         """How often the import system listed each folder. It depends on only those names that it looks for."""
         self.code_reads: Counter[str] = Counter()
         """How often each Python file was opened only to run it, or to quote it in a stack trace."""
+        self.idle_claims: Counter[str] = Counter()
+        """How often each name was made by a call that ends alike whether it was taken or not."""
         self.unseen_reader: str | None = None
         self._tools = {PACKAGE, *keyed_packages}
         self._ask = ask
@@ -47,12 +61,14 @@ class PythonHooks:
             "open": self._on_open,
             "os.listdir": self._on_listing,
             "os.scandir": self._on_listing,
+            "os.chdir": self._on_entering,
+            "tempfile.mkdtemp": self._on_idle_claim,
         }
-        if accesses := self._accesses:
+        handlers |= {event: functools.partial(self._on_change, event) for event in _CHANGES}
+        handlers |= {event: functools.partial(self._on_program, event) for event in _STARTS_A_PROGRAM}
+        if self._accesses:
             handlers |= {event: functools.partial(self._on_unseen_reader, event) for event in _UNSEEN_READERS}
-            handlers["os.mkdir"] = lambda path, *_: _with_absolute(accesses.made_folder, path)
-            handlers["os.chdir"] = lambda path: _with_absolute(accesses.entered, path)
-            handlers["os.rename"] = lambda old, new, *_: _with_absolute(accesses.renamed, old, new)
+            handlers["socket.connect"] = self._on_connection
             self._spy(__import__("_posixsubprocess"), "fork_exec", functools.partial(self._on_unseen_reader, "fork"))
 
         def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -61,7 +77,7 @@ class PythonHooks:
 
         sys.addaudithook(audit)
         # These raise no audit event.
-        for name in ("stat", "lstat", "access", "readlink"):
+        for name in ("stat", "lstat", "access", "readlink", "statvfs"):
             self._spy(os, name, self._on_lookup)
         self._spy(type(os.environ), "__getitem__", self._on_variable)
         self._spy(type(os.environ), "__iter__", lambda environ: self._on_variable(environ, EVERY_VARIABLE))
@@ -82,23 +98,7 @@ class PythonHooks:
                     os.path.exists(candidate)
 
     def _spy(self, owner: Any, name: str, notice: Callable[..., None]) -> None:
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def spied(*args: Any, **kwargs: Any) -> Any:
-            if args and kwargs.get("dir_fd") is None:
-                self._guarded(notice, *args)
-            while True:
-                try:
-                    return original(*args, **kwargs)
-                except InterruptedError:  # A signal can interrupt even `stat` while it waits for the supervisor.
-                    if owner is not os:
-                        raise
-
-        setattr(owner, name, spied)
-        for abilities in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-            if original in abilities:
-                abilities.add(spied)
+        spy(owner, name, functools.partial(self._guarded, notice))
 
     def _guarded(self, handler: Callable[..., None], *arguments: Any) -> None:
         """What a handler itself does is not the model's doing. Other threads go on being observed meanwhile."""
@@ -111,14 +111,16 @@ class PythonHooks:
 
     def _on_open(self, path: Any, mode: str | None, flags: int) -> None:
         if self._accesses:
-            _with_absolute(functools.partial(self._accesses.opened, flags=flags), path)
-        _with_absolute(self._claim, path)
-        _with_absolute(self._count_code_read, path)
+            with_absolute(functools.partial(self._accesses.opened, flags=flags), path)
+        with_absolute(self._note_users_path, path)
+        with_absolute(self._count_code_read, path)
+        if flags & os.O_EXCL and module_of(next(frames())) == "tempfile":
+            self._on_idle_claim(path)
 
     def _count_code_read(self, spelt: str) -> None:
         if spelt.endswith(".py") and not is_installed(spelt):
-            for frame in _frames():
-                module = _package_of(str(frame.f_globals.get("__name__")))
+            for frame in frames():
+                module = package_of(module_of(frame))
                 is_import = module in ("importlib", "__main__") and frame.f_code.co_name == "get_code"
                 if is_import or module in ("linecache", PACKAGE):
                     self.code_reads[normalized(spelt)] += 1
@@ -128,19 +130,55 @@ class PythonHooks:
 
     def _on_listing(self, path: Any) -> None:
         path = "." if path is None else path
-        if not str(next(_frames()).f_globals.get("__name__")).startswith(("importlib", "_frozen_importlib")):
+        if not module_of(next(frames())).startswith(("importlib", "_frozen_importlib")):
             self._on_open(path, None, os.O_RDONLY)
         else:
-            _with_absolute(lambda spelt: self.import_listings.update([normalized(spelt)]), path)
+            with_absolute(lambda spelt: self.import_listings.update([normalized(spelt)]), path)
 
     def _on_lookup(self, path: Any, *_: Any) -> None:
         if self._accesses:
-            _with_absolute(self._accesses.looked_up, path)
-        _with_absolute(self._claim, path)
+            with_absolute(self._accesses.looked_up, path)
+        with_absolute(self._note_users_path, path)
 
-    def _claim(self, spelt: str) -> None:
+    def _on_entering(self, path: Any) -> None:
+        self._on_lookup(path)
+        if self._accesses:
+            with_absolute(self._accesses.entered, path)
+
+    def _on_change(self, event: str, *arguments: Any) -> None:
+        method, positions, folders = _CHANGES[event]
+        if any(arguments[position] not in (None, -1) for position in folders):
+            return
+        paths = [arguments[position] for position in positions]
+        if self._accesses:
+            with_absolute(getattr(self._accesses, method), *paths)
+        for path in paths:
+            with_absolute(self._note_users_path, path)
+        caller = next(frames())
+        if event == "os.mkdir" and package_of(module_of(caller)) in ("os", "pathlib") and caller.f_locals["exist_ok"]:
+            self._on_idle_claim(*paths)
+
+    def _on_idle_claim(self, path: Any) -> None:
+        with_absolute(lambda spelt: self.idle_claims.update([normalized(spelt)]), path)
+
+    def _on_program(self, event: str, *_: Any) -> None:
+        """Nothing shows which variables a program reads, so all count for one that the user's own file starts."""
+        if self._accesses:
+            self._on_unseen_reader(event)
+        callers = (frame for frame in frames() if package_of(module_of(frame)) not in sys.stdlib_module_names)
+        caller = next(callers, None)
+        if self._asked_by_user() and not (caller and is_installed(caller.f_code.co_filename)):
+            self._ask(WHOLE_ENVIRONMENT)
+
+    def _on_connection(self, connection: Any, address: Any) -> None:
+        if connection.family in NETWORKS:
+            self._on_unseen_reader("socket.connect")
+
+    def _note_users_path(self, spelt: str) -> None:
         if not is_installed(spelt) and self._asked_by_user():
-            self.users_paths.add(normalized(spelt))
+            self.users_paths.add(path := normalized(spelt))
+            if not os.path.isdir(folder := os.path.dirname(path)):
+                self.users_paths.add(folder)
 
     def _on_variable(self, environ: Any, name: Any) -> None:
         if isinstance(name, str | bytes) and self._asked_by_user():
@@ -171,8 +209,8 @@ class PythonHooks:
     def _asked_by_user(self) -> bool:
         """Whether the user's code is on the stack. A tool that it calls acts for it, unless that is being imported."""
         has_tool = False
-        for frame in _frames():
-            package = _package_of(str(frame.f_globals.get("__name__")))
+        for frame in frames():
+            package = package_of(module_of(frame))
             if package in self._tools:
                 has_tool = True
                 if frame.f_code.co_name == "<module>":
@@ -180,24 +218,3 @@ class PythonHooks:
             elif package not in sys.stdlib_module_names and package != "__main__":
                 return True
         return not has_tool  # A thread of a pool may run nothing but the standard library, for the user.
-
-
-@functools.cache
-def _package_of(module: str) -> str:
-    """It is asked of each frame of dynamo's deep stacks."""
-    return module.partition(".")[0]
-
-
-def _with_absolute(use: Callable[..., None], *paths: Any) -> None:
-    """Calls `use` unless a path is a descriptor."""
-    if all(isinstance(path, str | bytes | os.PathLike) for path in paths):
-        texts = map(os.fsdecode, paths)
-        use(*(text if text.startswith("/") else os.path.join(os.getcwd(), text) for text in texts))
-
-
-def _frames() -> Iterator[FrameType]:
-    """The stack, innermost first, without this module's frames."""
-    frame, ours = sys._getframe(1), globals()
-    while frame := frame.f_back:  # type: ignore[assignment]
-        if frame.f_globals is not ours:
-            yield frame

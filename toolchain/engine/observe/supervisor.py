@@ -11,9 +11,9 @@ import pickle
 import socket
 
 from toolchain.engine.observe import seccomp
-from toolchain.engine.observe.accesses import Accesses
+from toolchain.engine.observe.accesses import NETWORKS, Accesses
 
-_AT_CURRENT_FOLDER, _LONGEST_PATH = -100, 4096
+_AT_CURRENT_FOLDER, _LONGEST_PATH, _RENAME_EXCHANGE = -100, 4096, 2
 
 
 class Supervisor:
@@ -57,7 +57,14 @@ class Supervisor:
         if call is None:
             accesses.is_complete = False
             return
+        if call.effect == "connect":
+            if int.from_bytes(_memory(thread, arguments[call.path], 2), "little") in NETWORKS:
+                accesses.is_complete = False
+            return
+        if not arguments[call.path]:  # The call is about a file that is open.
+            return
         path = _path(notification, call.folder, call.path)
+        second = (None, 1) if call.folder is None else (2, 3)
         foreign = thread != self._pid and not os.path.exists(f"/proc/{self._pid}/task/{thread}")
         match call.effect:
             case "look":
@@ -67,16 +74,29 @@ class Supervisor:
             case "open_how":
                 accesses.opened(path, int.from_bytes(_memory(thread, arguments[2], 8), "little"), foreign)
             case "create":
-                accesses.opened(path, os.O_TRUNC, foreign)
+                accesses.opened(path, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, foreign)
             case "execute":
                 accesses.opened(path, os.O_RDONLY, True)
             case "enter":
+                accesses.looked_up(path, foreign)
                 accesses.entered(path)
             case "make_folder":
-                accesses.made_folder(path)
+                accesses.made_folder(path, foreign)
+            case "make_file":
+                accesses.made_file(path, foreign)
+            case "make_link":
+                accesses.made_link(path, foreign)
+            case "hard_link":
+                accesses.hard_linked_to(path, _path(notification, *second), foreign)
+            case "remove":
+                accesses.removed(path, foreign)
             case "rename":
-                second = (None, 1) if call.folder is None else (2, 3)
-                accesses.renamed(path, _path(notification, *second), foreign)
+                destination, flags = _path(notification, *second), arguments[call.flags] if call.flags else 0
+                if flags & _RENAME_EXCHANGE:
+                    accesses.is_complete = False
+                elif flags:  # It refuses to replace a file, so the destination may keep its content.
+                    accesses.looked_up(destination, foreign)
+                accesses.renamed(path, destination, foreign)
 
 
 class Supervised:

@@ -16,6 +16,7 @@ import socket
 import sys
 import tempfile
 import traceback
+from dataclasses import dataclass
 from typing import NoReturn
 
 import msgspec
@@ -26,6 +27,7 @@ from toolchain.engine.cache.store import Store
 from toolchain.engine.job import Job
 from toolchain.engine.observe.observer import Observation, Observer
 from toolchain.engine.observe.probes import Probes
+from toolchain.engine.observe.tool_use import ToolUse
 from toolchain.engine.workers.failures import is_disk_full, mistake_behind, root_cause, summarize
 from toolchain.engine.workers.parallel import Cores
 from toolchain.engine.workers.protocol import IDLE, LOG, OUTPUTS, WORK, Image, Observe, Progress, Reply, Request
@@ -35,25 +37,37 @@ _MOST_ACTIONS = 1000
 _MOST_GROWTH_BYTES = 400 << 20
 
 
-def serve_once(connection: socket.socket, image: Image, channel: socket.socket) -> NoReturn:
+@dataclass
+class Loaded:
+    """What a child takes over from its server."""
+
+    image: Image
+    tools: ToolUse
+    server: str
+    """No other server has this name, not even one at the same address."""
+    checked_for: str | None = None
+    """The build for which this process last made sure that the tools' sources are unchanged."""
+
+
+def serve_once(connection: socket.socket, loaded: Loaded, channel: socket.socket) -> NoReturn:
     """`connection` leads to the client, and `channel` to the server."""
-    _send(connection, _perform(connection, image, channel, len(sys.modules)))
+    _send(connection, _perform(connection, loaded, channel, len(sys.modules)))
     os._exit(0)
 
 
-def serve_many(connection: socket.socket, image: Image, channel: socket.socket) -> NoReturn:
+def serve_many(connection: socket.socket, loaded: Loaded, channel: socket.socket) -> NoReturn:
     preloaded, size = len(sys.modules), _resident_bytes()
     for count in itertools.count(1):
-        reply = _perform(connection, image, channel, preloaded)
+        reply = _perform(connection, loaded, channel, preloaded)
         is_worn = count >= _MOST_ACTIONS or _resident_bytes() - size > _MOST_GROWTH_BYTES
-        stays = reply.error is None and reply.cacheable and not is_worn
+        stays = reply.error is None and reply.cacheable and not reply.outdated and not is_worn
         if stays:
             channel.sendall(IDLE)  # It comes first, or the server would end us when the client hangs up.
         _send(connection, reply)
         connection.close()
         if not stays:
             break
-        _clean_up(image)
+        _clean_up(loaded.image)
         if not (descriptors := socket.recv_fds(channel, 1, 1)[1]):
             break
         connection = socket.socket(fileno=descriptors[0])
@@ -61,7 +75,7 @@ def serve_many(connection: socket.socket, image: Image, channel: socket.socket) 
     os._exit(0)
 
 
-def _perform(connection: socket.socket, image: Image, channel: socket.socket, preloaded: int) -> Reply:
+def _perform(connection: socket.socket, loaded: Loaded, channel: socket.socket, preloaded: int) -> Reply:
     with connection.makefile("rb") as lines:
         request = msgspec.json.decode(lines.readline(), type=Request)
     outputs, on_progress = os.path.join(request.scratch, OUTPUTS), functools.partial(_send, connection)
@@ -69,14 +83,17 @@ def _perform(connection: socket.socket, image: Image, channel: socket.socket, pr
     job = Job(request.params, request.inputs, outputs, request.timeout, cores, on_progress)
     try:
         _enter_environment(request)
-        reply = _run(request, job, image, channel, preloaded)
+        reply = _refusal(request, loaded) or _run(request, job, loaded, channel, preloaded)
     except BaseException as error:  # SystemExit too: a model may call exit(), and Vela does.
         with contextlib.suppress(OSError):
             traceback.print_exc()
         reply = _failure(error, job)
+        with contextlib.suppress(OSError):  # A cluster's client asks whether it would have failed alike.
+            reply.observed = _used_by_tools(request, loaded)
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
+    reply.fit_server = loaded.server if loaded.checked_for == request.build else None
     return reply
 
 
@@ -112,27 +129,49 @@ def _enter_environment(request: Request) -> None:
     faulthandler.dump_traceback_later(request.timeout, file=2, exit=True)
 
 
-def _run(request: Request, job: Job, image: Image, channel: socket.socket, preloaded: int) -> Reply:
-    own_pid = os.getpid()
+def _refusal(request: Request, loaded: Loaded) -> Reply | None:
+    """The tools may remember a source, a variable or a file that has changed since."""
+    is_as_server = loaded.checked_for is None and request.fit_server == loaded.server
+    with_sources = not is_as_server and loaded.checked_for != request.build
+    if outdated := loaded.tools.outdated(Store(request.cache).memo, with_sources=with_sources):
+        return Reply(outdated=tuple(outdated))
+    loaded.checked_for = request.build
+    return None
+
+
+def _run(request: Request, job: Job, loaded: Loaded, channel: socket.socket, preloaded: int) -> Reply:
+    own_pid, image = os.getpid(), loaded.image
     module, _, name = request.function.partition(":")
-    stage = getattr(importlib.import_module(module), name)
     observation = Observation({}, True, None)
+    # The store that holds the scratch folder also holds the inputs.
+    store = os.path.dirname(os.path.dirname(request.scratch))
+    noting = loaded.tools.noting(module, ignored=store, is_observed=request.observe is not None)
     if request.observe:
-        observer = _observer(request.observe, image, request.scratch)
+        stage = getattr(importlib.import_module(module), name)
+        observer = _observer(request.observe, request, image)
         job.read_code = observer.probes.code
-        observer.start(channel)
-        try:
-            stage(job)
-        finally:
-            if os.getpid() != own_pid:  # The model has forked, and this copy has come back from it.
-                os._exit(0)
-            accesses = observer.stop()
+        with noting:
+            observer.start(channel)
+            try:
+                stage(job)
+            finally:
+                if os.getpid() != own_pid:  # The model has forked, and this copy has come back from it.
+                    os._exit(0)
+                accesses = observer.stop()
         observation = observer.observation(accesses, job.view_of_code)
+        loaded.tools.note_opened_by_programs(module, accesses.installed)
     else:
-        stage(job)
+        with noting:
+            getattr(importlib.import_module(module), name)(job)
+    observed = _used_by_tools(request, loaded) | observation.answers
     as_keyed = _are_older(list(sys.modules)[preloaded:], (PACKAGE, *image.packages), request.keyed_at_ns)
-    cacheable = job.cacheable and observation.is_reliable and as_keyed
-    return Reply(observed=observation.answers, limitation=observation.limitation, cacheable=cacheable)
+    cacheable = job.cacheable and observation.is_reliable and as_keyed and loaded.tools.is_steady
+    return Reply(observed=observed, limitation=observation.limitation, cacheable=cacheable)
+
+
+def _used_by_tools(request: Request, loaded: Loaded) -> dict[str, str]:
+    loaded.tools.settle(Store(request.cache).memo, request.keyed_at_ns, request.observe.root if request.observe else "")
+    return loaded.tools.observed(request.function.partition(":")[0], request.keyed_packages)
 
 
 def _failure(error: BaseException, job: Job) -> Reply:
@@ -154,7 +193,7 @@ def _are_older(modules: list[str], packages: tuple[str, ...], time_ns: int) -> b
     return all(os.stat(path).st_ctime_ns <= time_ns for path in paths if path and os.path.exists(path))
 
 
-def _observer(observe: Observe, image: Image, scratch: str) -> Observer:
-    store = Store(observe.cache)
-    probes = Probes(observe.root, store.memo, Packages(store.memo, image.watched, observe.search_path), observe.known)
-    return Observer(probes, image.packages, store.root, scratch)
+def _observer(observe: Observe, request: Request, image: Image) -> Observer:
+    store = Store(request.cache)
+    probes = Probes(observe.root, store.memo, Packages(store.memo, image.watched, observe.search_path))
+    return Observer(probes, image.packages, store.root, request.scratch)

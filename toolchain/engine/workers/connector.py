@@ -11,16 +11,17 @@ import msgspec
 
 from toolchain.engine import files
 from toolchain.engine.cache.action import ActionError
+from toolchain.engine.cache.digests import digest_lines
 from toolchain.engine.cache.own_code import OwnCode
 from toolchain.engine.cache.packages import Packages
 from toolchain.engine.observe.environment import visible_variables
+from toolchain.engine.observe.probes import describe_question
 from toolchain.engine.workers import sockets
 from toolchain.engine.workers.failures import describe_timeout
 from toolchain.engine.workers.protocol import FRESH, WARM, Image, OnProgress, Progress, Reply, Request
 
 _START_UP_SECONDS = 300
-# One thread each: actions run side by side, results do not vary with the machine, and a fork cannot deadlock.
-_SERVER_VARIABLES = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_MOST_REPLACEMENTS = 3
 _decode_message = msgspec.json.Decoder(Progress | Reply).decode
 
 
@@ -29,9 +30,10 @@ class Servers:
 
     def __init__(self, packages: Packages, code: OwnCode, cache: str) -> None:
         self.keyed_at_ns = packages.opened_at_ns
+        self.build = os.urandom(8).hex()
         self.packages = packages
         self._code = code
-        self._cache = cache
+        self.cache = cache
         self._connectors: dict[str, Connector] = {}
         self._lock = threading.Lock()
 
@@ -39,7 +41,7 @@ class Servers:
         with self._lock:
             if image.name not in self._connectors:
                 version = sockets.version(image, self.packages, self._code)
-                self._connectors[image.name] = Connector(image, version, self._cache)
+                self._connectors[image.name] = Connector(image, version, self.cache)
             return self._connectors[image.name]
 
 
@@ -47,11 +49,17 @@ class Connector:
     def __init__(self, image: Image, version: str, cache: str) -> None:
         self._image = image
         self._cache = cache
+        self._folder = sockets.server_folder()
         self._family = sockets.family(image)
-        self._name = f"{self._family}-{version}"
-        self._address = os.path.join(sockets.server_folder(), self._name)
+        self._stem = f"{self._family}-{version}"
+        self._name = min(sockets.running(self._stem), default=self._stem)
         self._starting = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
+        self.fit_server: str | None = None
+
+    @property
+    def _address(self) -> str:
+        return os.path.join(self._folder, self._name)
 
     def start(self) -> None:
         """Begins loading the libraries, without waiting for them."""
@@ -61,6 +69,25 @@ class Connector:
 
     def exchange(self, request: Request, *, warm: bool, on_progress: OnProgress) -> Reply | None:
         """None when the server went away first, as it does when it retires or is killed."""
+        for _ in range(1 + _MOST_REPLACEMENTS):
+            name, reply = self._name, self._exchange(request, warm, on_progress)
+            if reply and reply.outdated and warm:  # The worker has gone, and its server may not be at fault.
+                reply = self._exchange(request, False, on_progress)
+            if reply is None or not reply.outdated:
+                self.fit_server = reply.fit_server if reply else None
+                return reply
+            changed = describe_question(reply.outdated[0])
+            self._replace(name)
+        raise ActionError(f"{changed} keeps changing while the tools load")
+
+    def _replace(self, outdated: str) -> None:
+        """The new server gets another address, so a build for which the old one was right can start that again."""
+        with self._starting:
+            if self._name == outdated:
+                self._name, self._process = f"{self._stem}-{digest_lines([outdated])[:4]}", None
+                sockets.retire(outdated, keep=f"{outdated}-")
+
+    def _exchange(self, request: Request, warm: bool, on_progress: OnProgress) -> Reply | None:
         with self._connect() as connection:
             # The child keeps the real limit; this one catches a child that is stopped, or a server that is stuck.
             connection.settimeout(request.timeout + _START_UP_SECONDS)
@@ -98,7 +125,7 @@ class Connector:
                 # Triton's bindings list their leaks as the interpreter exits, after the cause.
                 cause = log.decode(errors="replace").partition("nanobind: leaked")[0].strip().rpartition("\n")[2]
                 raise ActionError(f"the fork server could not start: {cause}", log=log)
-        sockets.retire(self._family, keep=self._name)
+        sockets.retire(self._family, keep=self._stem)
         arguments = [self._address, msgspec.json.encode(self._image).decode(), self._cache]
         with open(self._address + ".log", "ab") as output:
             self._process = subprocess.Popen(
@@ -107,7 +134,7 @@ class Connector:
                 stdout=output,
                 stderr=output,
                 cwd="/",
-                env=visible_variables() | _SERVER_VARIABLES | _anchored_python_path(),
+                env=visible_variables() | sockets.SERVER_VARIABLES | _anchored_python_path(),
                 start_new_session=True,
             )
 

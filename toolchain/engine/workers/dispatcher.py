@@ -16,7 +16,7 @@ import msgspec
 from toolchain.engine import files
 from toolchain.engine.observe.supervisor import Supervisor
 from toolchain.engine.workers import child
-from toolchain.engine.workers.protocol import IDLE, WARM, Image, Reply
+from toolchain.engine.workers.protocol import IDLE, WARM, Reply
 
 _WORKER_IDLE_SECONDS = 300
 
@@ -34,11 +34,10 @@ class _Child:
 
 
 class Dispatcher:
-    def __init__(self, address: str, listener: socket.socket, lock: int, image: Image) -> None:
+    def __init__(self, address: str, listener: socket.socket, lock: int) -> None:
         self._address = address
         self._listener = listener
         self._lock = lock
-        self._image = image
         self._listening = True
         self._retiring = False
         self._children: dict[int, _Child] = {}
@@ -48,7 +47,8 @@ class Dispatcher:
         self._handlers: dict[int, Callable[[int], None]] = {}
         self._poll = select.poll()
 
-    def serve(self, idle_seconds: float) -> None:
+    def serve(self, loaded: child.Loaded, idle_seconds: float) -> None:
+        self._loaded = loaded
         wake_up, waker = socket.socketpair()
         self._sockets |= {wake_up, waker}
         waker.setblocking(False)
@@ -136,7 +136,7 @@ class Dispatcher:
                 for other in self._children.values():
                     _close(other)
                 os.close(self._lock)
-                (child.serve_many if warm else child.serve_once)(connection, self._image, theirs)
+                (child.serve_many if warm else child.serve_once)(connection, self._loaded, theirs)
             finally:
                 os._exit(1)
         theirs.close()

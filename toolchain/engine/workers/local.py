@@ -1,7 +1,6 @@
 """Runs an action in a child of a fork server and moves what it made into the store."""
 
 import errno
-import functools
 import os
 import shutil
 import threading
@@ -31,23 +30,17 @@ class LocalExecutor:
     def run(self, rule: Rule, action: Action, on_progress: OnProgress = lambda progress: None) -> Finished:
         for _ in range(_ATTEMPTS):
             with self._store.scratch() as scratch:
-                request = self._request(rule, action, scratch)
                 with self._slots:
                     started = time.monotonic()
                     connector = self._servers.connector(rule.image)
+                    request = self._request(rule, action, scratch, connector.fit_server)
                     reply = connector.exchange(request, warm=rule.reuses_worker, on_progress=on_progress)
                     span = Span.since(started)
                 if reply is not None:
                     return Finished(self._collect(reply, scratch, span), reply.cacheable, span)
         raise ActionError(f"the fork server went away {_ATTEMPTS} times; `doit doctor` may say why")
 
-    @functools.cached_property
-    def _observe(self) -> Observe:
-        packages = self._servers.packages
-        known = {f"package:{name}": packages.identity(name) for name in packages.watched}
-        return Observe(self._root, self._store.location, packages.search_path, known)
-
-    def _request(self, rule: Rule, action: Action, scratch: str) -> Request:
+    def _request(self, rule: Rule, action: Action, scratch: str, fit_server: str | None) -> Request:
         for folder in (OUTPUTS, WORK):
             os.mkdir(os.path.join(scratch, folder))
         return Request(
@@ -59,7 +52,11 @@ class LocalExecutor:
             timeout=self._timeout,
             cores=self._jobs,
             keyed_at_ns=self._servers.keyed_at_ns,
-            observe=self._observe if rule.observed else None,
+            observe=Observe(self._root, self._servers.packages.search_path) if rule.observed else None,
+            cache=self._servers.cache,
+            keyed_packages=tuple(action.tools),
+            build=self._servers.build,
+            fit_server=fit_server,
         )
 
     def _collect(self, reply: Reply, scratch: str, span: Span) -> Record:
@@ -71,7 +68,9 @@ class LocalExecutor:
             message = reply.error or describe_exit(reply.exit_code or 0, reply.seconds, self._timeout)
             where = users_line(text, reply.subject, self._root)
             crash = Crash(where, reply.raised, reply.mistake, timed_out=reply.seconds >= self._timeout)
-            raise ActionError(message, log=log, crash=None if reply.is_disk_full else crash, span=span)
+            raise ActionError(
+                message, log=log, crash=None if reply.is_disk_full else crash, span=span, observed=reply.observed
+            )
         folder = os.path.join(scratch, OUTPUTS)
         outputs = {name: self._store.take(os.path.join(folder, name)) for name in sorted(os.listdir(folder))}
         return Record(outputs, self._store.put(log) if log else None, reply.observed, reply.limitation)

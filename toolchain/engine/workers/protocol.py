@@ -15,11 +15,8 @@ class Observe(Struct):
     """Asks that the action run in the workspace, and that what it reads be recorded."""
 
     root: str
-    cache: str
     search_path: list[str]
     """Where the client looks for packages. It will ask the same questions, and must get the same answers."""
-    known: dict[str, str]
-    """Answers that the client has already, and that would cost an observed process a thousand system calls."""
 
 
 class Request(Struct):
@@ -32,6 +29,12 @@ class Request(Struct):
     observe: Observe | None
     keyed_at_ns: int
     """When the client began to compute its keys."""
+    cache: str
+    keyed_packages: tuple[str, ...]
+    build: str
+    """It is new for each build, and so tells a warm worker when to look for edits to what it has loaded."""
+    fit_server: str | None
+    """The server whose sources were found unchanged earlier in this build."""
     cores: int = 1
 
 
@@ -58,6 +61,9 @@ class Reply(Struct, omit_defaults=True, tag=True):
     seconds: float = 0.0
     """Beside `exit_code`: how long the child lived."""
     is_disk_full: bool = False
+    outdated: tuple[str, ...] = ()
+    """If there are any, the action was not run: these questions had other answers when the tools depended on them."""
+    fit_server: str | None = None
 
 
 class Image(Struct, frozen=True):
@@ -67,9 +73,9 @@ class Image(Struct, frozen=True):
     modules: tuple[str, ...]
     """The modules that it imports before it forks."""
     packages: tuple[str, ...] = ()
-    watched: dict[str, tuple[str, ...]] = {}
+    watched: tuple[str, ...] = ()
     warm_up: str | None = None
-    """One of `modules`, whose `warm_up()` it then calls. A worker calls its `reset()` between actions."""
+    """The last of `modules`, whose `warm_up()` it then calls. A worker calls its `reset()` between actions."""
 
 
 FRESH, WARM = b"f", b"w"

@@ -18,10 +18,13 @@ from types import CodeType
 import msgspec
 
 from toolchain.engine import files
+from toolchain.engine.cache.digests import Memo
 from toolchain.engine.cache.own_code import OwnCode
 from toolchain.engine.cache.packages import Packages, is_installed
 from toolchain.engine.cache.store import Store
+from toolchain.engine.observe.tool_use import ToolUse
 from toolchain.engine.workers import sockets
+from toolchain.engine.workers.child import Loaded
 from toolchain.engine.workers.dispatcher import Dispatcher
 from toolchain.engine.workers.huge_pages import collapsing_meanwhile
 from toolchain.engine.workers.protocol import Image
@@ -38,26 +41,39 @@ def main(address: str, image: Image, cache: str) -> None:
     listener.bind(address + ".sock")
     os.chmod(address + ".sock", 0o600)
     listener.listen(1024)  # Clients queue here while the libraries load.
-    server = Dispatcher(address, listener, lock, image)
+    server = Dispatcher(address, listener, lock)
     signal.signal(signal.SIGTERM, lambda *_: server.abandon())
     try:
         _ignore_bytecode_of_editable_files()
         gc.disable()
-        modules = {name: importlib.import_module(name) for name in image.modules}
-        if image.warm_up:
-            with collapsing_meanwhile():
-                modules[image.warm_up].warm_up()
+        memo = Store(cache).memo
+        tools = _load(image, memo)
         # Frozen objects are never scanned, so children neither spend time on their pages nor copy them.
         gc.freeze()
         gc.set_threshold(1_000_000, 20, 100)
         gc.enable()
-        memo = Store(cache).memo
-        if not address.endswith(sockets.version(image, Packages(memo, image.watched), OwnCode(memo))):
+        if sockets.version(image, Packages(memo, image.watched), OwnCode(memo)) not in os.path.basename(address):
             sys.exit("the toolchain changed during this run; run it again")
-        server.serve(float(os.environ.get("LOWERIT_IDLE_SECONDS") or _DEFAULT_IDLE_SECONDS))
+        loaded = Loaded(image, tools, os.urandom(8).hex())
+        server.serve(loaded, float(os.environ.get("LOWERIT_IDLE_SECONDS") or _DEFAULT_IDLE_SECONDS))
         files.remove(address + ".log")
     finally:
         server.stop_listening()
+
+
+def _load(image: Image, memo: Memo) -> ToolUse:
+    packages = Packages(memo, image.watched)
+    tools = ToolUse(packages, sockets.SERVER_VARIABLES)
+    for name in image.modules:
+        with tools.noting(name):
+            module = importlib.import_module(name)
+            if name == image.warm_up:
+                with collapsing_meanwhile():
+                    module.warm_up()
+    tools.settle(memo, packages.opened_at_ns)
+    for name in image.modules:
+        tools.questions_of(name)  # Or each fresh child would work it out again.
+    return tools
 
 
 def _claim(address: str) -> int | None:

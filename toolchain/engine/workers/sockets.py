@@ -15,6 +15,8 @@ from toolchain.engine.workers.protocol import Image
 from toolchain.spec.errors import UsageError
 
 SERVER_MODULE = "toolchain.engine.workers.server"
+# One thread each: actions run side by side, results do not vary with the machine, and a fork cannot deadlock.
+SERVER_VARIABLES = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 _LONGEST_RUNTIME_FOLDER = 50  # A socket's whole path must fit 104 bytes.
 # These take effect as libraries load, so a server that started with other values cannot stand in.
 _START_UP_VARIABLES = (
@@ -55,7 +57,7 @@ def family(image: Image) -> str:
 
 def version(image: Image, packages: Packages, code: OwnCode) -> str:
     parts = [sys.version, code.digest(SERVER_MODULE, *image.modules), repr(packages.wheels)]
-    return digest_lines([*parts, *map(packages.identity, image.packages)])[:16]
+    return digest_lines([*parts, *map(packages.identity, image.packages)])[:12]
 
 
 def running(prefix: str) -> dict[str, int]:
@@ -72,8 +74,11 @@ def running(prefix: str) -> dict[str, int]:
 
 
 def retire(prefix: str, *, keep: str | None = None, wait: float = 0) -> int:
-    """Tells servers to finish the actions in hand and exit. Returns how many there were."""
-    servers = {name: pid for name, pid in running(prefix).items() if name != keep}
+    """Tells servers to finish the actions in hand and exit, but for those whose names start with `keep`.
+
+    Returns how many there were.
+    """
+    servers = {name: pid for name, pid in running(prefix).items() if not (keep and name.startswith(keep))}
     for pid in servers.values():
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)

@@ -1,0 +1,115 @@
+"""An edit to ExecuTorch reruns the stages that use it, and an edit to what we patch is never lost."""
+
+import importlib.util
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+from toolchain.spec.errors import UserError
+
+
+def checkout_with_an_edit(folder, edited):
+    """Another ExecuTorch, made of links to the installed one but for one file."""
+    installed = Path(next(iter(importlib.util.find_spec("executorch").submodule_search_locations)))
+    for parent in reversed(Path(edited).parents):
+        (folder / parent).unlink(missing_ok=True)
+        (folder / parent).mkdir(parents=True)
+        for entry in (installed / parent).iterdir():
+            (folder / parent / entry.name).symlink_to(entry)
+    (folder / edited).unlink()
+    (folder / edited).write_bytes((installed / edited).read_bytes() + b"\nEDITED = True\n")
+
+
+def due_to_run(space, **variables):
+    return re.findall(r"^(\w+):\S*\s+will run", space.doit("explain", "net:add:u55", **variables).output, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("edited", "first_stage"),
+    [
+        ("backends/cortex_m/quantizer/pattern_matcher.py", ["quantize"]),
+        ("backends/xnnpack/utils/utils.py", ["quantize"]),
+        ("kernels/portable/functions.yaml", ["lower"]),
+        ("backends/cadence/aot/compiler.py", []),
+    ],
+)
+def test_an_edit_reruns_the_first_stage_that_imports_or_reads_the_file(built, tmp_path, edited, first_stage):
+    checkout_with_an_edit(tmp_path / "checkout/executorch", edited)
+    assert due_to_run(built, PYTHONPATH=str(tmp_path / "checkout")) == first_stage
+
+
+def test_a_variable_that_executorch_reads_reruns_the_first_stage_that_uses_it(built):
+    assert due_to_run(built, EXECUTORCH_PYBINDINGS_TENSOR_OUTPUT="1") == ["quantize"]
+
+
+def edited_copy(function, folder, old, new):
+    """The method as it would be after an edit to its file."""
+    (path := folder / "edited.py").write_text(
+        "from __future__ import annotations\nclass Edited:\n" + inspect.getsource(function).replace(old, new, 1)
+    )
+    exec(compile(path.read_text(), path, "exec"), names := {})
+    return vars(names["Edited"])[function.__name__]
+
+
+@pytest.mark.parametrize("backend", ["EthosUBackend", "VgfBackend"])
+def test_an_edit_to_a_method_that_we_replace_is_refused_by_name(tmp_path, monkeypatch, backend):
+    from toolchain.internals import lowering
+
+    owner, line = getattr(lowering, backend), "        compile_flags = "
+    original = owner._compile_tosa_flatbuffer
+    monkeypatch.setattr(owner, original.__name__, edited_copy(original, tmp_path, line, f"        # Why.\n{line}"))
+    with lowering.keeping_tosa():
+        assert owner._compile_tosa_flatbuffer(b"tosa", None)
+    monkeypatch.setattr(owner, original.__name__, edited_copy(original, tmp_path, line, f"{line}['-x'] + "))
+    with (
+        pytest.raises(UserError, match=rf"{backend}\._compile_tosa_flatbuffer in .*backend\.py"),
+        lowering.keeping_tosa(),
+    ):
+        pass
+
+
+def test_an_edit_to_the_harness_method_that_we_replace_is_refused_by_name(tmp_path, monkeypatch):
+    from toolchain.internals import harness
+
+    owner = harness.test_pipeline.BasePipeline
+    monkeypatch.setattr(owner, "run", edited_copy(owner.run, tmp_path, "stage()", "stage(); stage()"))
+    with pytest.raises(UserError, match=r"BasePipeline\.run"), harness.intercepting(print):
+        pass
+
+
+def test_an_edit_to_how_rejections_are_reported_takes_effect(monkeypatch):
+    import torch
+
+    from toolchain.internals import lowering
+
+    seen, node = [], torch.fx.Graph().placeholder("x")
+    monkeypatch.setattr(lowering.WhyNoPartitionReporter, "report_reject", lambda *arguments: seen.append(arguments[2]))
+    with lowering.rejections() as reasons:
+        lowering.WhyNoPartitionReporter().report_reject(node, "too wide")
+    assert (seen, reasons) == (["too wide"], {"x": "too wide"})
+
+
+def test_a_speed_up_gives_way_to_any_function_that_was_put_in_the_place_of_its_own(monkeypatch):
+    from toolchain.internals.speedups import applying, decomposition, files, passes, tracing
+
+    groups = [passes._patches, tracing._patches, files.patches, decomposition.patches]
+    groups += [module.patches for module in (passes.batch_norms, passes.calibration, passes.code_generation)]
+    groups += [passes.fake_tensors.patches]
+    for group in groups:
+        patching = (lambda group=group: applying(group)) if group is not passes._patches else passes.faster_passes
+        for owner, name, _ in group():
+            if callable(original := vars(owner)[name]):
+                with patching():
+                    assert vars(owner)[name] is not original, name
+                with monkeypatch.context() as patch:
+                    patch.setattr(owner, name, edited := lambda *_: None)
+                    with patching():
+                        assert vars(owner)[name] is edited, name
+
+
+def test_every_record_under_the_speed_ups_depends_on_the_files_of_torch_that_they_patch(prebuilt):
+    for stage in ("export", "lower"):
+        stamp = next(prebuilt.root.glob(f"build/net/add/**/.{stage}.stamp")).read_text()
+        assert "fx/graph_module.py" in stamp and "export/exported_program.py" in stamp

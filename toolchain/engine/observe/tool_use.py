@@ -1,0 +1,109 @@
+"""All that the tools in one process have imported and read, from which a record takes what its stage depends on.
+
+A stage finds its modules loaded, and perhaps a variable read and remembered, by the fork server or an earlier action.
+So uses are kept from the server's start on, each under the module that made it, and a stage depends on those of every
+module that it imports, at any depth. Once one of their answers has changed, the process must run no more actions.
+"""
+
+import contextlib
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from toolchain.engine.cache.digests import Memo
+from toolchain.engine.cache.packages import Packages
+from toolchain.engine.observe.accesses import state_of
+from toolchain.engine.observe.probes import Probes, joined_sources
+from toolchain.engine.observe.tool_hooks import NO_FOLDER, ToolHooks, Use
+
+_CHANGED = "changed while in use"
+_QUICK_TO_ASK = ("env:", "file:", "folder:")
+
+
+class ToolUse:
+    def __init__(self, packages: Packages, fixed_variables: Iterable[str]) -> None:
+        self._packages = packages
+        self._hooks = ToolHooks(packages, fixed_variables)
+        self._hooks.install()
+        self._imports: defaultdict[str, set[str]] = defaultdict(set)
+        self._questions: defaultdict[str, set[str]] = defaultdict(set)
+        self._answers: dict[str, str] = {}
+        """For each question, the answer that held when this process first depended on it."""
+        self._reached: dict[str, set[str]] = {}
+        self._new: list[Use] = []
+
+    @property
+    def is_steady(self) -> bool:
+        return _CHANGED not in self._answers.values()
+
+    @contextlib.contextmanager
+    def noting(self, stage: str, *, ignored: str | None = None, is_observed: bool = False) -> Iterator[None]:
+        self._variables = dict(os.environ)  # A tool may change them.
+        with self._hooks.noting(stage, self._new, ignored=ignored, is_observed=is_observed):
+            yield
+
+    def note_opened_by_programs(self, stage: str, paths: Iterable[str]) -> None:
+        self._new += self._hooks.opened_by_programs(stage, paths)
+
+    def settle(self, memo: Memo, since_ns: int, root: str = "") -> None:
+        """Answers the questions that were just noted. A tool's file must have been at rest since the given time."""
+        uses, self._new, probes = self._new, [], self._probes(memo, self._variables, root)
+        written = {use.subject for use in uses if use.kind == "written"}
+        for use in uses:
+            if use.kind == "import":
+                self._add(self._imports[use.module], use.subject)
+            elif use.kind == "question" or (use.kind == "stray" and use.path not in written and not _is_gone(use)):
+                self._add(self._questions[use.module], use.subject)
+                if use.subject not in self._answers:
+                    self._answers[use.subject] = probes.answer(use.subject)
+                if use.path and _has_changed(use, since_ns):
+                    self._answers[use.subject] = _CHANGED
+
+    def outdated(self, memo: Memo, *, with_sources: bool) -> list[str]:
+        """The questions whose answers have changed. Those about sources take some milliseconds to ask."""
+        probes = self._probes(memo, dict(os.environ))
+        asked = (question for question in self._answers if with_sources or question.startswith(_QUICK_TO_ASK))
+        return [question for question in asked if probes.answer(question) != self._answers[question]]
+
+    def observed(self, stage: str, keyed_packages: Iterable[str]) -> dict[str, str]:
+        """What a record of the stage depends on, besides the packages that are in its key."""
+        questions = self.questions_of(stage) - {f"package:{name}" for name in keyed_packages}
+        return joined_sources({question: self._answers[question] for question in sorted(questions)})
+
+    def questions_of(self, stage: str) -> set[str]:
+        if stage not in self._reached:
+            seen, pending = {stage}, [stage]
+            while pending:
+                module = pending.pop()
+                found = {module.rpartition(".")[0], *self._imports.get(module, ())} - seen
+                pending += found
+                seen |= found
+            self._reached[stage] = {question for module in seen for question in self._questions.get(module, ())}
+        return self._reached[stage]
+
+    def _add(self, known: set[str], subject: str) -> None:
+        if subject not in known:
+            known.add(subject)
+            self._reached.clear()
+
+    def _probes(self, memo: Memo, variables: dict[str, str], root: str = "") -> Probes:
+        return Probes(root, memo, Packages(memo, self._packages.watched, self._packages.search_path), variables)
+
+
+def _is_gone(use: Use) -> bool:
+    """Whether a stray path was a temporary folder, or lay in one."""
+    folder = use.path if use.state and use.subject.startswith("folder:") else os.path.dirname(use.path)
+    was_folder = use.state == "folder" and not os.path.isdir(use.path)
+    return was_folder or (use.state != NO_FOLDER and not os.path.isdir(folder))
+
+
+def _has_changed(use: Use, since_ns: int) -> bool:
+    if use.kind == "stray":
+        return state_of("listing" if use.subject.startswith("folder:") else "read", use.path) != use.state.removeprefix(
+            NO_FOLDER
+        )
+    try:
+        return since_ns < os.stat(use.path).st_ctime_ns <= time.time_ns() and not os.path.isdir(use.path)
+    except OSError:
+        return False

@@ -66,7 +66,7 @@ PIPELINE = Pipeline(
         shows=("delegate-N.tosa", "skeleton.pte", "model.pte"),
         makes=("ports.json", "lower.json"),
         only_on={"skeleton.pte": COMPILED, "model.pte": ("tosa",)},
-        tools=tools.TORCH + tools.EXECUTORCH_PASSES + tools.TOSA_SERIALIZER + tools.BOARD_KERNELS + tools.CORTEX_M,
+        tools=tools.TORCH + tools.EXECUTORCH_PASSES + tools.TOSA_SERIALIZER,
     ),
     Stage(
         name="compile",
@@ -108,7 +108,7 @@ PIPELINE = Pipeline(
         shows=("run.log", "outputs.npz", "held_out.npz"),
         makes=("reference.npz", "compiled.npz", "execute.json"),
         only_on={"compiled.npz": COMPILED},
-        tools=tools.TORCH + tools.TOSA_REFERENCE_MODEL + tools.CPU_KERNELS,
+        tools=tools.TORCH + tools.TOSA_REFERENCE_MODEL + tools.EXECUTORCH,
     ),
     Stage(
         name="score",
@@ -145,7 +145,7 @@ PIPELINE = Pipeline(
         names_are_open=True,
         makes=("bundle.json",),
         report=("bundle.json", Bundled),
-        tools=tools.TORCH + tools.JINJA + tools.EXECUTORCH_RUNTIME + tools.VELA_OPTIONS,
+        tools=tools.TORCH + tools.JINJA + tools.EXECUTORCH,
     ),
     Stage(
         name="diagnose",

@@ -195,7 +195,7 @@ def test_a_test_that_cannot_be_expressed_fails_the_run_only_on_demand(tested):
     space.doit("test:test_ops:test_fixture", "--strict", status=1)
 
 
-def test_an_edit_to_a_pass_relowers_all_and_recompiles_only_what_changed(space, tmp_path, own_servers):
+def test_an_edit_to_a_pass_relowers_all_and_executes_only_what_changed(space, tmp_path, own_servers):
     installed = Path(next(iter(importlib.util.find_spec("executorch").submodule_search_locations)))
     checkout = tmp_path / "checkout/executorch"
     # Links to the installed files, as an editable install has to its checkout, but a real folder to edit.
@@ -216,8 +216,9 @@ def test_an_edit_to_a_pass_relowers_all_and_recompiles_only_what_changed(space, 
     finally:
         space.doit("shutdown")
     ran = {(action["stage"], action["case"]) for action in run.actions("ran")}
-    assert ran == {(stage, case) for stage in ("quantize", "lower") for case in ("sigmoid", "tanh")} | {
-        (stage, "sigmoid") for stage in ("compile", "pack", "execute", "check", "diagnose")
+    importing_the_passes = ("quantize", "lower", "compile", "pack")
+    assert ran == {(stage, case) for stage in importing_the_passes for case in ("sigmoid", "tanh")} | {
+        (stage, "sigmoid") for stage in ("execute", "check", "diagnose")
     }
     assert (run.verdicts, run.by_case["sigmoid"]["blame"]) == ({"sigmoid": "fail", "tanh": "pass"}, "lowering")
 

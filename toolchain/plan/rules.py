@@ -23,6 +23,7 @@ from toolchain.spec.tools import EDITED_IN_PLACE, Tools
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor} {os.uname().machine}"
 _CHILD, _WARM_UP = "toolchain.engine.workers.child", "toolchain.stages.common.warm_up"
+_ARM_TESTS = "toolchain.stages.models.arm_tests.arm_test_file"
 _TOOL_NAMES = {"ethosu": "vela", "model_converter": "model-converter", "emulation_layer": "emulation-layer"}
 
 
@@ -35,9 +36,9 @@ class Rules:
 
     def toolchain(self) -> Toolchain:
         """Covers the tools of every stage, so a machine with an equal one gives each action the same key."""
-        every_tool = sum((stage.tools for stage in PIPELINE.stages), Tools(("executorch",)))
+        every_tool = sum((stage.tools for stage in PIPELINE.stages), Tools())
         every_tool = sum((runner.tools for runner in RUNNERS.values()), every_tool)
-        tools = self._identities(every_tool.packages)
+        tools = {_TOOL_NAMES.get(name, name): self._packages.whole_identity(name) for name in every_tool.packages}
         tools |= {"python": _PYTHON, "lowerit": self._code.digest_of_all(), "speedups": _speedups()}
         drivers = {
             runner.driver.name: [
@@ -55,9 +56,8 @@ class Rules:
         tools = self._identities(declared.packages)
         tools["python"] = _PYTHON
         tools["lowerit"] = self._code.digest(_module(stage), _CHILD, *([run_module(runner.name)] if runner else []))
-        if declared.executorch:
+        if "executorch" in declared.packages:
             _refuse_old_executorch(self._packages.wheels.get("executorch", "").partition(" ")[0])
-            tools["executorch"] = self._packages.identity("executorch", declared.executorch)
         if declared.patched and _speedups() == "off":
             tools["speedups"] = "off"
         if runner and runner.driver:
@@ -126,4 +126,4 @@ def _image(light: bool) -> Image:
     if light:
         return Image("light", modules, packages)
     runners = tuple(map(run_module, RUNNERS))
-    return Image("torch", (*modules, *runners, _WARM_UP), (*packages, "executorch"), EDITED_IN_PLACE, _WARM_UP)
+    return Image("torch", (*modules, *runners, _ARM_TESTS, _WARM_UP), packages, EDITED_IN_PLACE, _WARM_UP)

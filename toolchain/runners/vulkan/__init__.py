@@ -2,7 +2,7 @@
 
 from toolchain.engine.cache.digests import Memo
 from toolchain.runners import Driver, Runner
-from toolchain.spec.tools import EXECUTORCH_RUNTIME, Tools
+from toolchain.spec.tools import EXECUTORCH, Tools
 
 
 def _identify(accelerator: str | None, memo: Memo) -> str:
@@ -14,7 +14,7 @@ def _identify(accelerator: str | None, memo: Memo) -> str:
 RUNNER = Runner(
     "vulkan",
     "vgf",
-    EXECUTORCH_RUNTIME + Tools(("emulation_layer",)),
+    EXECUTORCH + Tools(("emulation_layer",)),
     Driver("vulkan-driver", _identify),
     leaves_state=True,
 )

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from toolchain.stages.models.arm_tests.arm_test_file import ArmTestFile
 from toolchain.stages.models.exported_file import ExportedFile
 from toolchain.stages.models.python_file import PythonFile
 from toolchain.stages.models.source import ModelSource
@@ -12,6 +11,9 @@ def open_model(path: Path, seed: int) -> ModelSource:
     if path.suffix == ".pt2":
         return ExportedFile(path)
     if path.name.startswith("test_"):
+        # It is imported late, or every model would depend on the harness and, through that, on all of Arm's passes.
+        from toolchain.stages.models.arm_tests.arm_test_file import ArmTestFile
+
         tests = ArmTestFile(path, seed)
         if tests.items or not {"CASES", "ModelUnderTest"} & vars(tests.module).keys():
             return tests

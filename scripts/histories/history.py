@@ -16,6 +16,7 @@ from unittest import mock
 
 from msgspec.structs import replace
 
+from scripts.histories import tool
 from scripts.histories.project import SOURCES, STAGES, Machine, build
 from toolchain.engine.cache.garbage import collect
 from toolchain.engine.cache.store import Store
@@ -29,8 +30,24 @@ _EVENTS = 8
 _FILE_EVENTS = ("open", "os.rename", "os.remove", "os.mkdir", "os.utime")
 _TARGETS = "near = {{loud = {}, parts = {}}}\nfar = {{loud = false, parts = 2}}"
 _CHOICES: dict[str, list[str | None]] = {
-    "one.txt": ["native data/x", "# a remark\nnative data/x", "folder data\nlink @latest", "word a\ncrash"],
-    "two.txt": ["variable TOY_COLOUR\nshell data/y", "threads data/x data/y\nmade new", "native data/x"],
+    "one.txt": [
+        "native data/x",
+        "# a remark\nnative data/x",
+        "folder data\nlink @latest",
+        "word a\ncrash",
+        "symlink data/x",
+        "hardlink data/x\nmkdir @gate/taken",
+    ],
+    "two.txt": [
+        "variable TOY_COLOUR\nshell data/y",
+        "threads data/x data/y\nmade new",
+        "native data/x",
+        "create @gate/taken",
+        "copy data/y\nrmdir @gate/taken",
+    ],
+    # Each call on @gate/taken fails, but for another reason once the link leads nowhere.
+    "@gate": ["yard", "nowhere"],
+    "yard/taken": [""],
     "new/z": ["", None],
     "@latest": ["data/x", "data/y"],
     "data/x": ["1", "2", None],
@@ -39,6 +56,7 @@ _CHOICES: dict[str, list[str | None]] = {
     "targets.toml": [_TARGETS.format("true", 3), _TARGETS.format("false", 2), _TARGETS.format("false", 1)],
     "$TOY_COLOUR": ["red", None],
     "$TOY_TOOL": ["1", "2"],
+    "$TOY_USES_TOOL": [None],
 }
 
 
@@ -52,12 +70,15 @@ class History:
         self._folder = folder
         shared = folder / "shared" if draw.random() < 0.3 else None
         self._machine = Machine(folder / "workspace", folder / "cache", shared, draw.choice((1, 2)), seed % 10 == 0)
+        self._choices = _CHOICES | (tool.CHOICES if seed % 5 == 0 else {})
         self._states: list[State] = []
+        # Each process has a tool of its own to edit, and so a fork server of its own.
+        os.environ["PYTHONPATH"] = f"{folder.parent}/tools {os.getpid()}"
         self.events: list[str] = []
 
     def live(self) -> None:
         """Raises StaleError at the first build that differs from a clean one."""
-        self._move_to(tuple((name, self._draw.choice(values)) for name, values in _CHOICES.items()))
+        self._move_to(tuple((name, self._draw.choice(values)) for name, values in self._choices.items()))
         events = [self.edit, self.edit, self.revert, self.build_all, self.build_part, self.kill, self.edit_in_mid_build]
         events += [self.build_twice_at_once, self.damage_cache, self.damage_build_folder, self.collect_garbage]
         events += [self.build_elsewhere, self.damage_shared_cache] if self._machine.shared_cache else []
@@ -65,9 +86,14 @@ class History:
             self.events.append(event.__name__)
             event()
 
+    def change(self, texts: dict[str, str | None]) -> None:
+        """A history that has not begun starts from the first choice of everything."""
+        before = dict(self._states[-1]) if self._states else {name: values[0] for name, values in self._choices.items()}
+        self._move_to(tuple((before | texts).items()))
+
     def edit(self) -> None:
-        name = self._draw.choice(list(_CHOICES))
-        self._move_to(tuple((dict(self._states[-1]) | {name: self._draw.choice(_CHOICES[name])}).items()))
+        name = self._draw.choice([name for name, values in self._choices.items() if len(values) > 1])
+        self.change({name: self._draw.choice(self._choices[name])})
 
     def revert(self) -> None:
         self._move_to(self._draw.choice(self._states))
@@ -191,7 +217,7 @@ def own_fork_server() -> Iterator[Path]:
 @functools.cache
 def _clean_build(state: State, scratch: Path) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        machine = Machine(Path(folder, "workspace"), Path(folder, "cache"))
+        machine = Machine(Path(folder, "workspace"), Path(folder, "cache"), reuses_workers=False)
         _write_files(machine.workspace, state)
         return {"findings": build(machine)} | _built_files(machine.workspace)
 
@@ -199,7 +225,7 @@ def _clean_build(state: State, scratch: Path) -> dict[str, Any]:
 def _write_files(workspace: Path, state: State) -> None:
     (workspace / "data").mkdir(parents=True, exist_ok=True)
     for name, text in state:
-        path = workspace / name
+        path = (Path(os.environ["PYTHONPATH"]) if name.startswith(tool.NAME) else workspace) / name
         if text is None:
             path.unlink(missing_ok=True)
         elif name[0] == "@":
@@ -207,7 +233,7 @@ def _write_files(workspace: Path, state: State) -> None:
             (workspace / "draft").replace(path)
         elif name[0] != "$" and not (path.exists() and path.read_text() == text):
             # By rename, as editors save, so that a build never reads half a file.
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             (workspace / "draft").write_text(text)
             (workspace / "draft").replace(path)
 

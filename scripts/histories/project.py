@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from scripts.histories import stages
+from scripts.histories import stages, tool
 from toolchain.engine.cache.action import Action, ActionError, Record, Span
 from toolchain.engine.cache.digests import Memo
 from toolchain.engine.cache.own_code import OwnCode
@@ -28,7 +28,7 @@ from toolchain.engine.workers.protocol import Image, OnProgress
 from toolchain.spec.remote import Remote
 
 SOURCES, TARGETS, STAGES = ("one", "two"), ("near", "far"), ("read", "shout", "split", "join")
-_IMAGE = Image("toy", (stages.__name__,))
+_IMAGE = Image("toy", (stages.__name__,), watched=(tool.NAME,))
 _SHOWN = {
     "read": "text.txt",
     "shout": "loud.txt",
@@ -54,12 +54,15 @@ class Machine(msgspec.Struct, frozen=True):
     shared_cache: Path | None = None
     jobs: int = 1
     forks_every_stage: bool = False
-    """Otherwise only the observed stage goes to the fork server, which makes a history several times quicker."""
+    """Otherwise only the stages that must be watched go to the fork server, which is several times quicker."""
+    reuses_workers: bool = True
 
 
 def build(machine: Machine, sources: tuple[str, ...] = SOURCES, last: str = "join") -> list[Any]:
     """Returns what the goal found for each source and target."""
-    root, store, (packages, code) = str(machine.workspace), Store(str(machine.cache)), _installation()
+    root, store, (memo, wheels, code) = str(machine.workspace), Store(str(machine.cache)), _installation()
+    packages = Packages(memo, _IMAGE.watched)
+    packages.wheels = wheels
     executors = (Executors if machine.forks_every_stage else _InProcess)(
         store, root, packages, code, jobs=machine.jobs, timeout=60
     )
@@ -85,7 +88,7 @@ class _Plan:
                 _IMAGE,
                 {"toy": os.environ["TOY_TOOL"]} if name == "split" else {},
                 observed=name == "read",
-                reuses_worker=name != "read",
+                reuses_worker=name != "read" and machine.reuses_workers,
                 report="checksum.json" if name in ("join", "probe") else None,
             )
             for name in (*STAGES, "probe")
@@ -110,7 +113,7 @@ class _Plan:
         params = msgspec.json.encode({"path": path, "digest": self._probes.answer(f"file:{path}")})
         chain = [Task(source, Step(self._rules["read"], params), folder=source, layout=_LAYOUTS["read"])]
         if settings["loud"]:
-            chain.append(self._task("shout", chain[-1], "text.txt", None, folder, _LAYOUTS["shout"]))
+            chain.append(self._task("shout", chain[-1], "text.txt", _uses_tool(), folder, _LAYOUTS["shout"]))
         text, layout = ("loud.txt", "split") if settings["loud"] else ("text.txt", "split alone")
         chain.append(self._task("split", chain[-1], text, settings["parts"], folder, _LAYOUTS[layout]))
         return [*chain, self._task("join", chain[-1], "part-N.bin", None, folder, _LAYOUTS["join"])]
@@ -124,7 +127,7 @@ class _Plan:
 
 class _InProcess(Executors):
     def run(self, rule: Rule, action: Action, on_progress: OnProgress) -> Finished:
-        if rule.observed:
+        if rule.observed or (rule.name == "shout" and _uses_tool()):
             return super().run(rule, action, on_progress)
         store = self._store
         with store.scratch() as folder:
@@ -137,8 +140,12 @@ class _InProcess(Executors):
         return Finished(Record(outputs), True, Span())
 
 
+def _uses_tool() -> bool:
+    return "TOY_USES_TOOL" in os.environ
+
+
 @functools.cache
-def _installation() -> tuple[Packages, OwnCode]:
+def _installation() -> tuple[Memo, dict[str, str], OwnCode]:
     """Identifying every installed package for each build would take most of the time."""
     memo = Memo(os.path.join(os.environ["XDG_RUNTIME_DIR"], "memo"))
-    return Packages(memo, {}), OwnCode(memo)
+    return memo, Packages(memo, ()).wheels, OwnCode(memo)

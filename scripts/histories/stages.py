@@ -1,13 +1,18 @@
 """The toy stages. Each gives other bytes for any change to what it reads, so that no stale output can look right."""
 
 import ctypes
+import functools
+import importlib
 import os
+import shutil
 import subprocess
+import tempfile
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from scripts.histories import tool
 from toolchain.engine.job import Job
 
 
@@ -28,6 +33,25 @@ def _read_in_c(path: str) -> str:
     return os.read(descriptor, 99).decode() if descriptor >= 0 else "absent"
 
 
+def _read_in_scratch(bring: Callable[[str, str], object], path: str) -> str:
+    """Brings the file into a temporary folder, and reads it there under yet another name."""
+    with tempfile.TemporaryDirectory(dir="..") as folder:
+        try:
+            bring(os.path.abspath(path), f"{folder}/first")
+            os.rename(f"{folder}/first", f"{folder}/second")
+            return Path(folder, "second").read_text()
+        except FileNotFoundError:
+            return "absent"
+
+
+def _error_of(call: Callable[[str], object], path: str) -> str:
+    try:
+        call(path)
+    except OSError as error:
+        return type(error).__name__
+    return "none"
+
+
 _READERS: dict[str, Callable[[str], str]] = {
     "word": str,
     "file": lambda path: Path(path).read_text() if os.path.exists(path) else "absent",
@@ -38,11 +62,18 @@ _READERS: dict[str, Callable[[str], str]] = {
     "shell": lambda path: subprocess.run(["cat", path], capture_output=True, text=True).stdout,
     "link": lambda path: _READERS["file"](os.path.realpath(path)),
     "made": lambda path: os.makedirs(path, exist_ok=True) or _READERS["folder"](path),
+    "symlink": functools.partial(_read_in_scratch, os.symlink),
+    "hardlink": functools.partial(_read_in_scratch, os.link),
+    "copy": functools.partial(_read_in_scratch, shutil.copy),
+    "mkdir": functools.partial(_error_of, os.mkdir),
+    "create": functools.partial(_error_of, lambda path: Path(path).open("x").close()),
+    "rmdir": functools.partial(_error_of, os.rmdir),
 }
 
 
 def shout(job: Job) -> None:
-    job.write("loud.txt", job.inputs["text.txt"].read_bytes().upper())
+    change = importlib.import_module(tool.NAME).shout if job.params(bool) else str.upper
+    job.write("loud.txt", change(job.inputs["text.txt"].read_text()).encode())
 
 
 def split(job: Job) -> None:

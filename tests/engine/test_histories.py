@@ -5,7 +5,7 @@ import os
 import msgspec
 import pytest
 
-from scripts.histories.history import StaleError, live, own_fork_server
+from scripts.histories.history import History, StaleError, live, own_fork_server
 from toolchain.engine.cache.action import Action
 from toolchain.engine.cache.digests import digest_bytes
 from toolchain.engine.cache.store import Store
@@ -25,17 +25,26 @@ def test_every_build_of_every_history_equals_a_clean_one(scratch, first):
         live(seed, scratch)
 
 
-@pytest.mark.parametrize("seed", [4244, 5483])
-def test_a_skipped_stages_file_goes_even_if_the_next_stage_gives_the_same(scratch, seed):
-    live(seed, scratch)
+def test_a_skipped_stages_file_goes_even_if_the_next_stage_gives_the_same(scratch):
+    history = History(1, scratch / "skipping")
+    for loud in ("true", "false"):
+        history.change({"targets.toml": f"near = {{loud = {loud}, parts = 2}}\nfar = {{loud = false, parts = 2}}"})
+        history.build_all()
+        assert (scratch / "skipping/workspace/build/one/near/loud.txt").exists() == (loud == "true")
+        assert (scratch / "skipping/workspace/build/one/near/part-0.bin").read_text() == "11"
 
 
 def key_without_tools(action):
     return digest_bytes(msgspec.json.encode(msgspec.structs.replace(action, tools={})))
 
 
+def holds_without_sources(probes, observed):
+    return all(question.startswith("source:") or probes.answer(question) == was for question, was in observed.items())
+
+
 BUGS = {
     "what a stage read is not checked": (Probes, "hold", lambda probes, observed: True),
+    "an edit to a tool is not seen": (Probes, "hold", holds_without_sources),
     "a tool is not in the key": (Action, "key", key_without_tools),
     "a file in build/ is trusted": (BuildFolder, "_intact", lambda folder, below, stamp, wanted: bool(stamp.files)),
     "later files are not withdrawn": (BuildFolder, "_withdraw", lambda folder, below, outdated: None),

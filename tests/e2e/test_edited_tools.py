@@ -44,6 +44,12 @@ def test_a_variable_that_executorch_reads_reruns_the_first_stage_that_uses_it(bu
     assert due_to_run(built, EXECUTORCH_PYBINDINGS_TENSOR_OUTPUT="1") == ["quantize"]
 
 
+def test_another_vela_reruns_nothing_before_compile(built, tmp_path):
+    (tmp_path / "other/ethos_u_vela-5.1.0.dist-info").mkdir(parents=True)
+    (tmp_path / "other/ethos_u_vela-5.1.0.dist-info/RECORD").write_text("ethosu/__init__.py,,\n")
+    assert due_to_run(built, PYTHONPATH=str(tmp_path / "other")) == ["compile"]
+
+
 def edited_copy(function, folder, old, new):
     """The method as it would be after an edit to its file."""
     (path := folder / "edited.py").write_text(

@@ -26,5 +26,5 @@ VELA = EXECUTORCH + Tools(("ethosu", "numpy"))
 MODEL_CONVERTER = EXECUTORCH + Tools(("model_converter",))
 PTE_WRITER = EXECUTORCH + Tools(("flatbuffers",))
 
-EDITED_IN_PLACE = ("executorch", "ethosu")
+EDITED_IN_PLACE = ("executorch",)
 """People edit these even in site-packages, so a record depends on the source of the parts that its action used."""

@@ -50,11 +50,15 @@ class Use(NamedTuple):
 
 
 class ToolHooks:
-    def __init__(self, packages: Packages, fixed_variables: Iterable[str]) -> None:
-        """`fixed_variables` are those that the server sets for itself, whatever a client has."""
+    def __init__(self, packages: Packages, declared: Iterable[str], fixed_variables: Iterable[str]) -> None:
+        """`fixed_variables` are those that the server sets for itself, whatever a client has.
+
+        Imports of the `declared` packages are left out, unless they are watched. Each is in the key of the stages that
+        call it, while others may import it without a call, as lowering does a compiler.
+        """
         self._roots = {f"{path}/": name for name in packages.watched for path in packages.source_paths(name)}
-        self._of_the_engine = {*map(package_of, sys.modules), *sys.stdlib_module_names, "None"}
-        self._edited = dict.fromkeys(self._of_the_engine, False) | dict.fromkeys(packages.watched, True)
+        self._left_out = {*map(package_of, sys.modules), *sys.stdlib_module_names, *declared, "None"}
+        self._edited = dict.fromkeys(self._left_out, False) | dict.fromkeys(packages.watched, True)
         self._ignored_variables = {*fixed_variables, *_SEARCH_PATHS}
         self._imports: set[tuple[str, str]] = set()
         self._bystanders: set[str] = set()
@@ -159,7 +163,7 @@ class ToolHooks:
             importer = self._stage
         if not self._is_followed(module):
             package = package_of(module)
-            if package not in self._of_the_engine and package.isidentifier() and self._is_new(importer, package):
+            if package not in self._left_out and package.isidentifier() and self._is_new(importer, package):
                 self._note(Use(importer, "question", f"package:{package}"))
         elif self._is_new(importer, module):
             self._note(Use(importer, "import", module))

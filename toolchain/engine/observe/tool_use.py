@@ -22,9 +22,9 @@ _QUICK_TO_ASK = ("env:", "file:", "folder:")
 
 
 class ToolUse:
-    def __init__(self, packages: Packages, fixed_variables: Iterable[str]) -> None:
+    def __init__(self, packages: Packages, declared: Iterable[str], fixed_variables: Iterable[str]) -> None:
         self._packages = packages
-        self._hooks = ToolHooks(packages, fixed_variables)
+        self._hooks = ToolHooks(packages, declared, fixed_variables)
         self._hooks.install()
         self._imports: defaultdict[str, set[str]] = defaultdict(set)
         self._questions: defaultdict[str, set[str]] = defaultdict(set)

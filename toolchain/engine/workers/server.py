@@ -63,7 +63,7 @@ def main(address: str, image: Image, cache: str) -> None:
 
 def _load(image: Image, memo: Memo) -> ToolUse:
     packages = Packages(memo, image.watched)
-    tools = ToolUse(packages, sockets.SERVER_VARIABLES)
+    tools = ToolUse(packages, image.packages, sockets.SERVER_VARIABLES)
     for name in image.modules:
         with tools.noting(name):
             module = importlib.import_module(name)

@@ -74,6 +74,8 @@ class History:
         self._states: list[State] = []
         # Each process has a tool of its own to edit, and so a fork server of its own.
         os.environ["PYTHONPATH"] = f"{folder.parent}/tools {os.getpid()}"
+        # The server looks for the tool as it starts, which may be in a history that does not use it.
+        _write_files(self._machine.workspace, tuple((name, values[0]) for name, values in tool.CHOICES.items()))
         self.events: list[str] = []
 
     def live(self) -> None:

@@ -42,9 +42,18 @@ def holds_without_sources(probes, observed):
     return all(question.startswith("source:") or probes.answer(question) == was for question, was in observed.items())
 
 
+def test_a_history_finds_an_edit_to_a_tool_that_goes_unseen(scratch, monkeypatch):
+    history = History(5, scratch / "editing")
+    history.change({})
+    history.build_all()
+    monkeypatch.setattr(Probes, "hold", holds_without_sources)
+    history.change({"toy_tool/marks/end.py": "END = '!'"})
+    with pytest.raises(StaleError):
+        history.build_all()
+
+
 BUGS = {
     "what a stage read is not checked": (Probes, "hold", lambda probes, observed: True),
-    "an edit to a tool is not seen": (Probes, "hold", holds_without_sources),
     "a tool is not in the key": (Action, "key", key_without_tools),
     "a file in build/ is trusted": (BuildFolder, "_intact", lambda folder, below, stamp, wanted: bool(stamp.files)),
     "later files are not withdrawn": (BuildFolder, "_withdraw", lambda folder, below, outdated: None),

@@ -9,6 +9,20 @@ import pytest
 
 from toolchain.spec.errors import UserError
 
+# As an editable install does, this leads to the checkout alone. The namespace would also hold the installed copy.
+FINDER = """
+import importlib.machinery, os, sys
+
+class Finder:
+    def find_spec(name, *_):
+        if name == "executorch":
+            spec = importlib.machinery.ModuleSpec(name, None)
+            spec.submodule_search_locations = [os.path.join(os.path.dirname(__file__), name)]
+            return spec
+
+sys.meta_path.insert(0, Finder)
+"""
+
 
 def checkout_with_an_edit(folder, edited):
     """Another ExecuTorch, made of links to the installed one but for one file."""
@@ -20,6 +34,7 @@ def checkout_with_an_edit(folder, edited):
             (folder / parent / entry.name).symlink_to(entry)
     (folder / edited).unlink()
     (folder / edited).write_bytes((installed / edited).read_bytes() + b"\nEDITED = True\n")
+    (folder.parent / "sitecustomize.py").write_text(FINDER)
 
 
 def due_to_run(space, **variables):

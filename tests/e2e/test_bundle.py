@@ -24,17 +24,20 @@ def split():
     return nn.Sequential(nn.Conv2d(3, 2, 1), nn.AvgPool2d(2, stride=4), nn.Conv2d(2, 8, 1))
 def image():
     return torch.randn(1, 3, 12, 12)
+def calmer():
+    return image() / 2
 def extremes():
     return torch.tensor([1e-7, 1, 6e4, torch.inf, torch.nan]).half()
 
 CASES = {
-    "floats": Case(split, image, targets="u55", cpu_ops=["avg_pool2d"]),
-    "integers": Case(small, image, targets="board", quantization=Quantization(quantized_io=True)),
+    "floats": Case(split, image, held_out=calmer, targets="u55", cpu_ops=["avg_pool2d"]),
+    "integers": Case(small, image, held_out=calmer, targets="board", quantization=Quantization(quantized_io=True)),
     "cpu": Case(
         lambda: nn.AvgPool2d(2, stride=4),
         lambda: image().contiguous(memory_format=torch.channels_last),
         targets="u55",
         delegates=0,
+        waive={"quantization": "it has only its example"},
     ),
     "kinds": Case(
         lambda x, counts, offset: (x.topk(2).values, counts * counts + offset),

@@ -18,7 +18,7 @@ LOCAL_STAGES = ("list", "export")
 def local(tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
     space = Space(folder / "a space", folder / "cache")
-    space.model(TWO_CASES)
+    space.model(TWO_CASES.replace(")),\n", '), waive={"quantization": "it has no data"}),\n'))
     space.results = space.doit(*SELECTORS).report["results"]
     return space
 

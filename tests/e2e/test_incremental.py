@@ -149,6 +149,7 @@ def test_new_input_values_withdraw_what_was_made_from_the_old_ones(built):
 
 
 def test_older_files_are_withdrawn_even_if_their_stamps_are_lost(built):
+    built.edit("models/net.py", "torch.randn(8))", 'torch.randn(8), waive={"quantization": "it has no data"})')
     built.doit("bundle:net:add:u55")
     for stamp in built.root.glob("build/net/add/**/.*.stamp"):
         stamp.unlink()

@@ -38,7 +38,7 @@ def streams():
 
 CASES = {
     "conv": Case(conv, image, calibration=lambda: torch.randn(8, 1, 3, 12, 12), held_out=image),
-    "integers": Case(conv, image, quantization=Quantization(quantized_io=True)),
+    "integers": Case(conv, image, held_out=lambda: image() / 2, quantization=Quantization(quantized_io=True)),
     "split": Case(split, image, cpu_ops=["avg_pool2d"]),
     "ports": Case(lambda x, y: (x * y, x + y.amax()), lambda: (torch.rand(2, 3), torch.rand(3))),
     "state": Case(Smoother, lambda: torch.rand(1, 8), calibration=streams, held_out=streams),
@@ -102,7 +102,8 @@ def test_budgets_are_kept_and_never_pass_unmeasured_in_silence(space):
     result = on_board(space, "conv", budgets, status=1)
     assert result["blame"] == "budget"
     assert all(words in result["message"] for words in ("quantize_per_tensor", "temp pool", "method pool"))
-    assert "was not checked" in space.doit("test:net:conv:board", LOWERIT_RUNNER="simulator").result["warnings"][0]
+    unmeasured = space.doit("test:net:conv:board", LOWERIT_RUNNER="simulator", status=1).result
+    assert unmeasured["blame"] == "budget" and "was not measured" in unmeasured["message"]
 
 
 def test_a_wrong_mac_count_is_named(space):

@@ -73,7 +73,7 @@ def open_context(workspace: Workspace, options: Options | None = None) -> Contex
 
 
 def _available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0))
 
 
 def _shared_cache(workspace: Workspace, store: Store) -> "SharedCache | None":

@@ -36,7 +36,10 @@ def global_pool(*shape):
 
 def refused_by_u55(shape, kernel, stride, padding, **options):
     model = nn.AvgPool2d(kernel, stride, padding, **options)
-    return Case(model, lambda: torch.rand(shape), targets="u55", delegates=0, cpu_ops=["avg_pool2d"])
+    left_out = "wide_stride average_pool_with_batch"  # They would keep the pool on the NPU.
+    return Case(
+        model, lambda: torch.rand(shape), targets="u55", without_rules=left_out, delegates=0, cpu_ops=["avg_pool2d"]
+    )
 
 
 CASES = {

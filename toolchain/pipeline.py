@@ -44,7 +44,8 @@ PIPELINE = Pipeline(
     Stage(
         name="rewrite",
         per="case",
-        when=lambda setup: setup.build.rewrites,
+        when=lambda setup: setup.build.choice.are_on,
+        params=lambda setup: setup.build.choice,
         takes=(FLOAT_GRAPH, "inputs.samples"),
         shows=("rewritten.pt2",),
         makes=("rewritten.npz", "rewrite.json"),

@@ -15,7 +15,7 @@ from pathlib import Path
 from scripts.programs.workspace import write_programs
 from toolchain.cli.init import write_workspace
 from toolchain.ethosu import find_hazards
-from toolchain.stages.workarounds import block_dependency
+from toolchain.vela import block_dependency
 
 
 def main() -> int:

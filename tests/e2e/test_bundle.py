@@ -10,8 +10,8 @@ import pytest
 from support.firmware import Compiled, build_on_executorch, build_with_cmake
 from support.space import Space, call, needs
 
+from toolchain.firmware import c_text
 from toolchain.spec.c_names import identifier
-from toolchain.stages.firmware import c_text
 
 pytestmark = needs("cmake", "g++", "arm-none-eabi-gcc")
 
@@ -30,12 +30,13 @@ def extremes():
     return torch.tensor([1e-7, 1, 6e4, torch.inf, torch.nan]).half()
 
 CASES = {
-    "floats": Case(split, image, held_out=calmer, targets="u55", cpu_ops=["avg_pool2d"]),
+    "floats": Case(split, image, held_out=calmer, targets="u55", without_rules="wide_stride", cpu_ops=["avg_pool2d"]),
     "integers": Case(small, image, held_out=calmer, targets="board", quantization=Quantization(quantized_io=True)),
     "cpu": Case(
         lambda: nn.AvgPool2d(2, stride=4),
         lambda: image().contiguous(memory_format=torch.channels_last),
         targets="u55",
+        without_rules="wide_stride",
         delegates=0,
         waive={"quantization": "it has only its example"},
     ),
@@ -130,9 +131,10 @@ def test_the_simulator_runs_the_c_array_in_exactly_the_headers_scratch(built, tm
     import executorch.kernels.quantized  # noqa: F401
 
     from toolchain.internals.pte import read_pte
-    from toolchain.runners.common.request import ProgramFaultError, RunRequest
-    from toolchain.runners.common.values import raw_bytes, tensor_from
+    from toolchain.program.values import raw_bytes, tensor_from
+    from toolchain.runners.common.request import RunRequest
     from toolchain.runners.simulator import run as simulator
+    from toolchain.spec.errors import ProgramFaultError
 
     bundle = Compiled(built.bundles[case], tmp_path)
     pte, (scratch, fast) = bundle.pte(), map(int, bundle.macros("SCRATCH_BYTES", "FAST_SCRATCH_BYTES"))

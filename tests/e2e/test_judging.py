@@ -75,6 +75,8 @@ CASES = {
     "labels_of_calibration": case(offset_scores, 1, 16, calibration=[(x, int(x[0, :10].argmax())) for x in FIXED],
                                   max_top1_drop=1),
     "targets_of_calibration": case(torch.neg, 1, 16, calibration=[(x, -x) for x in FIXED]),
+    "expected_on_the_cpu": case(nn.AvgPool2d(2, 4), 1, 2, 9, 9, targets="u55", cpu_ops=["avg_pool2d"]),
+    "declined": case(lambda x: nn.functional.interpolate(x + x, scale_factor=1.5), 1, 2, 4, 4, targets="u55"),
     "race": Case(Gate, lambda: torch.randn(1, 16, 8, 8), targets="u55"),
     "same_data": case(torch.neg, 1, 16, calibration=FIXED[:4], held_out=FIXED[:4]),
 
@@ -105,6 +107,7 @@ OUTCOMES = {
     "silenced:stock": ("rewrite", "even with its rounding taken out"),
     "labels_of_calibration": ("quantization", "over 1 below float's 100%"),
     "targets_of_calibration": (None, ""),
+    "expected_on_the_cpu:u55": ("placement", "without_rules=['wide_stride']"),
     "race:u55": (None, ""),
     "race:stock": ("compiler", "block dependency"),
     "growing": ("state", "the state in total is still growing"),
@@ -205,3 +208,12 @@ def test_an_expected_failure_does_not_hide_that_nothing_ran():
 def test_lower_fails_on_a_program_that_is_known_to_be_wrong(judged):
     assert judged[0].doit("lower:net:race:stock", status=1).result["blame"] == "compiler"
     assert "not probed" not in judged[0].doit("lower:net:race:u55").output
+
+
+def test_the_reason_of_a_rule_that_cannot_help_is_the_advice(judged):
+    assert "only by whole factors" in judged[2]["declined:u55"]["fallbacks"][0]["fix"]
+
+
+def test_a_misspelt_rule_is_named(space):
+    space.model('CASES = {"a": Case(torch.neg, (torch.ones(2),), without_rules=["wide_strid"])}')
+    assert "wide_strid, which is no rule. Did you mean wide_stride?" in space.doit("test", status=2).output

@@ -9,7 +9,8 @@ def fused():
 
 UNCHECKED = dict(quantization="beside the point", compiler="Vela gets this wrong without workarounds")
 CASES = {
-    "fused": Case(fused, lambda: torch.rand(1, 3, 24, 24), cpu_ops=["avg_pool2d"], waive=UNCHECKED),
+    "fused": Case(fused, lambda: torch.rand(1, 3, 24, 24), without_rules="wide_stride", cpu_ops=["avg_pool2d"],
+                  waive=UNCHECKED),
     "attention": Case(attention, lambda: torch.randn(1, 2, 6, 8), waive=UNCHECKED),
 }
 """

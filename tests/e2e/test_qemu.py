@@ -39,7 +39,7 @@ def streams():
 CASES = {
     "conv": Case(conv, image, calibration=lambda: torch.randn(8, 1, 3, 12, 12), held_out=image),
     "integers": Case(conv, image, held_out=lambda: image() / 2, quantization=Quantization(quantized_io=True)),
-    "split": Case(split, image, cpu_ops=["avg_pool2d"]),
+    "split": Case(split, image, without_rules="wide_stride", cpu_ops=["avg_pool2d"]),
     "ports": Case(lambda x, y: (x * y, x + y.amax()), lambda: (torch.rand(2, 3), torch.rand(3))),
     "state": Case(Smoother, lambda: torch.rand(1, 8), calibration=streams, held_out=streams),
     "sorted": Case(lambda x: (x + x).sort().values, lambda: torch.rand(4), kernels=["sort"]),

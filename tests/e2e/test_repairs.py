@@ -46,7 +46,7 @@ CASES = {
                  held_out=lambda: list(torch.randn(9, 1, 8) / 2), targets="u55"),
     "zeros": Case(conv, lambda: torch.zeros(1, 4, 4, 4), held_out=image, targets="u55"),
     "stride": Case(lambda: nn.Sequential(conv(), nn.MaxPool2d(2, 4)), lambda: torch.rand(1, 4, 9, 9), targets="u55",
-                   cpu_ops=["max_pool2d_with_indices"]),
+                   without_rules="wide_max_pool wide_stride", cpu_ops=["max_pool2d_with_indices"]),
     "by_name": Case(stack, image, quantization=Quantization(modules={"1": "float"}), targets="u55"),
     "by_type": Case(stack, image, quantization=Quantization(modules={nn.Conv2d: "16a8w"}), targets="tosa-int"),
     "plain": Case(stack, image, targets="tosa-int"),

@@ -27,7 +27,8 @@ def shout():
     raise ValueError({MARKUP!r} + "\\x00")
 ON_A_U55 = dict(u55=Expect(delegates=2))
 CASES = {{
-    "split": Case(split, lambda: torch.randn(1, 2, 9, 9), targets="u55 u85", max_ram=1024, on=ON_A_U55),
+    "split": Case(split, lambda: torch.randn(1, 2, 9, 9), targets="u55 u85", max_ram=1024, on=ON_A_U55,
+                  without_rules="wide_stride"),
     "größe": Case(Pair, lambda: torch.randn(1, 64), targets="u55"),
     "plain": Case(torch.tanh, lambda: torch.randn(8), targets="tosa-fp"),
     "loud": Case(torch.tanh, shout, targets="tosa-fp"),

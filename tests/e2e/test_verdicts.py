@@ -52,7 +52,7 @@ CASES = {
     "delegates": exact(delegates=2),
     "not_rejected": exact(cpu_ops=["convolution"]),
     "on_cpu": Case(split, image, seed=1, cpu_ops=[]),
-    "split": Case(split, image, seed=1, delegates=2, cpu_ops=["avg_pool2d"]),
+    "split": Case(split, image, seed=1, delegates=2, without_rules="wide_stride", cpu_ops=["avg_pool2d"]),
     "undelegated": Case(lambda x: nn.functional.avg_pool2d(x, 1, 4), image),
     "waived": lossy(waive={"quantization": "lopsided on purpose"}),
     "expected": lossy(fails=KNOWN),

@@ -12,8 +12,9 @@ import numpy as np
 import tosa_reference_model
 
 from toolchain.ethosu import simulate
-from toolchain.stages.workarounds.examination import Build
-from toolchain.stages.workarounds.search import repair
+from toolchain.spec.params import RuleChoice
+from toolchain.vela.examination import Build
+from toolchain.vela.search import repair
 
 U55 = [f"ethos-u55-{macs}" for macs in (32, 64, 128, 256)]
 U65 = [f"ethos-u65-{macs}" for macs in (256, 512)]
@@ -104,7 +105,7 @@ def outcome(tosa, accelerator, memory_mode="Shared_Sram", *extra_flags):
     def build(tosa, flags):
         return Build((compile_tosa if os.getpid() == parent else run_vela)(tosa, *options, *flags))
 
-    return repair(tosa, accelerator, build)
+    return repair(tosa, accelerator, build, RuleChoice(are_on=True))
 
 
 def repaired(*arguments):

@@ -7,10 +7,10 @@ from test_npu_search import miscompiled
 
 from toolchain.engine.job import Job
 from toolchain.ethosu import find_hazards
-from toolchain.spec.params import Compile, Dialect
+from toolchain.spec.params import Compile, Dialect, RuleChoice
 from toolchain.spec.stage_reports import Compiled
 from toolchain.stages import compile_vela
-from toolchain.stages.workarounds import search
+from toolchain.vela import search
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def compile_stage(tmp_path, monkeypatch):
         inputs = {f"delegate-{number}.tosa": f"{number}.tosa" for number in range(len(graphs))}
         for path, tosa in zip(inputs.values(), graphs, strict=True):
             (tmp_path / path).write_bytes(tosa)
-        params = Compile(Dialect("ethos-u", "TOSA-1.0+INT"), accelerator=accelerator, workarounds=workarounds)
+        params = Compile(Dialect("ethos-u", "TOSA-1.0+INT"), accelerator=accelerator, choice=RuleChoice(workarounds))
         compile_vela.run(Job(msgspec.json.encode(params), inputs, str(tmp_path), 60))
         report = msgspec.json.decode((tmp_path / "compile.json").read_bytes(), type=Compiled)
         return report, [find_hazards(path.read_bytes()) for path in sorted(tmp_path.glob("*.vela"))]

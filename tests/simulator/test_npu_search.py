@@ -18,7 +18,8 @@ from test_npu_vela_faults import (
 
 from toolchain import ethosu
 from toolchain.ethosu.errors import OverLimit
-from toolchain.stages.workarounds import search, table
+from toolchain.tosa import general_workarounds
+from toolchain.vela import search
 
 
 def later_sums(layers, x, scale):
@@ -59,10 +60,10 @@ def test_a_graph_that_gives_every_probe_the_same_answer_gets_the_workarounds_tha
 )
 def test_a_fault_with_no_workaround_of_its_own_is_cured_in_a_small_graph(monkeypatch, recipe, options, cure):
     def general(workarounds):
-        return [one for one in workarounds if one not in table.KNOWN]
+        return [one for one in workarounds if one not in general_workarounds.KNOWN]
 
-    monkeypatch.setattr(search, "SUSPECTS", general(table.SUSPECTS))
-    monkeypatch.setattr(search, "TIERS", [general(tier) for tier in table.TIERS])
+    monkeypatch.setattr(search, "SUSPECTS", general(general_workarounds.SUSPECTS))
+    monkeypatch.setattr(search, "TIERS", [general(tier) for tier in general_workarounds.TIERS])
     graph = build(options[0], recipe, faulty=True)
     assert [site.workaround.name for site in repaired(graph.serialize(), *options).sites] == [cure]
     assert_matches_reference(graph, *options, workarounds=True)

@@ -10,7 +10,7 @@ from npu_tosa import PROPAGATE, tosa_type
 from npu_vela import Refused, assert_matches_reference, reference, repaired
 
 from toolchain.ethosu import DamagedPayload, MemoryFault
-from toolchain.stages.workarounds.table import KNOWN
+from toolchain.tosa.general_workarounds import KNOWN
 
 U55, U85 = "ethos-u55-128", "ethos-u85-256"
 

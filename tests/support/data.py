@@ -2,8 +2,8 @@
 
 import torch
 
-from toolchain.stages.models.data import NEW_STREAM, Reader
-from toolchain.stages.models.signature import Signature
+from toolchain.data.reader import NEW_STREAM, Reader
+from toolchain.data.signature import Signature
 
 EXAMPLE = (torch.zeros(1, 2), 7)
 

@@ -8,8 +8,8 @@ from torch import nn
 from toolchain.checks.accuracy import hidden_fault
 from toolchain.checks.classes import wrong_indices
 from toolchain.checks.distance import Distance
-from toolchain.stages.common import output_kinds
-from toolchain.stages.models.source import Function
+from toolchain.frontends.source import Function
+from toolchain.fx import output_kinds
 
 
 def in_8_bits(values):

@@ -5,6 +5,7 @@ import importlib.util
 import pkgutil
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 from support.space import REPOSITORY, call
@@ -18,20 +19,6 @@ from toolchain.goals.verbs import VERBS
 from toolchain.pipeline import PIPELINE
 from toolchain.spec.tools import Tools
 
-LAYERS = [
-    "cli",
-    "goals",
-    "reports",
-    "plan",
-    "pipeline",
-    "stages",
-    "checks",
-    "verdicts",
-    "config",
-    "backends",
-    "runners",
-]
-LAYERS += ["internals", "ethosu", "engine", "spec"]
 FOREIGN = ("torch", "executorch", "torchao")
 
 
@@ -48,16 +35,12 @@ def imports(layer):
                 yield from ([*(node.module or "").split("."), alias.name] for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_point_down(layer):
-    used = {name[1] for name in imports(layer) if name[0] == "toolchain"}
-    assert used <= set(LAYERS[LAYERS.index(layer) :])
-    if layer not in ("stages", "backends", "runners", "internals"):
-        assert not used & {"stages", "internals"}
-        assert not {name[0] for name in imports(layer)} & set(FOREIGN)
+def test_imports_point_down():
+    """The layers are in pyproject.toml."""
+    call(str(Path(sys.executable).with_name("lint-imports")), "--no-cache", cwd=REPOSITORY)
 
 
-@pytest.mark.parametrize("layer", ["stages", "backends", "runners"])
+@pytest.mark.parametrize("layer", [path.stem for path in PACKAGE.glob("[a-z]*") if path.stem != "internals"])
 def test_private_names_of_torch_and_executorch_stay_in_internals(layer):
     assert [name for name in imports(layer) if name[0] in FOREIGN and any(part[0] == "_" for part in name)] == []
     attributes = [
@@ -98,7 +81,8 @@ def test_a_stage_is_keyed_on_what_it_imports_and_no_more(tmp_path):
         return code.digest(f"toolchain.{root}") == code.digest(f"toolchain.{root}", f"toolchain.{module}")
 
     assert covers("stages.lower", "internals.lowering")
-    assert covers("stages.rewrite", "stages.rewrites.pooling")
+    assert covers("stages.rewrite", "fx.rewrites.pooling")
+    assert covers("stages.compile_vela", "tosa.workarounds.stripes")
     assert covers("runners.simulator.run", "ethosu")
     assert not covers("stages.lower", "stages.check")
     assert not covers("stages.export", "cli.run")

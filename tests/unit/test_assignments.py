@@ -4,11 +4,11 @@ import random
 
 import pytest
 import torch
+from support.rules import apply
 from torch import nn
 
-from toolchain.stages import rewrites
-from toolchain.stages.common import graphs
-from toolchain.stages.rewrites.assignments import assignment_as_concatenation, read_before_assignment
+from toolchain.fx import graphs
+from toolchain.fx.rewrites.assignments import assignment_as_concatenation, read_before_assignment
 
 
 class Written(nn.Module):
@@ -33,7 +33,7 @@ def assert_arrives(lines):
     model, x = Written(lines), torch.randn(2, 6, 7)
     start = model.state.clone()
     module = graphs.runnable(torch.export.export(model, (x,), strict=False))
-    assert rewrites.apply((assignment_as_concatenation, read_before_assignment), module), lines
+    assert apply((assignment_as_concatenation, read_before_assignment), module), lines
     assert not [name for name in graphs.operators(module) if "scatter" in name or "index" in name]
     outputs = []
     for owner, run in ((model, model), (module, Copying(module).run)):
@@ -96,4 +96,4 @@ def test_random_writes_arrive():
 )
 def test_a_write_that_needs_no_shared_memory_is_left_alone(lines):
     module = graphs.runnable(torch.export.export(Written(lines), (torch.randn(2, 6, 7),), strict=False))
-    assert rewrites.apply((assignment_as_concatenation, read_before_assignment), module) == ()
+    assert apply((assignment_as_concatenation, read_before_assignment), module) == ()

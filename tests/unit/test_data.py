@@ -15,12 +15,12 @@ from support.data import EXAMPLE, first_inputs, read, samples
 from torch.utils.data import DataLoader, TensorDataset
 
 from toolchain.checks.outputs import Outputs, save_outputs
+from toolchain.data.labels import class_numbers, given_labels
+from toolchain.data.reader import NEW_STREAM, Reader
+from toolchain.data.signature import Signature
+from toolchain.frontends.python_file import PythonFile
 from toolchain.spec.case import Streams
 from toolchain.spec.errors import UserError
-from toolchain.stages.models.data import NEW_STREAM, Reader
-from toolchain.stages.models.labels import class_numbers, given_labels
-from toolchain.stages.models.python_file import PythonFile
-from toolchain.stages.models.signature import Signature
 
 ROWS = np.arange(6, dtype=np.float32).reshape(3, 2)
 
@@ -334,14 +334,14 @@ def test_too_much_data_is_refused_before_any_is_read(given, values, message):
     ],
 )
 def test_a_generator_is_refused_at_its_limit(monkeypatch, limit, given):
-    monkeypatch.setattr(f"toolchain.stages.models.limits.{limit}", 40)
+    monkeypatch.setattr(f"toolchain.data.limits.{limit}", 40)
     assert len(first_inputs(itertools.islice(endless(torch.zeros(1)), 10), 1)) == 10
     with pytest.raises(UserError, match=r"the data has not ended after (41|11) samples"):
         first_inputs(given, 1)
 
 
 def test_a_folder_is_refused_at_its_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("toolchain.stages.models.data_folders.MOST_SAMPLES", 2)
+    monkeypatch.setattr("toolchain.data.data_folders.MOST_SAMPLES", 2)
     as_classes(np.save)(tmp_path)
     with pytest.raises(UserError, match="holds more than 2 files"):
         read(tmp_path)

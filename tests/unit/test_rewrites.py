@@ -2,13 +2,13 @@
 
 import pytest
 import torch
+from support.rules import apply, of_phase
 from torch import nn
 from torch.nn import functional
 
-from toolchain.stages import rewrites
-from toolchain.stages.common import graphs
-from toolchain.stages.models.source import Function
-from toolchain.stages.rewrites import activations, attention, constants, layers, pixels, pooling, selection, u55
+from toolchain.frontends.source import Function
+from toolchain.fx import graphs
+from toolchain.fx.rewrites import activations, attention, constants, layers, npu_limits, pixels, pooling, selection
 
 
 class Masked(nn.Module):
@@ -83,16 +83,20 @@ APPLIES = [
     (constants.constant_subgraph, Function(lambda x: x * torch.ones_like(x).triu_(1)), (4, 4)),
     (constants.constant_attention_mask, attend(is_causal=True, scale=0.3), (1, 2, 3, 4)),
     (constants.constant_attention_mask, attend(attn_mask=~CAUSAL), (1, 2, 3, 4)),
-    (u55.average_pool_with_batch, nn.AvgPool2d(2), (3, 2, 4, 6)),
-    (u55.flip_as_height, Function(lambda x: x.flip(-1, 0)), (2, 3, 4)),
-    (u55.wide_max_pool, nn.MaxPool2d(4), (1, 2, 13, 9)),
-    (u55.wide_max_pool, nn.MaxPool2d((1, 19), (1, 12)), (1, 2, 2, 70)),
-    (u55.wide_stride, nn.AvgPool2d(5, 4, 2), (1, 2, 20, 17)),
-    (u55.wide_stride, nn.AvgPool2d((3, 5), (2, 5), 1, count_include_pad=False), (2, 11, 23)),
-    (u55.wide_stride, nn.MaxPool2d(3, 7, 1), (2, 2, 15, 20)),
-    (u55.transposed_convolution_stride, nn.ConvTranspose2d(4, 2, 5, 3, 1), (1, 4, 3, 4)),
-    (u55.transposed_convolution_stride, nn.ConvTranspose2d(4, 6, (2, 3), (4, 1), (2, 0), (3, 0), 2), (2, 4, 3, 4)),
-    (u55.transposed_convolution_stride, nn.ConvTranspose2d(2, 2, 3, 2, dilation=2, bias=False), (1, 2, 3, 3)),
+    (npu_limits.average_pool_with_batch, nn.AvgPool2d(2), (3, 2, 4, 6)),
+    (npu_limits.flip_as_height, Function(lambda x: x.flip(-1, 0)), (2, 3, 4)),
+    (npu_limits.wide_max_pool, nn.MaxPool2d(4), (1, 2, 13, 9)),
+    (npu_limits.wide_max_pool, nn.MaxPool2d((1, 19), (1, 12)), (1, 2, 2, 70)),
+    (npu_limits.wide_stride, nn.AvgPool2d(5, 4, 2), (1, 2, 20, 17)),
+    (npu_limits.wide_stride, nn.AvgPool2d((3, 5), (2, 5), 1, count_include_pad=False), (2, 11, 23)),
+    (npu_limits.wide_stride, nn.MaxPool2d(3, 7, 1), (2, 2, 15, 20)),
+    (npu_limits.transposed_convolution_stride, nn.ConvTranspose2d(4, 2, 5, 3, 1), (1, 4, 3, 4)),
+    (
+        npu_limits.transposed_convolution_stride,
+        nn.ConvTranspose2d(4, 6, (2, 3), (4, 1), (2, 0), (3, 0), 2),
+        (2, 4, 3, 4),
+    ),
+    (npu_limits.transposed_convolution_stride, nn.ConvTranspose2d(2, 2, 3, 2, dilation=2, bias=False), (1, 2, 3, 3)),
     (selection.constant_mask_as_product, Function(lambda x: x.masked_fill(CAUSAL, -torch.inf)), (2, 3, 3)),
     (selection.constant_mask_as_product, Function(lambda x: x.triu(-1)), (2, 3, 4)),
     (selection.constant_indices_as_slices, Function(lambda x: x[:, [2, 3, 0, -1]]), (2, 5, 3)),
@@ -117,22 +121,22 @@ LEAVES = [
 def rewritten(chosen, model, shape, dtype=torch.float32):
     x = torch.randn(shape) if dtype.is_floating_point else torch.randint(256, shape, dtype=dtype)
     module = graphs.runnable(torch.export.export(model.eval().requires_grad_(False), (x,), strict=True))
-    applied = rewrites.apply(chosen, module)
+    applied = apply(chosen, module)
     torch.testing.assert_close(module(x), model(x))
     return [one.name for one in applied], graphs.operators(module)
 
 
-@pytest.mark.parametrize(("rewrite", "model", "shape"), APPLIES, ids=lambda value: getattr(value, "__name__", None))
+@pytest.mark.parametrize(("rewrite", "model", "shape"), APPLIES, ids=lambda value: getattr(value, "name", None))
 def test_a_rewrite_applies_and_is_exact(rewrite, model, shape):
     torch.manual_seed(0)
     applied, operators = rewritten((rewrite,), model, shape)
-    assert applied == [rewrite.__name__]
+    assert applied == [rewrite.name]
     assert not [name for name in operators if "._" in name or "1d" in name]
 
 
 @pytest.mark.parametrize(("model", "shape"), LEAVES)
 def test_other_forms_are_left_alone(model, shape):
-    assert rewritten(rewrites.BEFORE_QUANTIZATION, model, shape)[0] == []
+    assert rewritten(of_phase("exported"), model, shape)[0] == []
 
 
 def test_a_constant_that_is_filled_from_the_input_is_not_folded():
@@ -141,7 +145,7 @@ def test_a_constant_that_is_filled_from_the_input_is_not_folded():
 
 def test_what_is_computed_from_a_buffer_that_changes_is_not_folded():
     module = graphs.runnable(torch.export.export(WithConstants(count_calls), (torch.ones(4),), strict=True))
-    assert rewrites.apply(rewrites.BEFORE_QUANTIZATION, module) == ()
+    assert apply(of_phase("exported"), module) == ()
 
 
 @pytest.mark.parametrize(
@@ -156,7 +160,7 @@ def test_what_is_computed_from_a_buffer_that_changes_is_not_folded():
     ],
 )
 def test_what_a_u55_has_is_left_alone(model, shape):
-    assert rewritten(rewrites.FOR_A_U55, model, shape)[0] == []
+    assert rewritten(of_phase("for-npu"), model, shape)[0] == []
 
 
 def test_a_frame_of_bytes_is_cast_first_and_normalized_by_one_convolution():

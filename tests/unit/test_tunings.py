@@ -1,5 +1,7 @@
 """The changes to a float graph that a tuning can ask for, and the file that holds it."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from msgspec.structs import replace
@@ -7,16 +9,17 @@ from torch import nn
 
 from toolchain.config.tuning_files import load_tunings, save_tuning
 from toolchain.config.workspace import Workspace
-from toolchain.goals.tuning_search import Search
+from toolchain.fx import graphs
+from toolchain.fx.quantization import masks, ranges
+from toolchain.fx.quantization.bias_correction import correct_bias
+from toolchain.fx.quantization.equalization import equalize
+from toolchain.fx.quantization.layers import layer_names
+from toolchain.fx.quantization.tables import narrow_tables
+from toolchain.fx.quantization.weighted import watch, weight_of
+from toolchain.search.tuning import Search
 from toolchain.spec.errors import UsageError
+from toolchain.spec.params import Dialect, Quantize, QuantizeRule, Scheme
 from toolchain.spec.tuning import Measured, Tried, Tuning
-from toolchain.stages.common import graphs
-from toolchain.stages.quantization import masks, ranges
-from toolchain.stages.quantization.bias_correction import correct_bias
-from toolchain.stages.quantization.equalization import equalize
-from toolchain.stages.quantization.layers import layer_names
-from toolchain.stages.quantization.tables import narrow_tables
-from toolchain.stages.quantization.weighted import watch, weight_of
 
 
 class Of(nn.Module):
@@ -31,6 +34,12 @@ class Of(nn.Module):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+def calibration(module, *sample):
+    rules = (QuantizeRule("global", Scheme("int8", {"is_per_channel": True})),)
+    params = Quantize(Dialect("tosa"), rules, mask=-20.0)
+    return SimpleNamespace(module=module, params=params, few_arguments=lambda: [sample])
 
 
 def graph_of(model, *inputs):
@@ -60,7 +69,7 @@ def test_equalizing_keeps_the_outputs_and_evens_the_channels(make, shape):
         return seen[last.args[0]].abs().max() / seen[last.args[0]].abs().quantile(0.75)
 
     before, wanted = spread(), module(x)
-    equalize(module, [(x,)])
+    equalize(calibration(module, x))
     torch.testing.assert_close(module(x), wanted, atol=1e-4, rtol=1e-4)
     assert spread() < before / 2
 
@@ -69,7 +78,7 @@ def test_a_reader_along_another_axis_is_not_equalized():
     x = torch.randn(1, 3, 3)
     module = graph_of(nn.Sequential(nn.Conv1d(3, 3, 1), nn.Linear(3, 3)), x)
     code = module.code
-    equalize(module, [(x,)])
+    equalize(calibration(module, x))
     assert module.code == code
 
 
@@ -77,7 +86,7 @@ def test_a_reader_along_another_axis_is_not_equalized():
 def test_a_corrected_bias_cancels_the_mean_error_of_rounded_weights(bias):
     layer, x = nn.Conv1d(8, 4, 3, padding=1, bias=bias), torch.rand(5, 8, 9) + 1
     module, wanted = graph_of(nn.Sequential(layer), x), layer(x).mean((0, 2))
-    correct_bias(module, [(x,)], per_channel=True)
+    correct_bias(calibration(module, x))
     step = layer.weight.data.abs().amax((1, 2), keepdim=True) / 127
     weight = module.get_parameter("0.weight")
     weight.data = (weight.data / step).round() * step
@@ -89,7 +98,7 @@ def test_a_corrected_bias_cancels_the_mean_error_of_rounded_weights(bias):
 def test_narrow_tables_keep_the_values(layer, scale):
     x = torch.randn(2, 3, 16) * scale
     module = graph_of(nn.Sequential(layer), x)
-    narrow_tables(module)
+    narrow_tables(calibration(module))
     assert "amax" in module.code
     torch.testing.assert_close(module(x), layer(x), atol=2e-5, rtol=1e-4)
 
@@ -106,7 +115,7 @@ def test_narrow_tables_keep_the_values(layer, scale):
 def test_a_mask_is_brought_into_range(masked):
     inputs = torch.randn(2, 4), torch.tensor([1.0, 1, 0, 0])
     module, largest = graph_of(Of(lambda *both: masked(*both).softmax(-1)), *inputs), []
-    masks.bring_into_range(module, -20.0)
+    masks.bring_into_range(calibration(module))
     watch(module, [inputs], lambda _, value: largest.append(value.float().abs().max() if torch.is_tensor(value) else 0))
     assert max(largest) < 25 and not masks.has_mask(module)
     torch.testing.assert_close(module(*inputs), masked(*inputs).softmax(-1))

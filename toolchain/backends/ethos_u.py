@@ -29,7 +29,7 @@ def _problems(config: TargetConfig) -> Iterator[tuple[str, str]]:
 def _compile(config: TargetConfig, dialect: Dialect) -> Compile:
     npu = config.ethos_u
     hardware = (npu.accelerator, npu.system_config, npu.memory_mode)
-    return Compile(dialect, npu.extra_flags, *hardware, bool(npu.vela_ini), workarounds=config.rewrites)
+    return Compile(dialect, npu.extra_flags, *hardware, bool(npu.vela_ini))
 
 
 def _compile_spec(params: Compile) -> Any:

@@ -37,7 +37,9 @@ def placement(evidence: Evidence) -> Iterator[str]:
         if unexpected:
             yield f"not expected on the CPU: {_describe(unexpected)}"
         if delegated := _unmatched(expect.cpu_ops, [fallback.operator for fallback in lowered.fallbacks]):
-            yield f"expected on the CPU, but not there: {', '.join(delegated)}"
+            names = sorted({applied.name for applied in evidence.quantized.rewrites}) if evidence.quantized else []
+            advice = f"; if a rule kept it on the NPU, leave that out, as in without_rules={names}" * bool(names)
+            yield f"expected on the CPU, but not there: {', '.join(delegated)}{advice}"
 
     if (own := evidence.check.board_kernels) is not None:
         for kernel in lowered.missing_kernels:

@@ -9,18 +9,20 @@ from toolchain.runners import Runner
 from toolchain.runners.table import runners_of
 from toolchain.spec.errors import UsageError
 from toolchain.spec.expect import Expect
-from toolchain.spec.params import Build, Limits, Lower, Quantize, QuantizeRule, Scheme
+from toolchain.spec.params import Build, Limits, Lower, Quantize, QuantizeRule, RuleChoice, Scheme
 from toolchain.spec.quantization import Choices, ModulePrecision
 from toolchain.spec.sizes import parse_size
 from toolchain.spec.target import TargetConfig
 from toolchain.spec.tuning import Tuning
 
 _UNTUNED = Tuning()
-_KEPT_ON_A_U55 = ("pool", "convolution", "flip", "where", "masked_fill", "tril", "triu", "index", "nearest")
 
 
 def build_params(
-    config: TargetConfig, choices: Choices | None = None, expect: Expect | None = None, tuning: Tuning | None = None
+    config: TargetConfig,
+    choices: Choices | None = None,
+    without_rules: tuple[str, ...] = (),
+    tuning: Tuning | None = None,
 ) -> Build:
     """A case's `choices` and its `tuning` count only on a target that quantizes."""
     assert config.backend is not None
@@ -31,23 +33,23 @@ def build_params(
     overall = tuning.precision or choices.precision or precision
     precisions = (overall, *choices.by_name.values(), *choices.by_type.values(), *tuning.layers.values())
     dialect = backend.dialect(config, "16a8w" in precisions)
+    choice = RuleChoice(config.rewrites, without_rules if config.rewrites else ())
     lower = Lower(
         dialect,
         quantized_io=choices.quantized_io or tuning.quantized_io,
         needs_start_state=True,
         cortex_m_kernels=config.cpu_kernels == "cortex-m",
-        rewrites=config.rewrites,
+        choice=choice,
     )
     compile_params = backend.compile(config, dialect) if backend.compile else None
-    if compile_params and tuning.vela_flags:
-        compile_params = replace(compile_params, flags=(*compile_params.flags, *tuning.vela_flags))
+    if compile_params:
+        compile_params = replace(compile_params, flags=(*compile_params.flags, *tuning.vela_flags), choice=choice)
     if overall == "none":
-        return Build(config.rewrites, None, lower, compile_params)
+        return Build(choice, None, lower, compile_params)
     quantize = Quantize(
         dialect,
         _rules(config, overall, choices, tuning),
-        rewrites=config.rewrites,
-        u55_rewrites=config.rewrites and dialect.npu == "u55" and not _expects_the_cpu(expect or Expect()),
+        choice=choice,
         ranges=tuning.ranges or choices.ranges,
         streams=True,
         mask=tuning.mask,
@@ -55,7 +57,7 @@ def build_params(
         correct_bias=tuning.correct_bias,
         narrow_tables=tuning.narrow_tables,
     )
-    return Build(config.rewrites, quantize, lower, compile_params)
+    return Build(choice, quantize, lower, compile_params)
 
 
 def choose_runner(build: Build, config: TargetConfig) -> Runner:
@@ -79,13 +81,6 @@ def limits(config: TargetConfig, expect: Expect) -> Limits:
     """The tighter of the target's budget and the case's."""
     pairs = ((getattr(config.budget, name), getattr(expect, f"max_{name}")) for name in Limits.__struct_fields__)
     return Limits(*(min((parse_size(one) for one in pair if one is not None), default=None) for pair in pairs))
-
-
-def _expects_the_cpu(expect: Expect) -> bool:
-    """A case that says that an operator leaves the NPU would fail if a rewrite kept it there."""
-    if expect.cpu_ops is None:
-        return expect.delegates not in (None, 1)
-    return any(word in name for name in expect.cpu_ops for word in _KEPT_ON_A_U55)
 
 
 def _rules(

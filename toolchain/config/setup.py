@@ -37,7 +37,7 @@ class Setup(Struct, frozen=True):
         return self.build.compile.accelerator if self.build.compile and self.runner.needs_accelerator else None
 
     def tuned(self, tuning: Tuning | None) -> "Setup":
-        build = build_params(self.target.config, self.case.choices, self.expect, tuning)
+        build = build_params(self.target.config, self.case.choices, self.case.without_rules, tuning)
         return replace(self, build=build, tuning=tuning)
 
     def export_params(self) -> ExportCase:

@@ -10,17 +10,20 @@ from toolchain.config.workspace import BUILD
 from toolchain.engine.graph.goal import Outcomes, Rounds, together
 from toolchain.engine.graph.step import Constant
 from toolchain.engine.graph.task import Task
-from toolchain.goals.reduction import smallest
 from toolchain.goals.test import Test
 from toolchain.plan.chain import Chain, trial_name
 from toolchain.plan.rules import tool_versions
 from toolchain.reports.run_record import RunRecord
+from toolchain.search.reduction import smallest
 from toolchain.spec.expect import Blame, Expect
+from toolchain.spec.params import RuleChoice
 from toolchain.spec.result import Result
 from toolchain.spec.shrinking import Failure, Reduced, Reduction, Shrunk
 
 _BLAMES = ("lowering", "compiler")
-_WAIVED: dict[Blame, str] = dict.fromkeys(("non-finite", "quantization", "placement", "budget"), "not the fault")
+_WAIVED: dict[Blame, str] = dict.fromkeys(
+    ("non-finite", "quantization", "state", "placement", "budget"), "not the fault"
+)
 _LETTERS_OF_A_CRASH = 30
 
 
@@ -70,7 +73,8 @@ class Shrink(Test):
         if not (reduced := (yield from attempt(whole))).layers:
             return _why_not(reduced, whole)
         reduction = yield from smallest(whole, reduced, attempt)
-        _, unrepaired = yield from self._trial(chain, _without_rewrites(setup), reduction, "plain")
+        plain = replace(setup, build=setup.build.with_rules(RuleChoice()))
+        _, unrepaired = yield from self._trial(chain, plain, reduction, "plain")
         needs_rewrites = not (unrepaired and _is_same(unrepaired, failure))
         tools = tool_versions(task.step.rule for task in chain.tasks.values())
         params = Shrunk(
@@ -127,13 +131,6 @@ def _for_trials(setup: Setup) -> Setup:
         rules = tuple(rule for rule in build.quantize.rules if rule.scope in ("global", "io"))
         build = replace(build, quantize=replace(build.quantize, rules=rules, mask=None))
     return replace(setup, case=replace(setup.case, test=None, has_metric=False), expect=expect, build=build)
-
-
-def _without_rewrites(setup: Setup) -> Setup:
-    build = setup.build
-    quantize = build.quantize and replace(build.quantize, rewrites=False, u55_rewrites=False)
-    compile_params = build.compile and replace(build.compile, workarounds=False)
-    return replace(setup, build=replace(build, rewrites=False, quantize=quantize, compile=compile_params))
 
 
 def _why_not(reduced: Reduced, whole: Reduction) -> str:

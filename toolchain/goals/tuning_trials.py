@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from toolchain.config.setup import Setup
 from toolchain.engine.graph.goal import Rounds, together
-from toolchain.goals.tuning_search import Search
 from toolchain.plan.chain import Chain, trial_name
 from toolchain.plan.planner import Planner
+from toolchain.search.tuning import Search
 from toolchain.spec.expect import Expect
 from toolchain.spec.params import Measure
 from toolchain.spec.result import Result

@@ -4,7 +4,7 @@ Until such an operator has become a table its result counts as float, and the po
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -14,31 +14,31 @@ from torch.fx import GraphModule, Node
 
 
 @contextlib.contextmanager
-def tables_before_average_pools(*, is_wanted: bool) -> Iterator[list[Node]]:
-    """It changes only a graph that would crash. The list is filled with the pools that needed it."""
-    pools: list[Node] = []
+def tables_before_average_pools(note: Callable[[Node], None]) -> Iterator[None]:
+    """Changes only a graph that would crash, and tells `note` of the pools that needed it."""
     add_passes = ArmPassManager.add_passes
 
     def add_with_early_tables(manager: Any, passes: list[Any]) -> None:
         kinds = [type(one) for one in passes]
-        if is_wanted and RewriteAdaptiveAvgPool2dPass in kinds and InsertTableOpsPass in kinds:
+        if RewriteAdaptiveAvgPool2dPass in kinds and InsertTableOpsPass in kinds:
             first_pool_pass = kinds.index(RewriteAdaptiveAvgPool2dPass)
-            early = _EarlyTables(passes[kinds.index(InsertTableOpsPass)].exported_program, pools)
+            early = _EarlyTables(passes[kinds.index(InsertTableOpsPass)].exported_program, note)
             passes = [*passes[:first_pool_pass], early, *passes[first_pool_pass:]]
         add_passes(manager, passes)
 
     with mock.patch.object(ArmPassManager, "add_passes", add_with_early_tables):
-        yield pools
+        yield
 
 
 class _EarlyTables(InsertTableOpsPass):
-    def __init__(self, program: Any, pools: list[Node]) -> None:
+    def __init__(self, program: Any, note: Callable[[Node], None]) -> None:
         super().__init__(program)
-        self._pools = pools
+        self._note = note
 
     def call(self, graph_module: GraphModule) -> PassResult:
         found = list(filter(_is_quantized_pool_of_floats, graph_module.graph.nodes))
-        self._pools += found
+        for pool in found:
+            self._note(pool)
         return super().call(graph_module) if found else PassResult(graph_module, False)
 
 

@@ -3,7 +3,7 @@
 from executorch.exir._serialize._program import PTEFile, deserialize_pte_binary, serialize_pte_binary
 from executorch.exir.tensor import get_scalar_type
 
-__all__ = ["PTEFile", "get_scalar_type", "payloads", "read_pte", "write_pte"]
+__all__ = ["get_scalar_type", "read_pte", "write_pte"]
 
 
 def read_pte(data: bytes) -> PTEFile:
@@ -14,9 +14,3 @@ def write_pte(pte: PTEFile) -> bytes:
     # Reading turns an absent table into an empty one, which would be written as such.
     pte.program.named_data = pte.program.named_data or None
     return bytes(serialize_pte_binary(pte, extract_delegate_segments=True))
-
-
-def payloads(pte: PTEFile) -> list[bytes]:
-    """What each delegate holds, in the order of the program's delegate table."""
-    data = pte.program.backend_delegate_data
-    return [bytes(data[delegate.processed.index].data) for delegate in pte.program.execution_plan[0].delegates]

@@ -5,7 +5,7 @@ It moves a view ahead of a slice of one element, even if the view merges the axe
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -14,20 +14,19 @@ from torch.fx import Node
 
 
 @contextlib.contextmanager
-def slices_before_views(*, is_wanted: bool) -> Iterator[list[Node]]:
-    """It stops only a move that would be wrong. The list is filled with the slices that needed it."""
-    slices: list[Node] = []
+def slices_before_views(note: Callable[[Node], None]) -> Iterator[None]:
+    """Stops only a move that would be wrong, and tells `note` of the slices that needed it."""
     swap = PropagateViewCopyPermuteUpPass._maybe_swap_slice_view_args
 
     def swap_if_right(self: Any, view: Node, sliced: Node, *args: Any) -> Any:
         moved = swap(self, view, sliced, *args)
-        if is_wanted and moved and _picks_other_elements(sliced, new_shape=moved[0][1], new_axis=moved[1][1]):
-            slices.append(sliced)
+        if moved and _picks_other_elements(sliced, new_shape=moved[0][1], new_axis=moved[1][1]):
+            note(sliced)
             return None
         return moved
 
     with mock.patch.object(PropagateViewCopyPermuteUpPass, "_maybe_swap_slice_view_args", swap_if_right):
-        yield slices
+        yield
 
 
 def _picks_other_elements(sliced: Node, new_shape: list[int], new_axis: int) -> bool:

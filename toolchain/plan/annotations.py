@@ -8,7 +8,16 @@ from toolchain.plan.chain import Chain
 from toolchain.plan.remedies import fix_for
 from toolchain.spec.diagnosis import BadLayer
 from toolchain.spec.result import NOT_MEASURED, Result, place
-from toolchain.spec.stage_reports import Exported, Layer, Quantized
+from toolchain.spec.stage_reports import Declined, Exported, Layer
+
+_LEFT_IN_FLOAT = "the case's Quantization or tuning leaves it in float"
+
+
+class _NotesOnNodes(msgspec.Struct):
+    """What rewrite.json and quantize.json say of nodes that may end on the CPU."""
+
+    declined: tuple[Declined, ...] = ()
+    left_in_float: tuple[str, ...] = ()
 
 
 def annotate(result: Result, bad: BadLayer | None, chain: Chain, scheduler: Scheduler) -> None:
@@ -30,12 +39,16 @@ def advise_tuning(result: Result, chain: Chain) -> None:
 def _add_layers(result: Result, bad: BadLayer | None, chain: Chain, scheduler: Scheduler) -> None:
     layers, sources = outline_of(chain, scheduler)
     modules = {layer.node: layer.module or None for layer in layers}
-    report = scheduler.read(chain.tasks["quantize"], "quantize.json") if "quantize" in chain.tasks else None
-    in_float = msgspec.json.decode(report, type=Quantized).left_in_float if report else ()
-    result.fallbacks = [
-        replace(one, source=sources.get(one.node or ""), module=modules.get(one.node or ""), fix=fix_for(one, in_float))
-        for one in result.fallbacks
+    reports = [
+        scheduler.read(chain.tasks[name], f"{name}.json") for name in ("rewrite", "quantize") if name in chain.tasks
     ]
+    notes = [msgspec.json.decode(report or b"{}", type=_NotesOnNodes) for report in reports]
+    fixes = {declined.node: declined.reason for found in notes for declined in found.declined}
+    fixes |= {node: _LEFT_IN_FLOAT for found in notes for node in found.left_in_float}
+    for number, fallback in enumerate(result.fallbacks):
+        node = fallback.node or ""
+        fix = fixes.get(node) or fix_for(fallback)
+        result.fallbacks[number] = replace(fallback, source=sources.get(node), module=modules.get(node), fix=fix)
     if bad:
         result.first_bad_layer = bad = replace(bad, source=sources.get(bad.node))
         layer = f"{bad.node} ({bad.operator}){place(bad.module, bad.source)}"

@@ -47,7 +47,9 @@ class Planner:
         model, case, target = pick.model, pick.case, pick.target
         expect = case.expectations_on(target)
         tuning = self.tunings(model).get((case.name, target.name))
-        build = (case.test and case.test.build) or self._build_params(target.config, case.choices, expect, tuning)
+        build = (case.test and case.test.build) or self._build_params(
+            target.config, case.choices, case.without_rules, tuning
+        )
         return Setup(model, self.model_file(model, "model"), case, target, expect, build, tuning=tuning)
 
     def chain(self, setup: Setup, last: str, folder: str | None = None, owner: str | None = None) -> Chain:

@@ -1,7 +1,6 @@
 """What to do about an operator on the CPU, or about the first layer that is lowered or compiled wrongly."""
 
 import re
-from collections.abc import Collection
 
 from toolchain.backends.table import BACKENDS
 from toolchain.spec.params import Build
@@ -19,7 +18,6 @@ _FIXES = (
     ),
     (r"conv.*: .*[Ss]tride", "a U55 or U65 convolves with strides up to 3; use two layers, or a U85"),
     (r"upsample_bilinear", 'use mode="nearest" with a factor of 2, 4 or 8 on a U55 or U65, or use a U85'),
-    (r"upsample_nearest", "a U55 or U65 upsamples by whole factors only"),
     (r"transformer_encoder", "`rewrites = true` in the target takes it apart"),
     (r"int64", "use int32 tensors; TOSA has no int64"),
     (r"float64", "use float32"),
@@ -33,20 +31,18 @@ _FIXES = (
 )
 
 
-def fix_for(fallback: Fallback, left_in_float: Collection[str]) -> str | None:
-    if fallback.node in left_in_float:
-        return "the case's Quantization or tuning leaves it in float"
+def fix_for(fallback: Fallback) -> str | None:
     text = f"{fallback.operator}: {fallback.reason or ''}"
     return next((fix for pattern, fix in _FIXES if re.search(pattern, text)), None)
 
 
 def remedy_for(layer: Layer, grid: Grid | None, build: Build, *, compiled: bool) -> str:
     avoid = f'leave "{layer.module}" in float' if layer.module and build.quantize else "write it another way"
-    if compiled and not build.rewrites and build.lower.dialect.npu:
+    if compiled and not build.choice.are_on and build.lower.dialect.npu:
         return f"Vela compiles it wrongly; `rewrites = true` works around the faults that we know, or else {avoid}"
     if compiled:
         return BACKENDS[build.lower.dialect.backend].compiler_remedy.format(avoid=avoid)
-    if not build.rewrites:
+    if not build.choice.are_on:
         return f"ExecuTorch lowers it wrongly; `rewrites = true` cures the faults that we know, or else {avoid}"
     wider = "try 16a8w, or " if grid and grid.is_8_bit else ""
     return f"ExecuTorch lowers it wrongly or too coarsely; {wider}{avoid}"

@@ -22,8 +22,8 @@ from toolchain.spec.target import ONE_OF_EACH_NPU
 from toolchain.spec.tools import EDITED_IN_PLACE, Tools
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor} {os.uname().machine}"
-_CHILD, _WARM_UP = "toolchain.engine.workers.child", "toolchain.stages.common.warm_up"
-_ARM_TESTS = "toolchain.stages.models.arm_tests.arm_test_file"
+_CHILD, _WARM_UP = "toolchain.engine.workers.child", "toolchain.stages.warm_up"
+_ARM_TESTS = "toolchain.frontends.arm_tests.arm_test_file"
 _TOOL_NAMES = {"ethosu": "vela", "model_converter": "model-converter", "emulation_layer": "emulation-layer"}
 
 

@@ -1,5 +1,6 @@
 """What a model file uses to describe its cases."""
 
+import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -39,6 +40,7 @@ class Case:
         classes: Iterable[str] | None = None,
         feedback: Mapping[int, int] | None = None,
         quantization: Quantization | None = None,
+        without_rules: str | Iterable[str] = (),
         seed: int | None = None,
         on: Mapping[str, Expect] | None = None,
         **expect: Any,
@@ -71,6 +73,7 @@ class Case:
         if not isinstance(quantization, Quantization | None):
             raise UserError(f"a Case's quantization is a toolchain.Quantization, not {type(quantization).__name__}")
         self.choices = (quantization or Quantization()).choices
+        self.without_rules = tuple(sorted(without_rules.split() if isinstance(without_rules, str) else without_rules))
         self.seed = seed
         self.expect = _validated(expect)
         self.on = {patterns: _validated(override) for patterns, override in (on or {}).items()}
@@ -90,20 +93,7 @@ def _validated(expect: Expect | Mapping[str, Any]) -> Expect:
     fields = msgspec.to_builtins(expect)
     for name in fields:
         if name not in Expect.__struct_fields__:
-            known = (
-                *Expect.__struct_fields__,
-                "targets",
-                "calibration",
-                "held_out",
-                "labels",
-                "metric",
-                "prepare",
-                "classes",
-                "feedback",
-                "quantization",
-                "seed",
-                "on",
-            )
+            known = (*Expect.__struct_fields__, *inspect.signature(Case).parameters)
             raise UserError(f"a Case has no option `{name}`.{suggestion(name, known)}")
     try:
         return msgspec.convert(fields, Expect)

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
+NotRunReason = Literal["missing-tool", "unsupported"]
+
 FAILURE, ERROR, BAD_USAGE, INTERRUPTED = 1, 2, 3, 130
 """The exit statuses."""
 
@@ -51,3 +53,15 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     if not names:
         return ""
     return f" Known: {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}."
+
+
+class CannotRunError(Exception):
+    """This machine, or this runner, cannot execute the program; nothing is known about the program itself."""
+
+    def __init__(self, reason: NotRunReason, message: str) -> None:
+        super().__init__(message)
+        self.reason: NotRunReason = reason
+
+
+class ProgramFaultError(Exception):
+    """The program was executed and misbehaved."""

@@ -25,6 +25,7 @@ class ListedCase(Struct, frozen=True, omit_defaults=True):
     choices: Choices = Choices()
     test: ArmTest | None = None
     has_metric: bool = False
+    without_rules: tuple[str, ...] = ()
     has_samples: bool = False
     """It has calibration or held-out data, which must not go to a shared cache."""
 

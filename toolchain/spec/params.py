@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from toolchain.spec.quantization import Ranges
 from toolchain.spec.target import Backend
@@ -27,6 +28,16 @@ class ExportCase(ModelFile, frozen=True):
     case: str = ""
 
 
+class RuleChoice(Params, frozen=True):
+    """Which rules are on. The default is none, which gives the bytes of ExecuTorch alone."""
+
+    are_on: bool = False
+    without: tuple[str, ...] = ()
+
+    def allows(self, name: str) -> bool:
+        return self.are_on and name not in self.without
+
+
 class Dialect(Params, frozen=True):
     """The TOSA that a backend takes. Targets that agree on it share their quantized and lowered graphs."""
 
@@ -35,6 +46,11 @@ class Dialect(Params, frozen=True):
     npu: Literal["u55", "u85"] | None = None
     """It is set for Ethos-U, where ExecuTorch derives the TOSA specification from the NPU."""
     preserve_io_quantization: bool = False
+
+    @property
+    def accelerators(self) -> str | None:
+        """Stands for all that share it, where a rule asks for an NPU."""
+        return self.npu and f"ethos-{self.npu}-*"
 
 
 Precision = Literal["int8", "16a8w", "8a4w"]
@@ -68,8 +84,7 @@ class Quantize(Params, frozen=True):
     rules: tuple[QuantizeRule, ...]
     qat: bool = False
     fold: bool = True
-    rewrites: bool = False
-    u55_rewrites: bool = False
+    choice: RuleChoice = RuleChoice()
     ranges: Ranges | None = None
     mask: float | None = None
     equalize: bool = False
@@ -77,6 +92,11 @@ class Quantize(Params, frozen=True):
     narrow_tables: bool = False
     streams: bool = False
     """State is carried from call to call and reset afterwards, which ExecuTorch's own tests do not do."""
+
+    @property
+    def precisions(self) -> list[Precision | None]:
+        """Has one for each rule, and None for a rule that leaves its scope in float."""
+        return [rule.scheme.precision if rule.scheme else None for rule in self.rules]
 
 
 class Measure(Params, frozen=True):
@@ -95,7 +115,7 @@ class Lower(Params, frozen=True):
     needs_start_state: bool = False
     """ExecuTorch leaves out the start value of a buffer that calls change. Rewrites store it; else it is reported."""
     cortex_m_kernels: bool = False
-    rewrites: bool = False
+    choice: RuleChoice = RuleChoice()
 
 
 class Compile(Params, frozen=True):
@@ -106,7 +126,7 @@ class Compile(Params, frozen=True):
     memory_mode: str | None = None
     own_vela_ini: bool = False
     max_scratch_size: int | None = None
-    workarounds: bool = False
+    choice: RuleChoice = RuleChoice()
 
 
 class Execute(Params, frozen=True):
@@ -120,10 +140,16 @@ class Execute(Params, frozen=True):
 class Build(Params, frozen=True):
     """How a target turns an exported graph into a program."""
 
-    rewrites: bool
+    choice: RuleChoice
     quantize: Quantize | None
     lower: Lower
     compile: Compile | None
+
+    def with_rules(self, choice: RuleChoice) -> "Build":
+        quantize, compile_params = (
+            params and replace(params, choice=choice) for params in (self.quantize, self.compile)
+        )
+        return Build(choice, quantize, replace(self.lower, choice=choice), compile_params)  # type: ignore[arg-type]
 
 
 class Limits(Params, frozen=True):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-NotRunReason = Literal["missing-tool", "unsupported"]
+from toolchain.spec.errors import NotRunReason
 
 
 class StageReport(Struct, frozen=True, omit_defaults=True):
@@ -69,8 +69,17 @@ class AppliedRewrite(StageReport, frozen=True):
     node: str
 
 
+class Declined(StageReport, frozen=True):
+    """A node that has the form of a rule, and why the rule cannot help it."""
+
+    rule: str
+    node: str
+    reason: str
+
+
 class Rewritten(StageReport, frozen=True):
     applied: tuple[AppliedRewrite, ...]
+    declined: tuple[Declined, ...] = ()
 
 
 class Grid(StageReport, frozen=True):
@@ -96,6 +105,7 @@ class Quantized(StageReport, frozen=True):
     converted_code: str
     code: str
     rewrites: tuple[AppliedRewrite, ...] = ()
+    declined: tuple[Declined, ...] = ()
     warnings: tuple[str, ...] = ()
     left_in_float: tuple[str, ...] = ()
     """The nodes of the exported graph that a rule keeps out of quantization."""

@@ -6,11 +6,11 @@ from typing import Any
 from toolchain.config.templating import Templates
 from toolchain.engine.cache.digests import digest_bytes
 from toolchain.engine.job import Job
+from toolchain.firmware import c_text
+from toolchain.firmware.program import describe, unknown_kernels
+from toolchain.firmware.self_check import link_and_check
 from toolchain.spec.bundle import FIRMWARE_PREFIX, TEMPLATE_PREFIX, Bundle, Bundled
 from toolchain.spec.result import VERDICT_FILE, Result
-from toolchain.stages.firmware import c_text
-from toolchain.stages.firmware.program import describe, unknown_kernels
-from toolchain.stages.firmware.self_check import link_and_check
 
 _MANIFEST = "manifest.json.j2"
 

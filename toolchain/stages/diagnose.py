@@ -6,14 +6,14 @@ from itertools import islice
 
 from toolchain.checks.distance import Distance
 from toolchain.checks.outputs import Outputs
+from toolchain.data.samples import read_samples
 from toolchain.engine.job import Job
+from toolchain.fx import graphs
+from toolchain.fx.cut_points import cut_points
+from toolchain.search import first_bad_layer
 from toolchain.spec.diagnosis import Diagnose, LayerErrors, SearchSpace
 from toolchain.spec.result import VERDICT_FILE, Result
 from toolchain.spec.stage_reports import Exported
-from toolchain.stages.common import graphs
-from toolchain.stages.common.samples import read_samples
-from toolchain.stages.diagnosis import quantization
-from toolchain.stages.diagnosis.cut_points import cut_points
 
 # Layers that are exact would otherwise have no place on a chart.
 _HIGHEST_DB = 120.0
@@ -33,7 +33,7 @@ def run(job: Job) -> None:
     inputs = next(islice(graphs.as_arguments(float_program, read_samples(job.inputs["inputs.samples"])), sample, None))
 
     measured = (
-        quantization.distances(graphs.runnable(float_program), graphs.runnable(quantized), inputs, exported)
+        first_bad_layer.distances(graphs.runnable(float_program), graphs.runnable(quantized), inputs, exported)
         if quantized
         else {}
     )
@@ -41,7 +41,7 @@ def run(job: Job) -> None:
     if blame == "quantization" and not is_mid_stream:
         # A case may fail on a stricter limit than the usual, or on a figure other than this one.
         least_db = max(params.expect.least_snr_db, worst_db + 0.01 if _is_stricter(params) else 0)
-        bad_layer = quantization.first_bad_layer(measured, exported, least_db)
+        bad_layer = first_bad_layer.first_bad_layer(measured, exported, least_db)
     elif blame in ("lowering", "compiler"):
         points = cut_points(graphs.runnable(quantized or float_program), exported)
         finite_db = None if worst_db == -math.inf else min(worst_db, sys.float_info.max)

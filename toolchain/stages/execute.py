@@ -1,25 +1,25 @@
 """execute: runs the program's TOSA on the reference model, and the compiled program on the target's runner."""
 
 import importlib
-import pickle
 import tempfile
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
-from toolchain.checks.arrays import as_arrays
 from toolchain.checks.outputs import Outputs, OutputsWriter
+from toolchain.data.samples import count_samples, read_samples
 from toolchain.engine.job import Job
+from toolchain.fx.quantized_io import dequantize_outputs, quantize_inputs
 from toolchain.runners import run_module, tosa_reference
-from toolchain.runners.common.request import CannotRunError, DelegateOutputs, ProgramFaultError, Run, RunRequest
+from toolchain.runners.common.comparison import DelegateComparison
+from toolchain.runners.common.request import DelegateOutputs, Run, RunRequest
 from toolchain.runners.tosa_reference.run import run as run_on_reference
+from toolchain.spec.errors import CannotRunError, ProgramFaultError
 from toolchain.spec.params import Execute
 from toolchain.spec.stage_reports import Compiled, Executed, NotRun, Ports
-from toolchain.stages.common.quantized_io import dequantize_outputs, quantize_inputs
-from toolchain.stages.common.samples import count_samples, read_samples
 
 _UNITS = {"reference": "samples on the TOSA reference model", "compiled": "samples of the compiled program"}
 
@@ -52,7 +52,7 @@ def run(job: Job) -> None:
         result = attempt(run_on_reference, tosa_program, "reference", log)
     else:
         with tempfile.TemporaryFile(dir=".") as spool:
-            delegates = _DelegateComparison(spool)
+            delegates = DelegateComparison(spool)
             reference = attempt(run_on_reference, tosa_program, "reference", [], delegates.expect)
             # Without a reference (a custom shader has none), `check` holds the program against the model itself.
             facts.pop("not_run", None)
@@ -91,31 +91,3 @@ def _request(job: Job, params: Execute, program: str, log: list[str], unit: str,
         counting=lambda samples: job.counting(samples, total, unit),
         deliver=lambda outputs: writer.append(dequantize_outputs(outputs, ports)),
     )
-
-
-class _DelegateComparison:
-    """Compares the delegates' own outputs for every sample, since what follows on the CPU could hide a difference."""
-
-    def __init__(self, spool: IO[bytes]) -> None:
-        self._spool, self._sample = spool, 0
-        self.difference: str | None = None
-
-    def expect(self, outputs: DelegateOutputs) -> None:
-        pickle.dump([(delegate, as_arrays(tensors)) for delegate, tensors in outputs], self._spool)
-
-    def compare(self, outputs: DelegateOutputs) -> None:
-        if self._sample == 0:
-            self._spool.seek(0)
-        self._sample += 1
-        if self.difference:
-            return
-        where = f" for held-out sample {self._sample - 2}" if self._sample > 1 else ""
-        for (delegate, wanted), (_, found) in zip(pickle.load(self._spool), outputs, strict=False):
-            for position, pair in enumerate(zip(wanted, as_arrays(found), strict=True)):
-                want, got = (array.astype(np.int64) for array in pair)
-                if differing := np.count_nonzero(want != got):
-                    self.difference = (
-                        f"output {position} of delegate {delegate} differs from the TOSA reference model "
-                        f"in {differing} of {want.size} values, by up to {np.abs(want - got).max()}{where}"
-                    )
-                    return

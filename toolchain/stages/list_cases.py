@@ -3,12 +3,18 @@
 from pathlib import Path
 
 from toolchain.engine.job import Job
+from toolchain.frontends.kinds import open_model
+from toolchain.spec.errors import UserError, suggestion
 from toolchain.spec.params import ModelFile
-from toolchain.stages.models.kinds import open_model
 
 
 def run(job: Job) -> None:
     file = job.params(ModelFile)
     job.view_of_code = "code"
     listing = open_model(Path(file.path).absolute(), file.seed).listing()
+    if left_out := {name for case in listing.cases for name in case.without_rules}:
+        from toolchain.catalog import RULES  # Only such a listing depends on what the rules import.
+
+        for name in sorted(left_out - (known := {rule.name for rule in RULES})):
+            raise UserError(f"without_rules names {name}, which is no rule.{suggestion(name, known)}")
     job.write_json("listing.json", listing.with_lines(lambda line: job.rank_of(file.path, line)))

@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
+from toolchain.data.samples import read_samples
 from toolchain.engine.job import Job
+from toolchain.frontends.exporting import export_case
+from toolchain.frontends.source import LoadedCase
+from toolchain.fx import graphs
+from toolchain.fx.graph_source import GraphSource
 from toolchain.spec.shrinking import Reduced, Reduction
-from toolchain.stages.common import graphs
-from toolchain.stages.common.graph_source import GraphSource
-from toolchain.stages.common.samples import read_samples
-from toolchain.stages.export import export_case
-from toolchain.stages.models.source import LoadedCase
 
 
 def run(job: Job) -> None:

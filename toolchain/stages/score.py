@@ -8,9 +8,9 @@ import torch
 
 from toolchain.checks.outputs import Outputs
 from toolchain.engine.job import Job
+from toolchain.frontends.python_file import PythonFile
 from toolchain.spec.errors import DataError, mistakes_in
 from toolchain.spec.params import ExportCase
-from toolchain.stages.models.python_file import PythonFile
 
 
 def run(job: Job) -> None:

@@ -3,10 +3,10 @@
 from itertools import islice
 
 from toolchain.checks.outputs import save_outputs
+from toolchain.data.samples import count_samples, evaluate, read_samples, write_samples
 from toolchain.engine.job import Job
+from toolchain.fx import graphs
 from toolchain.spec.tuning import GivenData
-from toolchain.stages.common import graphs
-from toolchain.stages.common.samples import count_samples, evaluate, read_samples, write_samples
 
 # Calls that carry state cannot be picked from here and there.
 _MOST_CALLS = 1000

@@ -15,6 +15,8 @@ PACKAGE = "toolchain"
 PACKAGE_FOLDER = os.path.abspath(os.path.join(__file__, "..", "..", ".."))
 # Parsing every module takes half a second. Like bytecode, the result is kept beside them, where every cache finds it.
 _PARSED = os.path.join(PACKAGE_FOLDER, "__pycache__", "imports.json")
+# A package that looks at its own `__path__` finds its modules as it runs, so it counts as importing them all.
+_ALL_OF_ITS_OWN = f"{PACKAGE}.*"
 
 
 class Module(msgspec.Struct, array_like=True):
@@ -42,6 +44,8 @@ class OwnCode:
         while pending:
             if (name := pending.pop()) in self._modules and name not in seen:
                 seen.add(name)
+                if _ALL_OF_ITS_OWN in self._modules[name].imports:
+                    pending += (other for other in self._modules if other.startswith(f"{name}."))
                 pending += (*self._modules[name].imports, name.rpartition(".")[0])
         return digest_lines(f"{name} {self._modules[name].digest}" for name in sorted(seen))[:24]
 
@@ -80,6 +84,8 @@ def _imports(path: str, source: bytes) -> list[str]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.Name) and node.id == "__path__":
+            names.add(_ALL_OF_ITS_OWN)
         elif isinstance(node, ast.ImportFrom):
             package = _module_name(os.path.dirname(path))
             home = importlib.util.resolve_name("." * node.level + (node.module or ""), package)

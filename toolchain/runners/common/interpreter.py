@@ -9,30 +9,31 @@ from typing import Any
 import torch
 from executorch.exir import schema
 
+from toolchain.data.calls import continues, fed
 from toolchain.internals.kernels import kernel_arguments
-from toolchain.internals.pte import PTEFile, payloads, read_pte
-from toolchain.runners.common.calls import continues, fed
-from toolchain.runners.common.request import CannotRunError, DelegateOutputs, ProgramFaultError, Run, RunRequest
-from toolchain.runners.common.values import Values, in_memory_order, user_outputs
+from toolchain.program import Method, Program
+from toolchain.program.values import Values, in_memory_order
+from toolchain.runners.common.request import DelegateOutputs, Run, RunRequest
+from toolchain.spec.errors import CannotRunError, ProgramFaultError
 
 RunDelegate = Callable[[int, bytes, list[torch.Tensor], Callable[[str], None]], list[bytes]]
 """Takes a delegate's number, its payload, its inputs followed by its outputs, and a log. Gives the outputs' bytes."""
 
 
 def interpret(request: RunRequest, run_delegate: RunDelegate, ran_on: str) -> Run:
-    pte = read_pte(request.program)
-    run = Run(ran_on if payloads(pte) else "cpu")
+    method = Program(request.program).method
+    run = Run(ran_on if method.payloads else "cpu")
 
-    method: _Method | None = None
+    loaded: _Loaded | None = None
     outputs: list[Any] = []
 
     def execute(numbered: tuple[int, list[Any]]) -> tuple[list[Any], DelegateOutputs]:
-        nonlocal method, outputs
+        nonlocal loaded, outputs
         number, call = numbered
-        if method is None or not continues(call):
-            method = _Method(pte, run_delegate, request.memory_seed)
-        outputs = method.execute(fed(call, outputs), request.log if number == 0 else lambda line: None)
-        return outputs, method.delegate_outputs if request.inspect else []
+        if loaded is None or not continues(call):
+            loaded = _Loaded(method, run_delegate, request.memory_seed)
+        outputs = loaded.execute(fed(call, outputs), request.log if number == 0 else lambda line: None)
+        return outputs, loaded.delegate_outputs if request.inspect else []
 
     calls = enumerate(request.samples)
     executed = map(execute, request.counting(calls)) if request.has_streams else request.map(execute, calls)
@@ -43,28 +44,28 @@ def interpret(request: RunRequest, run_delegate: RunDelegate, ran_on: str) -> Ru
     return run
 
 
-class _Method:
+class _Loaded:
     """A method as it is once it has been loaded. It keeps its state from call to call."""
 
-    def __init__(self, pte: PTEFile, run_delegate: RunDelegate, memory_seed: int | None) -> None:
-        self._plan = pte.program.execution_plan[0]
-        self._payloads = payloads(pte)
-        self._values = Values(pte, memory_seed)
+    def __init__(self, method: Method, run_delegate: RunDelegate, memory_seed: int | None) -> None:
+        self._method = method
+        self._payloads = method.payloads
+        self._values = Values(method, memory_seed)
         self._run_delegate = run_delegate
         self.delegate_outputs: DelegateOutputs = []
 
     def execute(self, inputs: list[Any], log: Callable[[str], None]) -> list[Any]:
         values, self._log, self.delegate_outputs = self._values, log, []
-        for index, value in zip(self._plan.inputs, inputs, strict=True):
+        for index, value in zip(self._method.inputs, inputs, strict=True):
             if isinstance(value, torch.Tensor):
                 values[index].copy_(value)
-        instructions, position = self._plan.chains[0].instructions, 0
+        instructions, position = self._method.instructions, 0
         while position < len(instructions):
-            instruction = instructions[position].instr_args
+            instruction = instructions[position]
             position += 1
             match instruction:
                 case schema.KernelCall(operator, arguments):
-                    self._call_kernel(self._plan.operators[operator], arguments)
+                    self._call_kernel(self._method.operators[operator], arguments)
                 case schema.DelegateCall(delegate, arguments):
                     self._call_delegate(delegate, arguments)
                 case schema.MoveCall(source, destination):
@@ -72,8 +73,8 @@ class _Method:
                 case schema.JumpFalseCall(condition, destination):
                     if not torch.as_tensor(values[condition]).all():
                         position = destination
-        outputs = [values[index] for index in self._plan.outputs]
-        return [v.clone() if isinstance(v, torch.Tensor) else v for v in user_outputs(self._plan, outputs)]
+        outputs = [values[index] for index in self._method.outputs]
+        return [v.clone() if isinstance(v, torch.Tensor) else v for v in self._method.user_outputs(outputs)]
 
     def _call_delegate(self, delegate: int, indices: list[int]) -> None:
         self._log(f"delegate {delegate}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from toolchain.spec.stage_reports import CpuUse, NotRunReason
+from toolchain.spec.stage_reports import CpuUse
 
 DelegateOutputs = list[tuple[int, list[Any]]]
 """For each call of a delegate, its number and its outputs."""
@@ -48,15 +48,3 @@ class Run:
     """For each sample, unless the request has a `deliver`."""
     cycles: int | None = None
     cpu_use: CpuUse | None = None
-
-
-class CannotRunError(Exception):
-    """This machine, or this runner, cannot execute the program; nothing is known about the program itself."""
-
-    def __init__(self, reason: NotRunReason, message: str) -> None:
-        super().__init__(message)
-        self.reason: NotRunReason = reason
-
-
-class ProgramFaultError(Exception):
-    """The program was executed and misbehaved."""

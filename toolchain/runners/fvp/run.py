@@ -13,20 +13,18 @@ import numpy as np
 import torch
 from executorch.exir import schema
 
-from toolchain.internals.pte import read_pte
-from toolchain.runners.common.calls import fed
-from toolchain.runners.common.request import CannotRunError, Run, RunRequest
-from toolchain.runners.common.values import (
+from toolchain.data.calls import fed
+from toolchain.program import Method, Program
+from toolchain.program.values import (
     Values,
     as_laid_out,
     byte_size,
-    changes_buffers,
     raw_bytes,
     tensor_from,
-    user_outputs,
 )
+from toolchain.runners.common.request import Run, RunRequest
 from toolchain.runners.fvp import COMMANDS, ELF, variable_for
-from toolchain.spec.errors import UserError
+from toolchain.spec.errors import CannotRunError, UserError
 from toolchain.spec.target import product_of
 
 _LONGEST_COMMAND_LINE = 256
@@ -51,10 +49,9 @@ def run(request: RunRequest) -> Run:
             "missing-tool", f"the ELF has the driver of another NPU than {request.accelerator}; {advice}"
         )
     shutil.copyfile(request.files[ELF], ELF)
-    pte = read_pte(request.program)
-    plan = pte.program.execution_plan[0]
+    method = Program(request.program).method
     result = Run("fvp")
-    if request.has_streams and changes_buffers(pte):
+    if request.has_streams and method.changes_buffers:
         raise CannotRunError("unsupported", "ExecuTorch's runner makes one call, so it cannot carry state in buffers")
     latest: list[Any] = []
     for number, call in enumerate(request.counting(request.samples)):
@@ -62,26 +59,26 @@ def run(request: RunRequest) -> Run:
         folder = Path(f"sample-{number}").absolute()
         folder.mkdir()
         (folder / "program.pte").write_bytes(request.program)
-        command_line = _write_inputs(folder, plan, sample)
+        command_line = _write_inputs(folder, method, sample)
         output = _simulate([name, *_options(request.accelerator, folder, command_line)], request.timeout)
         request.log(output)
         if number == 0 and (cycles := _CYCLES.findall(output)):
             result.cycles = sum(map(int, cycles))
-        constants = Values(pte)
+        constants = Values(method)
         outputs = [
             _read_output(folder / f"out-{position}.bin", described)
-            if isinstance(described := plan.values[index].val, schema.Tensor)
+            if isinstance(described := method.values[index], schema.Tensor)
             else constants[index]
-            for position, index in enumerate(plan.outputs)
+            for position, index in enumerate(method.outputs)
         ]
-        request.keep(result, latest := user_outputs(plan, outputs))
+        request.keep(result, latest := method.user_outputs(outputs))
     return result
 
 
-def _write_inputs(folder: Path, plan: schema.ExecutionPlan, sample: list[Any]) -> str:
+def _write_inputs(folder: Path, method: Method, sample: list[Any]) -> str:
     command_line = "executor_runner -m program.pte -o out"
-    for number, (value, index) in enumerate(zip(sample, plan.inputs, strict=True)):
-        laid_out = as_laid_out(value, plan.values[index].val)
+    for number, (value, index) in enumerate(zip(sample, method.inputs, strict=True)):
+        laid_out = as_laid_out(value, method.values[index])
         data = raw_bytes(laid_out) if isinstance(value, torch.Tensor) else np.array(value or 0).tobytes()
         (folder / f"i{number}.bin").write_bytes(data)
         command_line += f" -i i{number}.bin"

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 
 from toolchain import ethosu
 from toolchain.ethosu.accelerator import Accelerator
-from toolchain.runners.common.request import CannotRunError, ProgramFaultError
 from toolchain.runners.qemu.board import Board
-from toolchain.spec.errors import UserError
+from toolchain.spec.errors import CannotRunError, ProgramFaultError, UserError
 
 REGISTERS = 0x9F00_0000
 _ID, _STATUS, _CMD, _RESET, _QBASE, _QSIZE, _PROT, _CONFIG, _BASEP = (

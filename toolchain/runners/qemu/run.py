@@ -9,22 +9,22 @@ from typing import Any
 
 from executorch.exir import schema
 
-from toolchain.internals.pte import PTEFile, get_scalar_type, payloads, read_pte
-from toolchain.runners.common.calls import continues, fed
-from toolchain.runners.common.request import CannotRunError, Run, RunRequest
-from toolchain.runners.common.values import (
+from toolchain.data.calls import continues, fed
+from toolchain.internals.pte import get_scalar_type
+from toolchain.program import Method, Program
+from toolchain.program.values import (
     as_laid_out,
     byte_size,
-    changes_buffers,
     raw_bytes,
     tensor_from,
-    user_outputs,
 )
+from toolchain.runners.common.request import Run, RunRequest
 from toolchain.runners.qemu import NO_ELF, NO_QEMU, OWN_ELF, PREBUILT_ELF, QEMU, board, inference_runner, prebuilt
 from toolchain.runners.qemu.elf import Elf
 from toolchain.runners.qemu.firmware import Firmware, FirmwareError
 from toolchain.runners.qemu.inference_runner import InferenceRunner
 from toolchain.runners.qemu.npu import Npu
+from toolchain.spec.errors import CannotRunError
 from toolchain.spec.stage_reports import CpuStep, CpuUse
 
 _MISSING_KERNEL = re.compile(r"Missing operator: \[\d+\] ([\w:.]+)")
@@ -32,25 +32,24 @@ _OLDER = "the prebuilt runner, which is older than this ExecuTorch,"
 
 
 def run(request: RunRequest) -> Run:
-    elf, pte = _elf(request), read_pte(request.program)
-    plan = pte.program.execution_plan[0]
-    npu = Npu(payloads(pte), request.fast_scratch_bytes, request.board)
-    inputs, outputs = ([plan.values[index].val for index in side] for side in (plan.inputs, plan.outputs))
-    _refuse_unsupported(request, plan, npu)
+    elf, method = _elf(request), Program(request.program).method
+    npu = Npu(method.payloads, request.fast_scratch_bytes, request.board)
+    inputs, outputs = ([method.values[index] for index in side] for side in (method.inputs, method.outputs))
+    _refuse_unsupported(request, method, npu)
     result, peaks, counts = Run("qemu"), [0, 0], []
     latest: list[Any] = []
     with contextlib.ExitStack() as loaded:
         for number, call in enumerate(request.counting(request.samples)):
-            if number == 0 or (changes_buffers(pte) and not continues(call)):
+            if number == 0 or (method.changes_buffers and not continues(call)):
                 loaded.close()
-                runner = loaded.enter_context(_loaded(request, pte, elf, npu, peaks, keeps_log=number == 0))
+                runner = loaded.enter_context(_loaded(request, method, elf, npu, peaks, keeps_log=number == 0))
             if number == 0:
                 counts = runner.count_next_call()
             sample = fed(call, latest)
             given = [raw_bytes(as_laid_out(*pair)) for pair in zip(sample, inputs, strict=True)]
             found = runner.infer(given, list(map(byte_size, outputs)))
-            request.keep(result, latest := user_outputs(plan, list(map(tensor_from, found, outputs))))
-    result.cpu_use = CpuUse(counts[-1], _steps(plan, counts[:-1]), *peaks)
+            request.keep(result, latest := method.user_outputs(list(map(tensor_from, found, outputs))))
+    result.cpu_use = CpuUse(counts[-1], _steps(method, counts[:-1]), *peaks)
     return result
 
 
@@ -65,14 +64,14 @@ def _elf(request: RunRequest) -> Elf:
     return Elf(request.files[PREBUILT_ELF], "the prebuilt runner")
 
 
-def _refuse_unsupported(request: RunRequest, plan: schema.ExecutionPlan, npu: Npu) -> None:
+def _refuse_unsupported(request: RunRequest, method: Method, npu: Npu) -> None:
     def refuse(what: str) -> None:
         raise CannotRunError("unsupported", what)
 
     if len(request.program) > inference_runner.MOST_PROGRAM_BYTES:
         refuse(f"the runner has room for a program of 32 MiB, and this one has {len(request.program):,} bytes")
-    for side, indices in (("input", plan.inputs), ("output", plan.outputs)):
-        ports = [plan.values[index].val for index in indices]
+    for side, indices in (("input", method.inputs), ("output", method.outputs)):
+        ports = [method.values[index] for index in indices]
         if not all(isinstance(port, schema.Tensor) for port in ports):
             refuse(f"the runner takes and gives only tensors, and an {side} is a number or None")
         if sum(map(byte_size, ports)) > inference_runner.MOST_PORT_BYTES:
@@ -81,20 +80,20 @@ def _refuse_unsupported(request: RunRequest, plan: schema.ExecutionPlan, npu: Np
         refuse("the NPU on QEMU has no region for state that a delegate keeps to itself")
     if OWN_ELF in request.files:
         return
-    for call in (one.instr_args for one in plan.chains[0].instructions):
-        if isinstance(call, schema.KernelCall) and plan.operators[call.op_index].name.startswith("cortex_m::"):
-            types = [plan.values[call.args[end]].val.scalar_type for end in (0, -1)]
+    for call in method.instructions:
+        if isinstance(call, schema.KernelCall) and method.operators[call.op_index].name.startswith("cortex_m::"):
+            types = [method.values[call.args[end]].scalar_type for end in (0, -1)]
             if any(get_scalar_type(one).itemsize == 2 for one in types):
                 refuse(f"{_OLDER} has the cortex_m kernels for 8 bits only")
 
 
 @contextlib.contextmanager
 def _loaded(
-    request: RunRequest, pte: PTEFile, elf: Elf, npu: Npu, peaks: list[int], keeps_log: bool
+    request: RunRequest, method: Method, elf: Elf, npu: Npu, peaks: list[int], keeps_log: bool
 ) -> Iterator[InferenceRunner]:
     """A board that has loaded the method. On leaving, `peaks` is raised to what its pools held."""
     is_prebuilt = OWN_ELF not in request.files
-    junk = inference_runner.junk_bytes(sum(pte.program.execution_plan[0].non_const_buffer_sizes), request.memory_seed)
+    junk = inference_runner.junk_bytes(sum(method.buffer_sizes), request.memory_seed)
     with board.started(elf.path, {inference_runner.PROGRAM: request.program}, request.timeout / 2) as started:
         try:
             firmware, fast = Firmware(started, elf, npu), max(request.fast_scratch_bytes, default=0)
@@ -112,13 +111,13 @@ def _loaded(
                 request.log(started.log.rstrip("\n"))
 
 
-def _steps(plan: schema.ExecutionPlan, counts: list[int]) -> tuple[CpuStep, ...]:
+def _steps(method: Method, counts: list[int]) -> tuple[CpuStep, ...]:
     """After a jump the counts no longer follow the order of the program, so they are given no names."""
-    calls = [instruction.instr_args for instruction in plan.chains[0].instructions]
+    calls = method.instructions
     if any(isinstance(call, schema.JumpFalseCall) for call in calls):
         return ()
     return tuple(
-        CpuStep(plan.operators[call.op_index].name, count)
+        CpuStep(method.operators[call.op_index].name, count)
         if isinstance(call, schema.KernelCall)
         else CpuStep(f"delegate {call.delegate_index}", count)
         for call, count in zip(calls, counts, strict=True)

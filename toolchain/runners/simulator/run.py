@@ -5,9 +5,10 @@ from collections.abc import Callable
 import torch
 
 from toolchain import ethosu
+from toolchain.program.values import raw_bytes
 from toolchain.runners.common.interpreter import interpret
-from toolchain.runners.common.request import CannotRunError, ProgramFaultError, Run, RunRequest
-from toolchain.runners.common.values import raw_bytes
+from toolchain.runners.common.request import Run, RunRequest
+from toolchain.spec.errors import CannotRunError, ProgramFaultError
 
 
 def run(request: RunRequest) -> Run:

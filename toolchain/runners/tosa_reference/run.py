@@ -8,10 +8,11 @@ import numpy as np
 import torch
 import tosa_reference_model
 
-from toolchain.runners.common import tosa_graph
+from toolchain.program.values import in_memory_order
 from toolchain.runners.common.interpreter import interpret
-from toolchain.runners.common.request import CannotRunError, ProgramFaultError, Run, RunRequest
-from toolchain.runners.common.values import in_memory_order
+from toolchain.runners.common.request import Run, RunRequest
+from toolchain.spec.errors import CannotRunError, ProgramFaultError
+from toolchain.tosa import tosa_graph
 
 
 def run(request: RunRequest) -> Run:

@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 
-from toolchain.internals.pte import payloads, read_pte
-from toolchain.runners.common.calls import continues, fed
-from toolchain.runners.common.request import CannotRunError, ProgramFaultError, Run, RunRequest
-from toolchain.runners.common.values import as_laid_out, changes_buffers, user_outputs
+from toolchain.data.calls import continues, fed
+from toolchain.program import Program
+from toolchain.program.values import as_laid_out
+from toolchain.runners.common.request import Run, RunRequest
 from toolchain.runners.vulkan.device import find_device
+from toolchain.spec.errors import CannotRunError, ProgramFaultError
 
 _ADVICE = "install a Vulkan driver; on Debian or Ubuntu: sudo apt-get install mesa-vulkan-drivers libvulkan1"
 # The graph layer needs the tensor layer beneath it.
@@ -20,9 +21,8 @@ _LAYERS = ("Graph", "Tensor")
 
 
 def run(request: RunRequest) -> Run:
-    pte = read_pte(request.program)
-    plan = pte.program.execution_plan[0]
-    if payloads(pte):
+    method = Program(request.program).method
+    if method.payloads:
         device = find_device()
         if device is None:
             raise CannotRunError("missing-tool", f"no Vulkan device was found; {_ADVICE}")
@@ -32,21 +32,21 @@ def run(request: RunRequest) -> Run:
     import executorch.kernels.quantized  # noqa: F401
     from executorch.runtime import Runtime
 
-    result = Run("vulkan" if payloads(pte) else "cpu")
-    stateful, method = changes_buffers(pte), None
+    result = Run("vulkan" if method.payloads else "cpu")
+    stateful, loaded = method.changes_buffers, None
     latest: list[Any] = []
     for call in request.counting(request.samples):
         sample = fed(call, latest)
-        inputs = [as_laid_out(value, plan.values[index].val) for value, index in zip(sample, plan.inputs, strict=True)]
+        inputs = [as_laid_out(value, method.values[index]) for value, index in zip(sample, method.inputs, strict=True)]
         try:
-            if method is None or (stateful and not continues(call)):
+            if loaded is None or (stateful and not continues(call)):
                 program = Runtime.get().load_program(request.program)
-                method = program.load_method(plan.name)
-            outputs = list(method.execute(inputs))
+                loaded = program.load_method(method.name)
+            outputs = list(loaded.execute(inputs))
         except RuntimeError as error:
             raise _explained(error) from error
-        request.keep(result, latest := [_owned(output) for output in user_outputs(plan, outputs)])
-    request.log(f"executed {len(payloads(pte))} VGF delegates and {len(plan.operators)} kinds of CPU operator")
+        request.keep(result, latest := [_owned(output) for output in method.user_outputs(outputs)])
+    request.log(f"executed {len(method.payloads)} VGF delegates and {len(method.operators)} kinds of CPU operator")
     return result
 
 

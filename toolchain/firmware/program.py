@@ -1,0 +1,78 @@
+"""All that firmware must know to run a program."""
+
+from itertools import islice
+
+from msgspec.structs import replace
+
+from toolchain.backends import compile_specs
+from toolchain.checks.outputs import Outputs
+from toolchain.checks.steps import FLOAT_TOLERANCE
+from toolchain.data.samples import read_samples
+from toolchain.engine.job import Job
+from toolchain.firmware import ports
+from toolchain.firmware.driver_call import driver_call
+from toolchain.program import Program
+from toolchain.program.board_kernels import kernel_name
+from toolchain.spec import bundle
+from toolchain.spec.bundle import Npu, Port
+from toolchain.spec.params import Compile
+from toolchain.spec.result import Result
+from toolchain.spec.stage_reports import Compiled, Exported, Ports
+
+_CALLS_OF_THE_SELF_CHECK = 8
+
+
+def describe(job: Job, params: Compile | None, result: Result) -> bundle.Program:
+    pte = job.inputs["model.pte"].read_bytes()
+    method = Program(pte).method
+    compiled = job.read_optional_json("compile.json", Compiled) or Compiled()
+    integers = result.ports or Ports()
+    executed = Outputs(job.inputs.get("compiled.npz") or job.inputs["reference.npz"])
+    exported, calls = job.read_json("export.json", Exported), read_samples(job.inputs["inputs.samples"])
+    tolerance = FLOAT_TOLERANCE[exported.narrowest_float]
+    inputs, outputs = ports.inputs(method, next(calls), integers), ports.outputs(method, executed.example, integers)
+    if length := min(_CALLS_OF_THE_SELF_CHECK, next(iter(exported.stream_lengths), 0)):
+        results = [ports.outputs(method, one, integers) for one in islice(executed.samples(), 1, length + 1)]
+        given = [ports.inputs(method, call, integers) for call in islice(calls, length)]
+        for before, call in zip(results, given[1:], strict=False):
+            for output, position in exported.feedback:
+                call[position] = before[output]
+        inputs, outputs = _with_sequence(inputs, given), _with_sequence(outputs, results)
+    outputs = ports.named(outputs, exported.output_names)
+    return bundle.Program(
+        pte=pte,
+        method=method.name,
+        inputs=inputs,
+        outputs=[ports.with_tolerance(port, tolerance, bool(result.cpu_ops)) for port in outputs],
+        planned_buffers=method.buffer_sizes[1:],
+        scratch_bytes=compiled.scratch_bytes,
+        fast_scratch_bytes=compiled.fast_scratch_bytes,
+        kernels=sorted(map(kernel_name, method.operators)),
+        backends=sorted({delegate.id for delegate in method.delegates}),
+        npu=_npu(params) if params and compiled.costs else None,
+        state_buffers=exported.state_buffers,
+        feedback=exported.feedback,
+        sequence_calls=length,
+        driver_call=driver_call(method),
+    )
+
+
+def _with_sequence(example: list[Port], calls: list[list[Port]]) -> list[Port]:
+    return [replace(port, sequence=tuple(call[at].golden for call in calls)) for at, port in enumerate(example)]
+
+
+def unknown_kernels(program: bundle.Program) -> list[str]:
+    """Our interpreter runs CPU operators on torch's kernels, so it passes programs that ExecuTorch cannot load."""
+    # Imported here, after the fork: the runtime starts threads, which a fork server must not have.
+    from executorch.runtime import Runtime
+
+    known = Runtime.get().operator_registry.operator_names
+    return [kernel for kernel in program.kernels if kernel not in known and not kernel.startswith("cortex_m::")]
+
+
+def _npu(params: Compile) -> Npu:
+    """The NPU's configuration, with the defaults that ExecuTorch filled in."""
+    flags = compile_specs.vela_options(compile_specs.for_compiler(params))
+    accelerator = flags["--accelerator-config"]
+    product, macs = map(int, accelerator.removeprefix("ethos-u").split("-"))
+    return Npu(accelerator, product, macs, flags["--system-config"], flags["--memory-mode"], params.flags)

@@ -1,0 +1,1 @@
+"""PyTorch graphs: saving, rewriting, quantizing, lowering and cutting them."""

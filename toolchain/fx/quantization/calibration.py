@@ -1,0 +1,70 @@
+"""The calibration data, which is the example inputs alone if the case gives none."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule
+
+from toolchain.data.calls import Call
+from toolchain.data.samples import CaseSamples, copied, evaluate
+from toolchain.fx import graphs
+from toolchain.fx.quantization.state import State
+from toolchain.spec.params import Quantize
+
+_CALLS_THAT_SHOW_STATE = 3
+_SAMPLES_FOR_STATISTICS = 64
+
+
+class Calibration:
+    """A float graph with the samples to calibrate it on, and what can be told about them as they pass."""
+
+    def __init__(self, program: ExportedProgram, params: Quantize, samples: CaseSamples) -> None:
+        self.module, self.params, self.calls = graphs.runnable(program), params, samples.calibration
+        buffers = list(graphs.state_buffers(program)) if params.streams else []
+        self.state = State(program, buffers, samples.example().feedback)
+        self.widened: list[str] = []
+        """The nodes that a rule has given 16 bits."""
+        self._program = program
+        self._first: list[torch.Tensor] = []
+        self._count = 0
+        self._varies = False
+
+    def outputs(self, module: GraphModule, calls: Iterable[Call]) -> Iterator[list[Any]]:
+        """Runs a model with state in closed loop, and leaves it in its start state."""
+        return evaluate(module, self._program.call_spec.in_spec, calls, self.state.buffers)
+
+    def few_arguments(self) -> Iterator[tuple[Any, ...]]:
+        """Gives enough samples for statistics."""
+        return graphs.as_arguments(self._program, islice(self.calls(), _SAMPLES_FOR_STATISTICS))
+
+    def first_outputs(self, module: GraphModule) -> list[list[Any]]:
+        """Gives the outputs of the first calls. A model with state needs several, to show what it carries."""
+        return list(self.outputs(module, islice(self.calls(), _CALLS_THAT_SHOW_STATE if self.state else 1)))
+
+    def run(self, prepared: GraphModule) -> None:
+        deque(self.outputs(prepared, self._noted()), maxlen=0)
+        if self.state:
+            self.state.share_scales(prepared)
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        return graphs.as_arguments(self._program, self._noted())
+
+    def _noted(self) -> Iterator[Call]:
+        for leaves in self.calls():
+            self._count += 1
+            tensors = [leaf for leaf in leaves if torch.is_tensor(leaf) and leaf.is_floating_point()]
+            self._first = self._first or copied(tensors)
+            self._varies = self._varies or not all(map(torch.equal, tensors, self._first))
+            yield leaves
+
+    def warnings(self) -> Iterator[str]:
+        if self._varies or not self._first:
+            return
+        if all(tensor.numel() > 1 and tensor.float().min() == tensor.float().max() for tensor in self._first):
+            yield "the calibration data is constant, so the ranges will fit nothing else"
+        elif self._count > 1 and not self.state:  # A stream may be a repeated example.
+            yield f"all {self._count} calibration samples are the same"

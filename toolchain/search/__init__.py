@@ -1,0 +1,1 @@
+"""What `tune`, `shrink` and `diagnose` try next."""

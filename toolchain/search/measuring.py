@@ -1,0 +1,59 @@
+"""The accuracy of one way to quantize a model, as `doit tune` ranks it."""
+
+import io
+
+from torch.export import ExportedProgram
+
+from toolchain.checks.accuracy import reached_db
+from toolchain.checks.chance import is_too_many
+from toolchain.checks.classes import USUAL_TOP1_DROP, top_classes, wrong_indices
+from toolchain.checks.distance import Distance
+from toolchain.checks.outputs import Outputs, paired, save_outputs
+from toolchain.data.calls import Call, stream_lengths
+from toolchain.data.samples import CaseSamples
+from toolchain.engine.workers.failures import root_cause, summarize
+from toolchain.fx.quantization.layers import layer_costs
+from toolchain.fx.quantization.masks import has_mask
+from toolchain.fx.quantization.quantizer import Quantizer
+from toolchain.fx.quantization.schemes import has_matmul
+from toolchain.fx.quantization.tables import has_tables
+from toolchain.spec.params import Measure
+from toolchain.spec.stage_reports import Exported
+from toolchain.spec.tuning import Feature, Measured
+
+_MOST_DB = 120.0
+
+
+def measure(
+    program: ExportedProgram, params: Measure, samples: CaseSamples, wanted: Outputs, exported: Exported
+) -> Measured:
+    quantizer = Quantizer(program, params.quantize, samples)
+    if quantizer.came_quantized:
+        return Measured(_MOST_DB)
+    quantizer.adapt()
+    module = quantizer.module
+    tests: dict[Feature, bool] = {"mask": has_mask(module), "tables": has_tables(module), "matmul": has_matmul(module)}
+    costs, features = layer_costs(program.graph_module, module), tuple(name for name in tests if tests[name])
+    try:
+        quantizer.quantize()
+        save_outputs(found := io.BytesIO(), quantizer.outputs())
+    except (RuntimeError, ValueError, AssertionError, OverflowError, TypeError) as error:
+        return Measured(-_MOST_DB, False, costs, features, summarize(root_cause(error)))
+    found.seek(0)
+    return Measured(*_worst(wanted, Outputs(found), exported, list(samples.judged()), params.top1), costs, features)
+
+
+def _worst(wanted: Outputs, found: Outputs, exported: Exported, calls: list[Call], top1: bool) -> tuple[float, bool]:
+    """As in the `quantization` check, the example is judged alone and the other samples together."""
+    snr_db, is_wrong = _MOST_DB, False
+    for position, held_out, pairs in paired(wanted, found):
+        if position in exported.index_outputs:
+            is_wrong |= bool(wrong_indices(pairs(), None))
+            continue
+        lengths = stream_lengths(calls[1:]) if held_out and exported.stream_lengths else ()
+        reached = reached_db(Distance(pairs, None), lengths, -_MOST_DB, _MOST_DB)
+        snr_db = min(snr_db, reached)
+    if top1 and wanted.has_held_out:
+        classes = [top_classes(outputs, exported.scores) for outputs in (wanted, found)]
+        is_wrong |= is_too_many(int((classes[0] != classes[1]).sum()) - 1, len(classes[0]), USUAL_TOP1_DROP)
+    return round(snr_db, 2), is_wrong

@@ -1,1 +1,0 @@
-"""Looks at a model layer by layer, for the stages `diagnose` and `cut`."""

@@ -1,0 +1,1 @@
+"""TOSA graphs: reading and editing them, and the workarounds for faults of Vela."""

@@ -1,0 +1,1 @@
+"""Calling Vela, examining what it made, and reading its cost."""

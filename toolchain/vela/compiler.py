@@ -1,0 +1,103 @@
+"""Compiles TOSA graphs with Vela, each with the workarounds that it needs, and reads what they cost."""
+
+import contextlib
+import csv
+import functools
+import io
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from ethosu.vela.errors import VelaError
+from executorch.backends.arm.arm_vela import vela_compile
+
+from toolchain.backends import compile_specs
+from toolchain.spec.errors import UserError
+from toolchain.spec.params import Compile
+from toolchain.spec.stage_reports import AppliedWorkaround, Compiled, DelegateCost, NpuSetup
+from toolchain.vela.examination import Build
+from toolchain.vela.layer_rows import steps_of
+from toolchain.vela.memory import constants_are_in_sram
+from toolchain.vela.search import repair
+
+
+class _Report(NamedTuple):
+    """What Vela says of one build."""
+
+    log: str
+    summary: dict[str, str]
+    layers: list[dict[str, str]]
+    weight_bytes: int
+    command_bytes: int
+    scratch_bytes: int
+    fast_scratch_bytes: int
+
+
+def compile_delegates(graphs: Sequence[bytes], params: Compile) -> tuple[list[bytes], Compiled]:
+    """Works in the current folder, since ExecuTorch splits Vela's arguments at spaces."""
+    payloads, costs, clocks, workarounds, faults, unexamined = [], [], [], [], [], []
+    for number, tosa in enumerate(graphs):
+        name = f"delegate-{number}"
+        compile_tosa = functools.partial(_compile, params, Path(name))
+        repaired, examined, was_probed = repair(tosa, params.accelerator or "", compile_tosa, params.choice)
+        report: _Report = examined.build.report
+        print(report.log)
+        places = [(site.workaround.name, site.tensor) for site in repaired.sites]
+        places += [(applied.name, applied.node) for applied in examined.held_back]
+        for workaround, place in places:
+            print(f"lowerit: the workaround {workaround} applies to {place} in {name}")
+            workarounds.append(AppliedWorkaround(workaround, number, place))
+        for fault in examined.faults:
+            print(f"lowerit: {name} {fault}")
+            faults.append(f"delegate {number} {fault}")
+        if examined.obstacle:
+            print(f"lowerit: the simulator cannot examine {name}: {examined.obstacle}")
+        if not was_probed:
+            unexamined.append(number)
+        payloads.append(examined.build.payload)
+        costs.append(_cost(report, repaired.tosa))
+        clocks.append(float(report.summary["core_clock"]))
+    options = compile_specs.vela_options(compile_specs.for_compiler(params))
+    in_ram = bool(costs) and constants_are_in_sram(options)
+    npu = NpuSetup(options["--accelerator-config"], options["--memory-mode"], clocks[0]) if clocks else None
+    return payloads, Compiled(tuple(costs), in_ram, tuple(workarounds), npu, tuple(faults), tuple(unexamined))
+
+
+def _compile(params: Compile, folder: Path, tosa: bytes, more_flags: Sequence[str]) -> Build:
+    shutil.rmtree(folder, ignore_errors=True)  # What an earlier trial left must not pass for this one's.
+    folder.mkdir()
+    # The last flag is for the table of layers.
+    flags = [*compile_specs.for_compiler(params).compiler_flags, *more_flags, "--verbose-performance"]
+    said, result = io.StringIO(), None
+    try:
+        with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
+            result = vela_compile(tosa, flags, intermediate_path=str(folder), max_scratch_size=params.max_scratch_size)
+    except VelaError as error:
+        raise UserError(f"Vela refused {folder}.tosa: {error.data.removeprefix('Error: ')}") from error
+    except (SystemExit, FileNotFoundError) as error:  # Vela prints its complaint, and exits or writes nothing.
+        complaints = re.findall(r"(?i)error:? (.*)", said.getvalue())
+        raise UserError(f"Vela refused {folder}.tosa: {complaints[-1] if complaints else 'see the log'}") from error
+    finally:
+        if result is None:
+            print(said.getvalue())
+    output = folder / "output"
+    (summary,) = _rows(output, "*_summary_*.csv")
+    with np.load(output / "out_vela.npz") as blocks:
+        sizes = [blocks[name].nbytes for name in ("weight_data", "cmd_data")]
+        sizes += [int(blocks[name][0]) for name in ("scratch_shape", "scratch_fast_shape")]
+    report = _Report(said.getvalue(), summary, _rows(output, "*_per-layer.csv"), *sizes)
+    return Build(result.processed_bytes, report.fast_scratch_bytes, report)
+
+
+def _cost(report: _Report, tosa: bytes) -> DelegateCost:
+    cycles, seconds = round(float(report.summary["cycles_total"])), float(report.summary["inference_time"])
+    steps = steps_of(report.layers, tosa)
+    sizes = report.scratch_bytes, report.fast_scratch_bytes
+    return DelegateCost(cycles, seconds, report.weight_bytes, report.command_bytes, steps, *sizes)
+
+
+def _rows(output: Path, pattern: str) -> list[dict[str, str]]:
+    return [row for path in output.glob(pattern) for row in csv.DictReader(path.read_text().splitlines())]

@@ -1,1 +1,1 @@
-"""Runs a sample of ExecuTorch's own operator tests, here and under plain pytest, and writes docs/operators.md."""
+"""Runs a sample of ExecuTorch's own operator tests, here and under plain pytest, and tabulates the results."""

@@ -1,13 +1,11 @@
-"""python -m scripts.operator_suite {fetch,run,upstream,report,trace} [--folder DIR]; see docs/executorch-tests.md."""
+"""python -m scripts.operator_suite {fetch,run,upstream,report} [--folder DIR]; see docs/operators.md."""
 
 import argparse
 import hashlib
 import json
 import os
-import random
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +16,7 @@ REPOSITORY = Path(__file__).parents[2]
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m scripts.operator_suite")
-    parser.add_argument("step", choices=["fetch", "run", "upstream", "report", "trace"])
+    parser.add_argument("step", choices=["fetch", "run", "upstream", "report"])
     parser.add_argument("--folder", type=Path, default=REPOSITORY / "build/_suite", help="the suite's own workspace")
     parser.add_argument("--size", type=int, default=1500, help="how many tests to draw")
     parser.add_argument("--seed", type=int, default=0)
@@ -31,14 +29,14 @@ def main() -> None:
         fetching.fetch(folder)
     elif not (folder / fetching.TESTS).is_dir():
         sys.exit(f"{folder} holds no tests; run the step `fetch` first")
+    elif options.step == "report" and not (folder / "results.json").exists():
+        sys.exit(f"{folder} holds no results; run the step `run` first")
     elif options.step == "report":
-        (REPOSITORY / "docs/operators.md").write_text(page.render(folder))
+        (folder / "operators.md").write_text(page.render(folder))
+        print(f"Wrote {folder / 'operators.md'}")
     else:
         unlisted = _doit(folder, options.jobs, "_list")
         tests = sampling.listed_tests(folder)
-        if options.step == "trace":
-            _trace(folder, tests, options.size, options.seed, options.jobs)
-            return
         sample = sampling.draw(tests, options.size, options.seed)
         if options.step == "upstream":
             _upstream(folder, sample, ["-n", options.jobs, *["--speedups"] * options.speedups])
@@ -59,17 +57,9 @@ def _run(folder: Path, sample: list[sampling.Test], kept: list[dict[str, Any]], 
     return [by_name[test.model, test.case] for test in sample]
 
 
-def _trace(folder: Path, tests: list[sampling.Test], size: int, seed: int, jobs: str) -> None:
-    """A uniform sample, so that it scales to the whole. Listing has just warmed the fork server."""
-    selectors = [test.selector for test in random.Random(seed).sample(tests, size)]
-    with tempfile.TemporaryDirectory() as cache:
-        _doit(folder, jobs, "--trace", "_list", *selectors, LOWERIT_CACHE=cache)
-    print(f"{folder / 'build/trace.json'} holds {size} of {len(tests)} tests: --scale {len(tests) / size:.2f}")
-
-
-def _doit(folder: Path, jobs: str, *words: str, **variables: str) -> list[dict[str, Any]]:
+def _doit(folder: Path, jobs: str, *words: str) -> list[dict[str, Any]]:
     command = [sys.executable, "-P", "-m", "doit", "-n", jobs, *words]
-    if subprocess.run(command, cwd=folder, env=os.environ | variables).returncode not in (0, 1, 2):
+    if subprocess.run(command, cwd=folder).returncode not in (0, 1, 2):
         sys.exit("doit did not finish")
     return list(json.loads((folder / "build/last-run.json").read_text())["results"])
 

@@ -1,4 +1,4 @@
-"""docs/operators.md, from the results of a run and of the same tests under plain pytest."""
+"""The table of operators, from the results of a run and of the same tests under plain pytest."""
 
 import json
 import re
@@ -35,10 +35,12 @@ def render(folder: Path) -> str:
         cells[result["model"].removeprefix("test_")][result["target"]].append(result)
     compared = [result for result in results if result["upstream"]]
     programs = [
-        (one["model"], one["pte"] in one["upstream"]["pte"])
-        for one in compared
-        if one["pte"] and one["upstream"]["pte"]
+        (result["model"], result["pte"] in result["upstream"]["pte"])
+        for result in compared
+        if result["pte"] and result["upstream"]["pte"]
     ]
+    obstacles = [_obstacle(result["message"]) for result in results if result["verdict"] == "not-run"]
+    passed = [result for result in compared if result["verdict"] == "pass"]
     template = jinja2.Template(Path(__file__).with_name("operators.md.j2").read_text(), trim_blocks=True)
     return (
         template.render(
@@ -52,9 +54,9 @@ def render(folder: Path) -> str:
                 for name, row in cells.items()
             },
             faults=faults,
-            not_run=Counter(_obstacle(one["message"]) for one in results if one["verdict"] == "not-run").most_common(),
+            not_run=Counter(obstacles).most_common(),
             agreement=Counter((result["verdict"], result["upstream"]["outcome"]) for result in compared),
-            too_lenient=[one for one in compared if one["verdict"] == "pass" and one["upstream"]["outcome"] == "fail"],
+            too_lenient=[result for result in passed if result["upstream"]["outcome"] == "fail"],
             same_bytes=[same for _, same in programs],
             differing=sorted({f"`{model}`" for model, same in programs if not same}),
         )

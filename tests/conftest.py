@@ -9,7 +9,16 @@ from support.space import TWO_CASES, Space
 from toolchain.engine.workers.huge_pages import collapsing_meanwhile
 
 # xdist hands out files in this order, and a long one that started last would leave the other core idle.
-LONGEST_FIRST = ("one_shot", "cluster", "repairs", "histories", "shared_cache", "executorch_tests", "everyday_pytorch")
+LONGEST_FIRST = (
+    "one_shot",
+    "tutorial",
+    "cluster",
+    "repairs",
+    "histories",
+    "shared_cache",
+    "executorch_tests",
+    "everyday_pytorch",
+)
 LONGEST_FIRST += ("qemu", "shrink", "tune", "streams", "npu_random_graphs")
 
 

@@ -178,9 +178,14 @@ def edit_record(server, name, change):
         path.write_text(json.dumps(record))
 
 
+def overwrite_records(server, name, data):
+    """A record that depends on what its stage read is stored twice: as the newest, and under what it read."""
+    for path, _, _ in list(record_with(server, name)):
+        path.write_bytes(data)
+
+
 def swap_records(server):
-    (one, _, _), (other, _, _) = (next(record_with(server, name)) for name in ("model.pte", "verdict.json"))
-    one.write_text(other.read_text())
+    overwrite_records(server, "model.pte", next(record_with(server, "verdict.json"))[0].read_bytes())
 
 
 def forge_listing(server):
@@ -209,7 +214,7 @@ DAMAGE = {
         "past its stated size",
     ),
     "missing": (lambda server: blob_of(server, "model.pte").unlink(), "pack", None),
-    "not json": (lambda server: next(record_with(server, "model.pte"))[0].write_bytes(b"\xff["), "pack", "malformed"),
+    "not json": (lambda server: overwrite_records(server, "model.pte", b"\xff["), "pack", "malformed"),
     "moved": (swap_records, "pack", "not this action's"),
     "dropped output": (
         lambda server: edit_record(server, "verdict.json", lambda record, file: record["outputFiles"].remove(file)),

@@ -1,6 +1,6 @@
 """Graphs that Vela 5.2.0 miscompiles, each beside a twin that it compiles correctly. The simulator tells them apart.
 
-When a later Vela mends one, its test fails: remove it here, from docs/simulator.md and from the workarounds.
+When a later Vela mends one, its test fails: remove it here and from the workarounds.
 """
 
 import numpy as np

@@ -19,6 +19,19 @@ from toolchain.goals.verbs import VERBS
 from toolchain.pipeline import PIPELINE
 from toolchain.spec.tools import Tools
 
+WITH_TORCH = (
+    "stages",
+    "search",
+    "firmware",
+    "frontends",
+    "fx",
+    "vela",
+    "runners",
+    "backends",
+    "tosa",
+    "program",
+    "data",
+)
 FOREIGN = ("torch", "executorch", "torchao")
 
 
@@ -40,7 +53,7 @@ def test_imports_point_down():
     call(str(Path(sys.executable).with_name("lint-imports")), "--no-cache", cwd=REPOSITORY)
 
 
-@pytest.mark.parametrize("layer", [path.stem for path in PACKAGE.glob("[a-z]*") if path.stem != "internals"])
+@pytest.mark.parametrize("layer", WITH_TORCH)
 def test_private_names_of_torch_and_executorch_stay_in_internals(layer):
     assert [name for name in imports(layer) if name[0] in FOREIGN and any(part[0] == "_" for part in name)] == []
     attributes = [

@@ -107,13 +107,6 @@ def test_a_damaged_baseline_is_named_and_kept_and_leaves_no_older_page(space, ol
     assert new in (space / "baseline.json").read_text() and not (space / "build/_report/diff.md").exists()
 
 
-def test_a_task_of_the_users_keeps_the_name_of_a_later_command(space):
-    space.write("dodo.py", "def task_diff():\n    return {'actions': ['touch mine']}")
-    space.doit("diff")
-    assert (space / "mine").exists()
-    assert "diff" in space.doit("list").output
-
-
 def test_a_baseline_of_format_1_opens():
     stored = load_baseline(REPOSITORY / "tests/stored/baseline-1.json")
     assert stored.results["net:pooled:u55"].cycles > 0

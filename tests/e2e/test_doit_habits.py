@@ -1,7 +1,7 @@
 """What doit's users expect of any doit project."""
 
 import pytest
-from support.space import Space
+from support.space import Space, call
 
 TASKS = """
 from doit import get_var
@@ -43,9 +43,28 @@ def test_from_a_subfolder(tasks, way):
     below = Space(tasks / "models", tasks.cache)
     assert "2 passed. Actions: 0 ran" in below.doit(*way, "test:u55").output
     assert "bundle" in below.doit("list", *way).output
+    assert all("steps are cached" in below.doit(*words).output for words in ([*way, "explain"], ["explain", *way]))
     below.doit(*way, "greet", "who=you")
     assert notes(tasks) == ["me", "you"]
     assert "greet -> " in tasks.doit("dumpdb").output
+
+
+def test_a_program_that_imports_dodo_py_does_not_start_doit(space):
+    assert call(space.python, "-c", "import dodo; print('imported')", "list", cwd=space.root) == "imported\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "basename", "words", "advice"),
+    [
+        ("diff", None, ["diff"], "Please choose another name"),
+        ("tune", None, ["tune"], "dodo.py: the task tune has the name of the verb `doit tune`; rename it"),
+        ("mine", "graph", ["list"], "dodo.py: the task graph has the name of the command `doit graph`; rename it"),
+    ],
+)
+def test_a_task_with_the_name_of_a_verb_or_a_command_is_refused(space, name, basename, words, advice):
+    space.write("dodo.py", f"def task_{name}():\n    return {dict(actions=['touch mine'], basename=basename or name)}")
+    assert advice in space.doit(*words, status=3).output
+    assert not (space / "mine").exists()
 
 
 def test_help_names_the_verbs_and_their_options(space):

@@ -18,24 +18,22 @@ from toolchain.cli.doit.variables import watch_variables
 from toolchain.cli.errors import as_doits_error
 from toolchain.goals.verbs import for_file, is_selector
 
-# doit refuses a task with the name of a command, but a dodo.py may be older than these; see LaterCommand.
-_LATER_COMMANDS = ("diff", "fetch", "graph", "merge")
-
 
 class Loader(DodoTaskLoader):
     found_dodo: str | None = None
     """The file that doit has found already, from a folder that it has since left."""
+    has_started = False
+    """Whether doit has used this loader in this process, and not its own."""
 
     def __init__(self) -> None:
         super().__init__()
         self.build: Callable[[str], str | bool] | None = None
         """Set by `run`. It takes selectors separated by spaces, and returns a digest of their files, or False."""
-        self.cmd_names: list[str] = []
         self._users_tasks: list[Task] | None = None
 
     def setup(self, opt_values: dict[str, Any]) -> None:
         if self.namespace is None:
-            self._variables = watch_variables()
+            Loader.has_started, self.variables = True, watch_variables()
             found = {"dodoFile": self.found_dodo, "cwdPath": None, "seek_file": False}
             super().setup(found if self.found_dodo else opt_values)
 
@@ -45,21 +43,19 @@ class Loader(DodoTaskLoader):
 
     def users_tasks(self, cmd: Any, words: list[str]) -> list[Task]:
         if self._users_tasks is None:
-            commands = self.cmd_names
-            self.cmd_names = [name for name in commands if name not in _LATER_COMMANDS]
             self._users_tasks = super().load_tasks(cmd, words)
-            self.cmd_names = commands
+            for name in (task.name.partition(":")[0] for task in self._users_tasks):
+                if is_selector(name) or name in self.cmd_names:
+                    kind = "verb" if is_selector(name) else "command"
+                    raise InvalidCommand(
+                        f"dodo.py: the task {name} has the name of the {kind} `doit {name}`; rename it"
+                    )
             with as_doits_error():
-                self._variables.refuse_selectors()
+                self.variables.refuse_selectors()
         return self._users_tasks
 
-    def refuse_unread_variables(self) -> None:
-        """For a command that runs none of the user's actions, which could still read one."""
-        self._variables.refuse_unread()
-
     def as_selector(self, word: str) -> str | None:
-        """A user's task keeps its name even if a verb has the same, so a new verb never breaks a dodo.py."""
-        if any(word.partition(":")[0] == task.name or word in task.targets for task in self._users_tasks or ()):
+        if any(word in task.targets for task in self._users_tasks or ()):
             return None
         return word if is_selector(word) else for_file(os.path.relpath(word) if "/" in word else word)
 
@@ -78,7 +74,7 @@ class Loader(DodoTaskLoader):
             from toolchain.cli.doit.inspection import tasks_to_inspect
 
             with as_doits_error():
-                ours = tasks_to_inspect(cmd.name, wanted if pos_args else None, needed, [task.name for task in tasks])
+                ours = tasks_to_inspect(cmd.name, wanted if pos_args else None, needed)
         cmd.dep_manager = TaskStates(ours, cmd.dep_manager)
         if cmd.name == "info" and len(pos_args) == 1 and pos_args[0] not in [task.name for task in (*tasks, *ours)]:
             raise InvalidCommand(not_found=pos_args[0])

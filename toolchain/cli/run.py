@@ -5,16 +5,17 @@ and let a wildcard match nothing.
 """
 
 import itertools
-from typing import Any
+from typing import Any, TextIO
 
 from doit.cmd_base import Command, DoitCmdBase
 from doit.cmd_run import Run as DoitsRun
 from doit.cmdparse import CmdOption
+from doit.task import Task
 
 from toolchain.cli.doit.builds import Builds
 from toolchain.cli.doit.help import LIST_OF_VERBS, help_on
 from toolchain.cli.doit.options import RUN_OPTIONS, build_options, given
-from toolchain.cli.doit.parsing import asks_for_help
+from toolchain.cli.doit.parsing import asks_for_help, options_and_words
 from toolchain.cli.errors import complain, guarded
 from toolchain.cli.loader import Loader
 from toolchain.config.workspace import Workspace
@@ -44,51 +45,40 @@ class Run(Command):
             verbs = [verb for word in in_args if (verb := word.partition(":")[0]) in VERBS]
             print(help_on(verbs[0]) if verbs else self.help())
             return 0
-        params, rest = self.cmdparser.parse(in_args)
-        words: list[str] = []
-        while rest:
-            words.append(rest.pop(0))
-            # The options after a task of the user's are that task's own.
-            if is_selector(words[-1]):
-                params, rest = self.cmdparser.parse_only(rest, params)
-        params.update(self.opt_vals)
+        # The options after a task of the user's are that task's own.
+        params, words = options_and_words(self, in_args, is_selector)
         return guarded(lambda: self.execute(params, words))
 
     def execute(self, params: Any, words: list[str]) -> int:
         self._loader.setup(params)
         params.update_defaults(self._loader.load_doit_config())
         if not isinstance(params["outfile"], str):
-            return self._run(params, words, Builds(Workspace("."), build_options(params)))
+            return self._run(params, words)
         with open(params["outfile"], "w", encoding="utf-8") as file:
             params["outfile"] = file
-            return self._run(params, words, Builds(Workspace("."), build_options(params), file))
+            return self._run(params, words, file)
 
-    def _run(self, params: Any, words: list[str], builds: Builds) -> int:
+    def _run(self, params: Any, words: list[str], stream: TextIO | None = None) -> int:
+        builds = Builds(Workspace("."), build_options(params), stream)
         users_tasks = self._loader.users_tasks(self, words)
         words = [self._loader.as_selector(word) or word for word in words or params.get("default_tasks") or ["test"]]
         if all(map(self._loader.as_selector, words)):
-            self._loader.refuse_unread_variables()
+            self._loader.variables.refuse_unread()
             if given(params, "reporter") not in (None, "console"):
                 raise UsageError("--reporter is for your own tasks; a verb writes its results to build/last-run.json")
             builds.build(words)
             return builds.finish()
         if params["shard"]:
             raise UsageError("--shard goes with selectors alone: a task of yours would take one shard's pass for all")
-        self._refuse_unknown(
-            words, [task.name for task in users_tasks], {t for task in users_tasks for t in task.targets}
-        )
+        self._refuse_unknown(words, users_tasks)
         status = self._run_with_users_tasks(params, words, builds)
         return max(builds.finish(), status)
 
-    def _refuse_unknown(self, words: list[str], tasks: list[str], targets: set[str]) -> None:
+    def _refuse_unknown(self, words: list[str], users_tasks: list[Task]) -> None:
         """Checks only the first word that is not a selector, since any after it may be that task's arguments."""
         word = next(word for word in words if not self._loader.as_selector(word))
-        if (
-            word.partition(":")[0] not in tasks
-            and word not in targets
-            and not any(matches(word, task) for task in tasks)
-        ):
-            verb = word.partition(":")[0]
+        verb, tasks = word.partition(":")[0], [task.name for task in users_tasks]
+        if verb not in tasks and not any(word in task.targets or matches(word, task.name) for task in users_tasks):
             known = [*VERBS, *tasks, *self._loader.cmd_names]
             hint = f" Did you mean test:{word}?" if verb in Workspace(".").models else suggestion(verb, known)
             raise UsageError(f"{word}: there is no verb, command or task {verb}.{hint}")

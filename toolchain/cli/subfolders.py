@@ -1,7 +1,7 @@
 """Lets `doit -k` and `doit -f ../dodo.py` work from a workspace's subfolders."""
 
-import inspect
 import sys
+from pathlib import Path
 
 from doit.doit_cmd import DoitMain
 
@@ -14,12 +14,9 @@ def allow_subfolders(dodo: str) -> None:
     doit looks for its configuration only where it is started, so elsewhere it loads dodo.py without lowerit. By then it
     has changed to the workspace, so it can be started again.
     """
-    frame, callers = inspect.currentframe(), []
-    while frame := frame and frame.f_back:
-        callers.append(frame.f_locals)
-    if any(isinstance(one.get("self"), Loader) for one in callers):
+    # The program is `bin/doit` or `doit/__main__.py`. Any other that imports dodo.py has arguments of its own.
+    if Loader.has_started or "doit" not in Path(sys.argv[0]).parts[-2:]:
         return
-    arguments = [one["all_args"] for one in callers if isinstance(one.get("self"), DoitMain) and "all_args" in one]
-    if len(arguments) == 1 and (again := DoitMain()).config["GLOBAL"].get("loader") == "lowerit":
+    if (again := DoitMain()).config["GLOBAL"].get("loader") == "lowerit":
         Loader.found_dodo = sys.modules.pop(dodo).__file__
-        sys.exit(again.run(arguments[0]))
+        sys.exit(again.run(sys.argv[1:]))

@@ -4,95 +4,105 @@ from typing import Any
 
 from doit.cmd_base import Command
 
-from toolchain.cli.doit.parsing import asks_for_help, options_and_words
-from toolchain.cli.doit.variables import watch_variables
+from toolchain.cli.doit.parsing import asks_for_help, option, options_and_words
+from toolchain.cli.doit.variables import Variables, watch_variables
 from toolchain.cli.errors import guarded
 from toolchain.spec.errors import UsageError
 
 
-class _Command(Command):
-    takes_selectors = False
+class OurCommand(Command):
+    """The base of every command but `run`. One whose `doc_usage` is empty takes no argument."""
+
+    reads_dodo = True
+    """It goes to the folder of dodo.py, and refuses a task there whose name a verb or a command has."""
+    cmd_options: tuple[dict[str, Any], ...] = ()
+
+    def __init__(self, task_loader: Any, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._loader = task_loader
+        if self.reads_dodo:
+            self.cmd_options = (*task_loader.cmd_options, *self.cmd_options)
 
     def parse_execute(self, in_args: list[str]) -> int:
-        """doit's own takes no option after the first selector."""
         if asks_for_help(in_args):
             print(self.help())
             return 0
-        return self.execute(*options_and_words(self.cmdparser, in_args, self.cmdparser.parse([])[0]))
+        return guarded(lambda: self.execute(*self.parse(in_args)))
 
-    def execute(self, params: dict[str, Any], words: list[str]) -> int:
-        return guarded(lambda: self.perform(params, self._checked(words)))
-
-    def perform(self, params: dict[str, Any], words: list[str]) -> int | None:
-        raise NotImplementedError
-
-    def _checked(self, words: list[str]) -> list[str]:
-        watch_variables().refuse_unread()
-        if words and not self.takes_selectors:
+    def parse(self, in_args: list[str]) -> tuple[Any, list[str]]:
+        params, words = options_and_words(self, in_args)
+        if words and not self.doc_usage:
             raise UsageError(f"`doit {self.name}` takes no argument, but got {words[0]}")
-        return words
+        (self._read_dodo(params) if self.reads_dodo else watch_variables()).refuse_unread()
+        return params, words
+
+    def _read_dodo(self, params: Any) -> Variables:
+        from toolchain.cli.loader import Loader
+
+        # With -k or -f from a subfolder, doit has its own loader, and dodo.py starts it again with ours.
+        if isinstance(self._loader, Loader) or params["seek_file"] or params["dodoFile"] != "dodo.py":
+            self._loader.setup(params)
+        if not isinstance(self._loader, Loader):
+            raise UsageError(f"`doit {self.name}` needs a workspace; `lowerit init DIR` makes one")
+        self._loader.users_tasks(self, [])
+        return self._loader.variables
 
 
-class Explain(_Command):
+class Explain(OurCommand):
     doc_purpose = "say what would run, and which ingredient of its key changed"
     doc_usage = "[SELECTOR ...]"
-    takes_selectors = True
 
-    def perform(self, params: dict[str, Any], words: list[str]) -> int:
+    def execute(self, params: dict[str, Any], words: list[str]) -> int:
         from toolchain.cli.commands.explain import explain
 
         return explain(words or ["test"])
 
 
-class Watch(_Command):
+class Watch(OurCommand):
     doc_purpose = "build selectors again whenever something that they depend on changes"
     doc_usage = "[SELECTOR ...] [options of run]"
-    takes_selectors = True
+    reads_dodo = False
 
-    def parse_execute(self, in_args: list[str]) -> int:
-        return super().parse_execute(["--help"]) if asks_for_help(in_args) else self.execute({}, in_args)
+    def parse(self, in_args: list[str]) -> tuple[Any, list[str]]:
+        """The arguments go to each build as they are."""
+        watch_variables().refuse_unread()
+        return {}, in_args
 
-    def perform(self, params: dict[str, Any], words: list[str]) -> int:
+    def execute(self, params: dict[str, Any], words: list[str]) -> int:
         from toolchain.cli.commands.watch import watch
 
         return watch(words)
 
 
-class Crosscheck(_Command):
+class Crosscheck(OurCommand):
     doc_purpose = "execute Ethos-U cases on two runners, and compare their outputs"
     doc_usage = "[--runners A,B] [SELECTOR ...]"
-    takes_selectors = True
-    cmd_options = (
-        {"name": "runners", "long": "runners", "default": "simulator,fvp", "help": "two of simulator, qemu and fvp"},
-    )
+    cmd_options = (option("runners", str, "two of simulator, qemu and fvp", "simulator,fvp"),)
 
-    def perform(self, params: dict[str, Any], words: list[str]) -> int:
+    def execute(self, params: dict[str, Any], words: list[str]) -> int:
         from toolchain.cli.commands.crosscheck import crosscheck
 
         return crosscheck(words or ["execute"], params["runners"])
 
 
-class Doctor(_Command):
+class Doctor(OurCommand):
     doc_purpose = "say what works on this machine, and how to get the rest"
+    reads_dodo = False
 
-    def perform(self, params: dict[str, Any], words: list[str]) -> int:
+    def execute(self, params: dict[str, Any], words: list[str]) -> int:
         from toolchain.cli.commands.doctor import doctor
 
         return doctor()
 
 
-class Gc(_Command):
+class Gc(OurCommand):
     doc_purpose = "shrink the cache, removing what was least recently used"
+    reads_dodo = False
     cmd_options = (
-        {
-            "name": "max_size",
-            "long": "max-size",
-            "default": None,
-            "help": "such as 2GiB [default: cache_size in lowerit.toml]",
-        },
+        option("max_size", str, "such as 2GiB [default: cache_size in lowerit.toml]") | {"long": "max-size"},
     )
 
-    def perform(self, params: dict[str, Any], words: list[str]) -> None:
+    def execute(self, params: dict[str, Any], words: list[str]) -> None:
         from pathlib import Path
 
         from toolchain.config.settings import load_settings
@@ -112,10 +122,11 @@ class Gc(_Command):
         )
 
 
-class Shutdown(_Command):
+class Shutdown(OurCommand):
     doc_purpose = "stop the fork servers"
+    reads_dodo = False
 
-    def perform(self, params: dict[str, Any], words: list[str]) -> None:
+    def execute(self, params: dict[str, Any], words: list[str]) -> None:
         from toolchain.engine.workers import sockets
 
         stopped = sockets.retire(sockets.installation(), wait=10)

@@ -42,7 +42,7 @@ class _OnBothRunners(Build):
         return [chain for chain in chains if "execute" in chain.tasks]
 
 
-def crosscheck(selectors: list[str], pair_of_runners: str = "simulator,fvp") -> int:
+def crosscheck(selectors: list[str], pair_of_runners: str) -> int:
     known, names = runners_of("ethos-u"), pair_of_runners.lower().replace(",", " ").split()
     if len(names) != 2 or len(known.keys() & names) != 2:
         raise UsageError(f"--runners {pair_of_runners}: name two of {', '.join(known)}, as in simulator,qemu")

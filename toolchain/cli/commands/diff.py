@@ -4,8 +4,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from toolchain.cli.doit.later_command import LaterCommand
-from toolchain.cli.doit.options import BUILD_OPTIONS, build_options, flag, option
+from toolchain.cli.commands import OurCommand
+from toolchain.cli.doit.options import BUILD_OPTIONS, build_options, flag
+from toolchain.cli.doit.parsing import option
 from toolchain.cli.errors import complain
 from toolchain.config.baseline import FILE_NAME, FORMAT, Baseline, Entry, load_baseline
 from toolchain.config.workspace import REPORT_FOLDER, Workspace
@@ -25,18 +26,17 @@ from toolchain.spec.errors import ERROR, FAILURE, NoMatchError, UsageError
 from toolchain.spec.names import matches
 
 
-class Diff(LaterCommand):
-    name = "diff"
+class Diff(OurCommand):
     doc_purpose = "compare results with a committed baseline, and exit with 1 on a regression"
     doc_usage = "[SELECTOR ...]"
     doc_description = "Without a selector, it takes those that the baseline was made with."
-    own_options = (
+    cmd_options = (
         option("baseline", str, f"the baseline's file [default: {FILE_NAME}]"),
         flag("update", "accept the current results into the baseline"),
         *BUILD_OPTIONS,
     )
 
-    def perform(self, params: Any, words: list[str]) -> int:
+    def execute(self, params: Any, words: list[str]) -> int:
         workspace, options = Workspace("."), build_options(params)
         context, record = open_context(workspace, options), RunRecord(workspace.root, sys.stdout)
         context.scheduler.folder.withdraw(REPORT_FOLDER, [report.PAGE])

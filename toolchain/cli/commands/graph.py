@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from toolchain.cli.doit.later_command import LaterCommand
+from toolchain.cli.commands import OurCommand
 from toolchain.cli.doit.options import VERB_OPTIONS, verb_options
 from toolchain.cli.errors import complain
 from toolchain.config.workspace import Workspace
@@ -17,14 +17,13 @@ from toolchain.reports.text import Printer
 from toolchain.spec.errors import ERROR
 
 
-class Graph(LaterCommand):
-    name = "graph"
+class Graph(OurCommand):
     doc_purpose = "print the selected steps and their files as Graphviz DOT"
     doc_usage = "[SELECTOR ...]"
     doc_description = "It lists the selected models and builds nothing else. Cached steps are green."
-    own_options = VERB_OPTIONS
+    cmd_options = VERB_OPTIONS
 
-    def perform(self, params: Any, words: list[str]) -> int:
+    def execute(self, params: Any, words: list[str]) -> int:
         context = open_context(Workspace("."), Options(of_verbs=verb_options(params)))
         goals = [plan_goal(selector, context) for selector in words or ["test"]]
         preview = Preview(context.scheduler)

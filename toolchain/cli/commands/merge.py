@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from toolchain.cli.doit.later_command import LaterCommand
+from toolchain.cli.commands import OurCommand
 from toolchain.config.workspace import BUILD, REPORT_FOLDER, Workspace
 from toolchain.goals.context import Options, open_context
 from toolchain.reports.last_run import remove_last_run, write_last_run
@@ -14,13 +14,12 @@ from toolchain.reports.summary import print_summary
 from toolchain.reports.text import Printer
 
 
-class Merge(LaterCommand):
-    name = "merge"
+class Merge(OurCommand):
     doc_purpose = "make one report of the results of all shards"
     doc_usage = "[FILE | FOLDER ...]"
     doc_description = f"The default is {BUILD}/{FOLDER}. It exits as the unsharded run would have."
 
-    def perform(self, params: Any, words: list[str]) -> int:
+    def execute(self, params: Any, words: list[str]) -> int:
         workspace, printer = Workspace("."), Printer(sys.stdout)
         scheduler = open_context(workspace, Options(use_shared_cache=False)).scheduler
         folder = scheduler.folder

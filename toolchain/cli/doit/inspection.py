@@ -21,10 +21,9 @@ from toolchain.reports.last_run import remove_last_run
 _LIST_OPTIONS_THAT_NEED_CASES = {"--all", "-p", "--private"}
 
 
-def tasks_to_inspect(command: str, wanted: list[str] | None, needed: list[str], taken: list[str]) -> list[DoitTask]:
+def tasks_to_inspect(command: str, wanted: list[str] | None, needed: list[str]) -> list[DoitTask]:
     """`wanted` is None when the command line names nothing. Models are listed only if the answer depends on them."""
-    inspector = _Inspector(open_context(Workspace(".")))
-    verbs = [verb for verb in VERBS if verb not in taken]
+    inspector, verbs = _Inspector(open_context(Workspace("."))), list(VERBS)
     if command == "list" and wanted is None:
         wanted = verbs
     detailed = command == "info" or (command == "list" and _LIST_OPTIONS_THAT_NEED_CASES & set(sys.argv))

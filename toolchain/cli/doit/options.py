@@ -4,18 +4,15 @@ from typing import Any
 
 from doit.cmd_run import opt_always, opt_num_process
 
+from toolchain.cli.doit.parsing import option
 from toolchain.goals.context import Options
 from toolchain.goals.verbs import VERBS
 from toolchain.plan.shards import Shard
 from toolchain.spec.errors import UsageError
 
 
-def option(name: str, kind: type, purpose: str) -> dict[str, Any]:
-    return {"name": name, "long": name, "type": kind, "default": None, "help": purpose}
-
-
 def flag(name: str, purpose: str) -> dict[str, Any]:
-    return option(name, bool, purpose) | {"default": False}
+    return option(name, bool, purpose, False)
 
 
 _TIMEOUT = option("timeout", float, "seconds for one action")

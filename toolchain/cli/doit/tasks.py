@@ -90,6 +90,3 @@ class TaskStates:
         for hooks in self._ours.values():
             hooks[_FORGET]()
         self._doits_own.remove_all()
-
-    def close(self) -> None:
-        self._doits_own.close()

@@ -12,7 +12,7 @@ from toolchain.config.sweep import DEFAULT_SYSTEM_CONFIGS, Grid, configurations
 from toolchain.config.target_files import TargetFiles
 from toolchain.reports.axis import Axis
 from toolchain.reports.trade_offs import rows_of
-from toolchain.spec.result import Result
+from toolchain.spec.result import Cost, Result
 
 MODEL = """
 def network():
@@ -123,8 +123,9 @@ def test_a_wrong_result_or_one_that_leaves_work_to_the_cpu_is_never_the_best(spa
     known = {one.name: one for npu in Grid().npus[:3] for one in configurations(Grid(), npu, base)}
     figures = [(10, 90, {}), (20, 50, {}), (20, 60, {}), (1, 1, {"cpu_ops": ["aten.add.Tensor"]})]
     figures += [(1, 1, {"verdict": "fail", "blame": "compiler"}), (30, 10, {"verdict": "fail", "blame": "budget"})]
+    passed = {"verdict": "pass", "ran_on": "ethos-u-simulator"}
     results = [
-        Result(**{"verdict": "pass", "ran_on": "ethos-u-simulator"} | more, target=name, cycles=cycles, ram_bytes=ram)
+        Result(**passed | more, target=name, cost=Cost(cycles=cycles, ram_bytes=ram))
         for name, (cycles, ram, more) in zip(known, figures, strict=True)
     ]
     assert [(row.cycles, row.ram_bytes) for row in rows_of(known, results) if row.best] == [

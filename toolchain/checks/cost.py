@@ -4,17 +4,13 @@ import re
 from collections import Counter
 
 from toolchain.spec.result import Cost, LayerCost
-from toolchain.spec.stage_reports import Compiled, Exported, Lowered
+from toolchain.spec.stage_reports import Compiled, CpuUse, Exported, Lowered
 
 _LAYOUT, _UNTRACED = "layout changes and copies", "operators of no known layer"
 _CHANGES_LAYOUT = re.compile(r"aten\.(permute|transpose|t\.|swap|move|view|reshape|(un)?flatten|(un)?squeeze|pixel_)")
 
 
-def total_cycles(lowered: Lowered, compiled: Compiled) -> int | None:
-    return sum(compiled.costs[delegate].cycles for delegate in lowered.delegate_calls) if compiled.costs else None
-
-
-def whole_cost(exported: Exported, lowered: Lowered, compiled: Compiled, flash_bytes: int) -> Cost:
+def whole_cost(exported: Exported, lowered: Lowered, compiled: Compiled, flash_bytes: int, use: CpuUse | None) -> Cost:
     costs = compiled.costs
     calls = lowered.delegate_calls if costs else ()
     layers = _layer_costs(exported, lowered, compiled) if costs else []
@@ -32,7 +28,10 @@ def whole_cost(exported: Exported, lowered: Lowered, compiled: Compiled, flash_b
     flash["the rest of the program"] = max(0, flash_bytes - sum(flash.values()))
     seconds = float(f"{sum(costs[delegate].seconds for delegate in calls):.6g}") if costs else None
     ram, flash = ({part: size for part, size in sizes.items() if size} for sizes in (ram, flash))
-    return Cost(seconds, ram, flash, layers, lowered.cpu_work, compiled.npu)
+    cycles = sum(costs[delegate].cycles for delegate in calls) if costs else None
+    on_qemu = (use.instructions, use.method_pool_bytes, use.temp_pool_bytes) if use else ()
+    totals = (cycles, sum(ram.values()), flash_bytes, *on_qemu)
+    return Cost(seconds, ram, flash, layers, lowered.cpu_work, compiled.npu, *totals)
 
 
 def _layer_costs(exported: Exported, lowered: Lowered, compiled: Compiled) -> list[LayerCost]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from toolchain.config.json_files import load_versioned
 from toolchain.spec.expect import Blame
-from toolchain.spec.result import Result, Verdict
+from toolchain.spec.result import Cost, Result, Verdict, totals_of
 
 FILE_NAME = "baseline.json"
 FORMAT = 1
@@ -44,17 +44,16 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
             cpu_ops=tuple(result.cpu_ops),
             snr_db=_accuracy(result),
             top1=result.top1.get("executed"),
-            cycles=result.cycles,
-            ram_bytes=result.ram_bytes,
-            flash_bytes=result.flash_bytes,
             non_finite=result.non_finite,
             metric=result.metric.get("executed"),
             max_metric_drop=result.metric.get("max_drop", 0),
-            cpu_instructions=result.cpu_instructions,
-            method_pool_bytes=result.method_pool_bytes,
-            temp_pool_bytes=result.temp_pool_bytes,
             other_failures=tuple(result.other_failures),
+            **totals_of(result),
         )
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(**totals_of(self))
 
 
 def _accuracy(result: Result) -> float | None:

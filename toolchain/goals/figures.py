@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from toolchain.checks.cost import total_cycles, whole_cost
+from toolchain.checks.cost import whole_cost
 from toolchain.config.workspace import BUILD
 from toolchain.engine.cache.store import DamagedBlobError
 from toolchain.goals.build import Build
@@ -87,5 +87,5 @@ class Lower(_WithFigures):
         if compiled.unexamined:
             self.notes.append(f"{chain.name} was not probed for faults of the compiler; `doit test` checks its values")
         flash = (self.context.workspace.root / BUILD / chain.folder / "model.pte").stat().st_size
-        cost, cpu_ops = whole_cost(exported, lowered, compiled, flash), {one.operator for one in lowered.fallbacks}
-        return str(lowered.delegates), *cost_cells(total_cycles(lowered, compiled), cost, sorted(cpu_ops))
+        cpu_ops = sorted({fallback.operator for fallback in lowered.fallbacks})
+        return str(lowered.delegates), *cost_cells(whole_cost(exported, lowered, compiled, flash, None), cpu_ops)

@@ -122,5 +122,5 @@ def _cells(result: Result) -> tuple[str, ...]:
         result.ending,
         "" if result.snr_db is None else f"{result.snr_db:.1f} dB",
         "" if result.delegates is None else str(result.delegates),
-        *cost_cells(result.cycles, result.cost, result.cpu_ops),
+        *cost_cells(result.cost, result.cpu_ops),
     )

@@ -15,7 +15,7 @@ from toolchain.plan.planner import Planner
 from toolchain.search.tuning import Search
 from toolchain.spec.expect import Expect
 from toolchain.spec.params import Measure
-from toolchain.spec.result import Result
+from toolchain.spec.result import Cost, Result
 from toolchain.spec.tuning import GivenData, Measured, Tried, Tuning
 from toolchain.verdicts import Findings, StageError, decide
 
@@ -97,10 +97,11 @@ class Tuner:
     def _fitted(self, tuning: Tuning) -> Rounds[list[tuple[Tuning, Result]]]:
         """Compiles a finalist, and if it takes too much RAM also its variants that take less."""
         found = [(tuning, result := (yield from self._compile(tuning)))]
-        if (limit := result.budget.ram) is None or result.cost is None or (result.ram_bytes or 0) <= limit:
+        if result.cost is None or "ram" not in (over := result.cost.over(result.budget)):
             return found
         if self._setup.build.lower.dialect.npu:
-            room = limit - (result.ram_bytes or 0) + result.cost.ram.get("scratch", 0)
+            needed, limit = over["ram"]
+            room = limit - needed + result.cost.ram.get("scratch", 0)
             flags = ["--optimise=Size", *([f"--arena-cache-size={room}"] if room > 0 else [])]
             smaller = [replace(tuning, vela_flags=(*tuning.vela_flags, flag)) for flag in flags]
             found += zip(smaller, (yield from together(map(self._compile, smaller))), strict=True)
@@ -150,8 +151,8 @@ class Tuner:
         return self._search.of(tuning).snr_db
 
     def _tried(self) -> tuple[Tried, ...]:
-        built = ((tuning, result) for tuning, result in self._compiled if result.ram_bytes is not None)
-        tried = {Tried(one.describe(), self._snr_db(one), r.ram_bytes or 0, r.cycles or 0) for one, r in built}
+        built = ((tuning, *result.cost.rank) for tuning, result in self._compiled if result.cost)
+        tried = {Tried(tuning.describe(), self._snr_db(tuning), ram, cycles) for tuning, cycles, ram in built}
         return tuple(sorted(tried, key=lambda one: (one.cycles, one.ram_bytes, one.settings)))
 
     def _too_inaccurate(self, needed_db: float) -> str:
@@ -163,24 +164,19 @@ class Tuner:
         return f"the most accurate ({best.describe()}) has {figures}"
 
     def _unfit(self, tuning: Tuning, result: Result) -> str:
-        is_over = result.budget.ram is not None and (result.ram_bytes or 0) > result.budget.ram
+        is_over = result.cost and "ram" in result.cost.over(result.budget)
         may_help = is_over and not self._allow_quantized_io and not self._setup.build.lower.quantized_io
-        advice = ". --allow-quantized-io lets it take and give integers, which need less RAM" * may_help
+        advice = ". --allow-quantized-io lets it take and give integers, which need less RAM" * bool(may_help)
         ending = f"ends in {result.blame or result.verdict}: {result.message}"
         return f"the best that is accurate enough ({tuning.describe()}) {ending}{advice}"
 
 
 def _rank(result: Result) -> tuple[object, ...]:
     """Of those that fail, the first is the one that comes nearest to its budgets."""
+    cost = result.cost or Cost()
     if result.verdict == "pass":
-        return 0, len(result.fallbacks), result.cycles or 0, result.ram_bytes
-    figures = (result.ram_bytes, result.flash_bytes, result.cycles)
-    measured = (result.cpu_instructions, result.method_pool_bytes, result.temp_pool_bytes)
-    shares = [
-        figure / limit
-        for figure, limit in zip(figures + measured, msgspec.structs.astuple(result.budget), strict=True)
-        if figure and limit
-    ]
+        return 0, len(result.fallbacks), cost.rank
+    shares = (total / limit for total, limit in cost.over(result.budget).values() if limit)
     return (1, max(shares, default=0)) if result.blame == "budget" else (2,)
 
 

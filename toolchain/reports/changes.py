@@ -59,15 +59,17 @@ def _differences(old: Entry | None, new: Entry | None, limits: Thresholds) -> It
         yield "not finite", f"{old.non_finite:,}", f"{new.non_finite:,}", _kind(new.non_finite - old.non_finite, 0)
     if old.cpu_instructions is not None and new.cpu_instructions is None:
         yield "CPU instructions", f"{old.cpu_instructions:,}", "not measured", "regression"
-    for what, was, now, percent in (
-        ("cycles", old.cycles, new.cycles, limits.cycles_percent),
-        ("RAM", old.ram_bytes, new.ram_bytes, limits.ram_percent),
-        ("flash", old.flash_bytes, new.flash_bytes, limits.flash_percent),
-        ("CPU instructions", old.cpu_instructions, new.cpu_instructions, limits.cycles_percent),
-        ("method pool", old.method_pool_bytes, new.method_pool_bytes, limits.ram_percent),
-        ("temp pool", old.temp_pool_bytes, new.temp_pool_bytes, limits.ram_percent),
+    changed = new.cost.changes_from(old.cost)
+    for name, what, percent in (
+        ("cycles", "cycles", limits.cycles_percent),
+        ("ram", "RAM", limits.ram_percent),
+        ("flash", "flash", limits.flash_percent),
+        ("cpu_instructions", "CPU instructions", limits.cycles_percent),
+        ("method_pool", "method pool", limits.ram_percent),
+        ("temp_pool", "temp pool", limits.ram_percent),
     ):
-        if was is not None and now is not None and was != now:
+        if name in changed:
+            was, now = changed[name]
             share = f" ({(now - was) / was:+.1%})" if was else ""
             yield what, f"{was:,}", f"{now:,}{share}", _kind(100 * (now - was), was * percent)
 

@@ -4,7 +4,9 @@ import contextlib
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
+
+from msgspec.structs import asdict
 
 from toolchain.engine import files
 from toolchain.engine.graph.scheduler import Scheduler
@@ -92,14 +94,6 @@ class RunRecord:
 
 
 def _action_report(task: Task, outcome: Outcome) -> ActionReport:
-    owner, span = task.owner, outcome.span
-    return ActionReport(
-        owner.stage,
-        owner.model,
-        owner.case,
-        owner.target,
-        outcome.status,  # type: ignore[arg-type]
-        round(span.seconds, 3),
-        span.worker,
-        task.name,
-    )
+    owner, span = asdict(task.owner), outcome.span
+    status: Any = outcome.status  # Blocked steps were left out.
+    return ActionReport(**owner, outcome=status, seconds=round(span.seconds, 3), worker=span.worker, task=task.name)

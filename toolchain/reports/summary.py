@@ -46,21 +46,19 @@ def action_tally(run: LastRun) -> str:
     return f"Actions: {', '.join(counts)}, in {run.seconds:.2f} s."
 
 
-def cost_cells(cycles: int | None, cost: Cost | None, cpu_ops: list[str]) -> tuple[str, ...]:
+def cost_cells(cost: Cost | None, cpu_ops: list[str]) -> tuple[str, ...]:
     if cost is None:
         return ("",) * len(COST_HEADING)
-    *figures, on_cpu = figure_cells(cycles, cost.seconds, sum(cost.ram.values()), sum(cost.flash.values()), cpu_ops)
+    *figures, on_cpu = figure_cells(cost, cpu_ops)
     return *figures, on_cpu and f"{on_cpu} ({cost.cpu.multiply_adds:,} multiply-adds, {cost.cpu.elements:,} elements)"
 
 
-def figure_cells(
-    cycles: int | None, seconds: float | None, ram: int | None, flash: int | None, cpu_ops: list[str]
-) -> tuple[str, ...]:
+def figure_cells(cost: Cost, cpu_ops: list[str]) -> tuple[str, ...]:
     return (
-        f"{cycles:,}" if cycles else "",
-        f"{seconds * 1000:.3f} ms{' + CPU' * bool(cpu_ops)}" if seconds else "",
-        format_size(ram) if ram else "",
-        format_size(flash) if flash else "",
+        f"{cost.cycles:,}" if cost.cycles else "",
+        f"{cost.seconds * 1000:.3f} ms{' + CPU' * bool(cpu_ops)}" if cost.seconds else "",
+        format_size(cost.ram_bytes) if cost.ram_bytes else "",
+        format_size(cost.flash_bytes) if cost.flash_bytes else "",
         " ".join(name.split(".")[1] for name in cpu_ops),
     )
 
@@ -77,7 +75,7 @@ def _table_of_cases(printer: Printer, results: list[Result]) -> None:
             "" if result.snr_db is None else f"{result.snr_db:.1f} dB",
             f"{result.top1['executed']:g}% ({result.top1['float']:g}%)" if "executed" in result.top1 else "",
             "" if result.cpu_instructions is None else f"{result.cpu_instructions:,}",
-            *cost_cells(result.cycles, result.cost, result.cpu_ops),
+            *cost_cells(result.cost, result.cpu_ops),
         )
         for result in results
     ]
@@ -101,12 +99,9 @@ def _table_of_counts(printer: Printer, results: list[Result]) -> None:
 
 def _worst(results: list[Result]) -> tuple[str, ...]:
     snr_db = min((one.snr_db for one in results if one.snr_db is not None), default=None)
-    cycles, ram, flash = (
-        max(getattr(one, name) or 0 for one in results) for name in ("cycles", "ram_bytes", "flash_bytes")
-    )
-    seconds = max((one.cost.seconds or 0 for one in results if one.cost), default=None)
+    cost = Cost.worst_of([result.cost for result in results if result.cost])
     operators = sorted({name for one in results for name in one.cpu_ops})
-    *figures, on_cpu = figure_cells(cycles, seconds, ram, flash, operators[:_MOST_OPERATORS_IN_A_CELL])
+    *figures, on_cpu = figure_cells(cost, operators[:_MOST_OPERATORS_IN_A_CELL])
     more = len(operators) - _MOST_OPERATORS_IN_A_CELL
     return "" if snr_db is None else f"{snr_db:.1f} dB", *figures, f"{on_cpu} and {more} more" if more > 0 else on_cpu
 

@@ -78,5 +78,4 @@ def _marks(row: Row) -> str:
 
 
 def _cells(row: Row) -> tuple[str, ...]:
-    cost = figure_cells(row.cycles, row.seconds, row.ram_bytes, row.flash_bytes, row.cpu_ops)
-    return row.name, *cost, _marks(row), row.reason
+    return row.name, *figure_cells(row.cost, row.cpu_ops), _marks(row), row.reason

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from toolchain.config.sweep import Configuration
-from toolchain.spec.result import Result
+from toolchain.spec.result import Cost, Result
 
 
 class Row(Struct, kw_only=True):
@@ -28,6 +28,10 @@ class Row(Struct, kw_only=True):
     best_for_npu: bool = False
     dir: str
 
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.seconds, cycles=self.cycles, ram_bytes=self.ram_bytes, flash_bytes=self.flash_bytes)
+
 
 def rows_of(configurations: dict[str, Configuration], results: list[Result]) -> list[Row]:
     """The fastest first, and last those that have no figures."""
@@ -35,11 +39,12 @@ def rows_of(configurations: dict[str, Configuration], results: list[Result]) -> 
     ranked = [row for row in rows if row.verified and row.cycles]
     # Cycles leave out the CPU, so a configuration that leaves more to it would look the better for it.
     fewest = min((len(row.cpu_ops) for row in ranked), default=0)
-    rivals = [row for row in ranked if len(row.cpu_ops) == fewest]
-    for row in ranked:
-        row.best = len(row.cpu_ops) == fewest and not _is_beaten(row, rivals)
-        row.best_for_npu = not _is_beaten(row, [other for other in ranked if other.accelerator == row.accelerator])
-    return sorted(rows, key=lambda row: (not row.verified, not row.cycles, row.cycles or 0, row.ram_bytes or 0))
+    costs = [(row, row.cost) for row in ranked]
+    for row, cost in costs:
+        better = [other for other, others_cost in costs if others_cost.beats(cost)]
+        row.best = len(row.cpu_ops) == fewest and all(len(other.cpu_ops) > fewest for other in better)
+        row.best_for_npu = all(other.accelerator != row.accelerator for other in better)
+    return sorted(rows, key=lambda row: (not row.verified, not row.cycles, row.cost.rank))
 
 
 def fastest(rows: list[Row]) -> Row | None:
@@ -48,30 +53,21 @@ def fastest(rows: list[Row]) -> Row | None:
 
 
 def _row(configuration: Configuration, result: Result) -> Row:
-    npu, budget = configuration.target.config.ethos_u, result.budget
-    pairs = ((result.ram_bytes, budget.ram), (result.flash_bytes, budget.flash), (result.cycles, budget.cycles))
-    limited = [(used or 0) <= limit for used, limit in pairs if limit is not None]
+    npu, cost, budget = configuration.target.config.ethos_u, result.cost or Cost(), result.budget
     verified = result.ran_on is not None and (result.verdict == "pass" or result.blame == "budget")
+    reason = f"{result.blame or result.stage or result.verdict}: {result.cause or result.message}"
     return Row(
         name=configuration.name,
         accelerator=str(npu.accelerator),
         memory_mode=npu.memory_mode,
         verdict=result.verdict,
         verified=verified,
-        reason=""
-        if verified
-        else f"{result.blame or result.stage or result.verdict}: {result.cause or result.message}",
-        cycles=result.cycles,
-        seconds=result.cost.seconds if result.cost else None,
-        ram_bytes=result.ram_bytes,
-        flash_bytes=result.flash_bytes,
+        reason="" if verified else reason,
+        cycles=cost.cycles,
+        seconds=cost.seconds,
+        ram_bytes=cost.ram_bytes,
+        flash_bytes=cost.flash_bytes,
         cpu_ops=result.cpu_ops,
-        within_budget=all(limited) if limited else None,
+        within_budget=None if {budget.ram, budget.flash, budget.cycles} == {None} else not cost.over(budget),
         dir=result.dir,
     )
-
-
-def _is_beaten(row: Row, rivals: list[Row]) -> bool:
-    own = (row.cycles or 0, row.ram_bytes or 0)
-    others = ((other.cycles or 0, other.ram_bytes or 0) for other in rivals)
-    return any(other != own and other[0] <= own[0] and other[1] <= own[1] for other in others)

@@ -1,8 +1,10 @@
 """Verdicts, and the JSON that people script against. Fields are only ever added."""
 
-from typing import Literal
+import operator
+from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from toolchain.spec.arm_test import Assertions
 from toolchain.spec.bundle import LinkedFirmware
@@ -62,14 +64,61 @@ class LayerCost(Struct, frozen=True):
         return (self.node or self.operator) + place(self.module)
 
 
+TOTALS = {
+    "ram": "ram_bytes",
+    "flash": "flash_bytes",
+    "cycles": "cycles",
+    "cpu_instructions": "cpu_instructions",
+    "method_pool": "method_pool_bytes",
+    "temp_pool": "temp_pool_bytes",
+}
+"""For each of `Limits`, the field of `Cost` that it bounds. Results and baselines repeat them under the same names."""
+
+
+def totals_of(holder: object) -> dict[str, Any]:
+    return {field: getattr(holder, field) for field in TOTALS.values()}
+
+
 class Cost(Struct, frozen=True):
-    seconds: float | None
+    """What a program costs. Whoever compares programs does it through this. A total that was not measured is None."""
+
+    seconds: float | None = None
     """The NPU's alone."""
-    ram: dict[str, int]
-    flash: dict[str, int]
-    layers: list[LayerCost]
+    ram: dict[str, int] = {}
+    flash: dict[str, int] = {}
+    layers: list[LayerCost] = []
     cpu: CpuWork = CpuWork()
     npu: NpuSetup | None = None
+    cycles: int | None = None
+    ram_bytes: int | None = None
+    flash_bytes: int | None = None
+    cpu_instructions: int | None = None
+    method_pool_bytes: int | None = None
+    temp_pool_bytes: int | None = None
+
+    @classmethod
+    def worst_of(cls, costs: "list[Cost]") -> "Cost":
+        fields = ("seconds", *TOTALS.values())
+        return cls(**{field: max((getattr(cost, field) or 0 for cost in costs), default=None) for field in fields})
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """A key that sorts the fastest first, and among equals the one with the least RAM."""
+        return self.cycles or 0, self.ram_bytes or 0
+
+    def beats(self, other: "Cost") -> bool:
+        """Whether it has less of cycles or of RAM than the other, without more of either."""
+        return self.rank != other.rank and all(map(operator.le, self.rank, other.rank))
+
+    def over(self, limits: Limits) -> dict[str, tuple[int, int]]:
+        """The total and the limit of each budget that it exceeds, by the limit's name."""
+        pairs = {name: (getattr(self, field) or 0, getattr(limits, name)) for name, field in TOTALS.items()}
+        return {name: (total, limit) for name, (total, limit) in pairs.items() if limit is not None and total > limit}
+
+    def changes_from(self, earlier: "Cost") -> dict[str, tuple[int, int]]:
+        """The earlier and the present value of each total that both have and that differs, by its limit's name."""
+        pairs = {name: (getattr(earlier, field), getattr(self, field)) for name, field in TOTALS.items()}
+        return {name: (was, now) for name, (was, now) in pairs.items() if None not in (was, now) and was != now}
 
 
 class StreamErrors(Struct, frozen=True):
@@ -143,6 +192,10 @@ class Result(Struct, kw_only=True):
     other_failures: dict[Blame, str] = {}
     """What the checks found besides the one that takes the blame, less those that are waived."""
 
+    def __post_init__(self) -> None:
+        if self.cost and self.cost.ram_bytes is None:  # A stored shard may have its totals only beside its cost.
+            self.cost = replace(self.cost, **totals_of(self))
+
     @property
     def name(self) -> str:
         return ":".join(filter(None, (self.model, self.case, self.target)))
@@ -187,11 +240,7 @@ class Owner(Struct, frozen=True):
     target: str | None = None
 
 
-class ActionReport(Struct):
-    stage: str
-    model: str
-    case: str | None
-    target: str | None
+class ActionReport(Owner, frozen=True, kw_only=True):
     outcome: Literal["ran", "cached", "fetched", "failed"]
     seconds: float
     worker: str | None = None

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from toolchain.checks.arrays import NO_LABEL
 from toolchain.checks.classes import top_classes
-from toolchain.checks.cost import total_cycles, whole_cost
+from toolchain.checks.cost import whole_cost
 from toolchain.checks.distance import Distance
 from toolchain.checks.outputs import Outputs, paired
 from toolchain.engine.job import Job
@@ -58,21 +58,10 @@ class Evidence:
     def lowered(self) -> Lowered:
         return self._job.read_json("lower.json", Lowered)
 
-    @property
-    def flash_bytes(self) -> int:
-        return self._job.inputs["model.pte"].stat().st_size
-
     @functools.cached_property
     def cost(self) -> Cost:
-        return whole_cost(self.exported, self.lowered, self.compiled, self.flash_bytes)
-
-    @property
-    def cycles(self) -> int | None:
-        return total_cycles(self.lowered, self.compiled)
-
-    @property
-    def ram_bytes(self) -> int:
-        return sum(self.cost.ram.values())
+        flash_bytes = self._job.inputs["model.pte"].stat().st_size
+        return whole_cost(self.exported, self.lowered, self.compiled, flash_bytes, self.executed.cpu_use)
 
     @property
     def executed_version(self) -> str | None:

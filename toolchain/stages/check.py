@@ -13,7 +13,7 @@ from toolchain.checks.placement import placement
 from toolchain.checks.streams import errors_over_time, state
 from toolchain.engine.job import Job
 from toolchain.spec.expect import Blame
-from toolchain.spec.result import VERDICT_FILE
+from toolchain.spec.result import VERDICT_FILE, totals_of
 from toolchain.spec.stage_reports import AppliedRewrite
 from toolchain.verdicts import Findings, decide
 
@@ -62,10 +62,7 @@ def run(job: Job) -> None:
         delegates=evidence.lowered.delegates,
         cpu_ops=sorted({fallback.operator for fallback in evidence.lowered.fallbacks}),
         fallbacks=list(evidence.lowered.fallbacks),
-        cycles=evidence.cycles,
         measured_cycles=evidence.executed.measured_cycles,
-        ram_bytes=evidence.ram_bytes,
-        flash_bytes=evidence.flash_bytes,
         rewrites=[*evidence.rewritten.applied, *(quantized.rewrites if quantized else ()), *evidence.lowered.rewrites],
         workarounds=[
             AppliedRewrite(one.name, evidence.lowered.origins[one.delegate].get(one.tensor, one.tensor))
@@ -84,10 +81,9 @@ def run(job: Job) -> None:
         budget=evidence.check.limits,
         ports=evidence.ports,
         comparisons=evidence.comparisons,
+        cpu_steps=list(use.steps) if (use := evidence.executed.cpu_use) else [],
+        **totals_of(evidence.cost),
     )
-    if use := evidence.executed.cpu_use:
-        result.cpu_instructions, result.cpu_steps = use.instructions, list(use.steps)
-        result.method_pool_bytes, result.temp_pool_bytes = use.method_pool_bytes, use.temp_pool_bytes
     job.cacheable = result.verdict != "not-run"
     job.write_json(VERDICT_FILE, result)
 

@@ -12,7 +12,6 @@ from toolchain.spec.errors import UsageError
 
 # Kept under other names in templates/, where git and the wheel's builder would otherwise obey or skip them.
 _RENAMED = {"gitignore": ".gitignore"}
-_OURS_ALONE = ("doit.cfg",)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -40,11 +39,9 @@ def write_workspace(folder: Path) -> list[str]:
     sources = [path for path in sorted(template.rglob("*")) if path.is_file() and "__pycache__" not in path.parts]
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file, not a folder")
-    for name in _OURS_ALONE:
-        if (folder / name).exists() and b"toolchain.cli" not in (folder / name).read_bytes():
-            raise UsageError(
-                f"{folder / name} exists; add these lines to it and try again:\n{(template / name).read_text()}"
-            )
+    if (config := folder / "doit.cfg").exists() and b"toolchain.cli" not in config.read_bytes():
+        lines = (template / config.name).read_text()
+        raise UsageError(f"{config} exists; add these lines to it and try again:\n{lines}")
     kept = []
     for source in sources:
         name = str(source.relative_to(template))

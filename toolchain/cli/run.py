@@ -9,7 +9,6 @@ from typing import Any, TextIO
 
 from doit.cmd_base import Command, DoitCmdBase
 from doit.cmd_run import Run as DoitsRun
-from doit.cmdparse import CmdOption
 from doit.task import Task
 
 from toolchain.cli.doit.builds import Builds
@@ -34,10 +33,7 @@ class Run(Command):
         super().__init__(**kwargs)
         self._loader = task_loader
         self._kwargs = kwargs
-
-    def get_options(self) -> list[CmdOption]:
-        options = (*DoitCmdBase.base_options, *self._loader.cmd_options, *DoitsRun.cmd_options, *RUN_OPTIONS)
-        return [CmdOption(option) for option in options]
+        self.cmd_options = (*DoitCmdBase.base_options, *task_loader.cmd_options, *DoitsRun.cmd_options, *RUN_OPTIONS)
 
     def parse_execute(self, in_args: list[str]) -> int:
         # After a task of the user's, -h may be that task's own option.

@@ -1,5 +1,6 @@
 """Finds target files and resolves `extends`. A workspace's own files come before the built-in ones."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -20,13 +21,11 @@ class TargetFiles:
         self._root = root
         self._built_in = _toml_files(built_in_folder("targets"))
         self._files = self._built_in | _toml_files(root / "targets")
-        self._loaded: dict[str, Target] = {}
+        self._loaded = functools.cache(self._load)
         self.names = sorted(self._files)
 
     def __getitem__(self, name: str) -> Target:
-        if name not in self._loaded:
-            self._loaded[name] = self._load(self._files[name], ())[0]
-        return self._loaded[name]
+        return self._loaded(self._files[name], ())[0]
 
     def ignore(self, path: Path) -> None:
         self._files = self._built_in | {name: other for name, other in self._files.items() if other != path}
@@ -55,12 +54,8 @@ class TargetFiles:
             table, lineage = _merge(inherited, file.table), parent.lineage
         config = file.convert(table, TargetConfig)
         _check_consistent(config, file)
-        return Target(
-            name,
-            file.shown_as if path.is_relative_to(self._root) else f"the built-in target {name}",
-            (*lineage, name),
-            config,
-        ), table
+        shown_as = file.shown_as if path.is_relative_to(self._root) else f"the built-in target {name}"
+        return Target(name, shown_as, (*lineage, name), config), table
 
 
 def _toml_files(folder: Path) -> dict[str, Path]:

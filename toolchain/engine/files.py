@@ -10,16 +10,9 @@ CHUNK_BYTES = 1 << 16
 
 
 def read(path: str) -> bytes | None:
-    """A run with nothing to do reads thousands of small files, and making a file object for each would slow it."""
     try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            chunks = []
-            while chunk := os.read(descriptor, CHUNK_BYTES):
-                chunks.append(chunk)
-            return b"".join(chunks)
-        finally:
-            os.close(descriptor)
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
 

@@ -58,7 +58,7 @@ def open_context(workspace: Workspace, options: Options | None = None) -> Contex
         root,
         packages,
         code,
-        jobs=options.jobs or _available_cores(),
+        jobs=options.jobs or len(os.sched_getaffinity(0)),
         timeout=options.timeout or workspace.settings.timeout,
         always=options.always,
         inspect=inspect_installation if options.use_cluster else None,
@@ -70,10 +70,6 @@ def open_context(workspace: Workspace, options: Options | None = None) -> Contex
     planner = Planner(workspace, Rules(store.memo, packages, code), probes)
     listings, results = Listings(workspace, planner, scheduler), Results(workspace, scheduler)
     return Context(workspace, options, planner, scheduler, listings, results)
-
-
-def _available_cores() -> int:
-    return len(os.sched_getaffinity(0))
 
 
 def _shared_cache(workspace: Workspace, store: Store) -> "SharedCache | None":

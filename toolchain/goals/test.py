@@ -16,16 +16,9 @@ from toolchain.plan.layouts import label_of
 from toolchain.plan.results import as_file
 from toolchain.plan.selection import Selector
 from toolchain.spec.diagnosis import TRACEABLE, Diagnosis
-from toolchain.spec.result import Result
+from toolchain.spec.result import Ending, Result
 
 _DIAGNOSIS = "diagnosis.json"
-
-
-class _Verdict(msgspec.Struct):
-    """The little of verdict.json that decides whether to diagnose."""
-
-    verdict: str
-    blame: str | None
 
 
 class Test(Build):
@@ -48,7 +41,7 @@ class Test(Build):
         checked = outcomes.get(chain.tasks["check"]) if "check" in chain.tasks else None
         if not checked or not checked.report or chain.setup.case.test:
             return False
-        found = msgspec.json.decode(checked.report, type=_Verdict)
+        found = msgspec.json.decode(checked.report, type=Ending)
         return found.verdict == "fail" and found.blame in TRACEABLE
 
     def result_of(self, chain: Chain) -> Result | None:

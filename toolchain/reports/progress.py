@@ -1,5 +1,6 @@
 """Progress while actions run: a bar on a terminal, plain lines elsewhere, and nothing while all is cached."""
 
+import contextlib
 import itertools
 import math
 import threading
@@ -16,7 +17,7 @@ from toolchain.reports.text import Printer, is_terminal, printable
 _SECONDS_BETWEEN_LINES = 10
 
 
-class Progress(Listener):
+class Progress(Listener, contextlib.AbstractContextManager["Progress"]):
     """As a context manager, it takes its bar down at the end."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -29,9 +30,6 @@ class Progress(Listener):
         self._printed_at: dict[Task, float] = {}
         self._bar: Any = None
         self._lock = threading.Lock()
-
-    def __enter__(self) -> "Progress":
-        return self
 
     def __exit__(self, *_: object) -> None:
         with self._lock:

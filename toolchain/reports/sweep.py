@@ -1,11 +1,10 @@
 """`doit sweep`: a table in the terminal; a page, a plot, JSON and a target file for each row in build/."""
 
-import msgspec
-
 from toolchain.config.sweep import SweptCase
 from toolchain.config.workspace import BUILD, Workspace
 from toolchain.engine.graph.build_folder import BuildFolder
 from toolchain.plan.layouts import RESULT
+from toolchain.plan.results import as_file
 from toolchain.reports.axis import Axis
 from toolchain.reports.markup import page_templates
 from toolchain.reports.summary import COST_HEADING, figure_cells
@@ -46,7 +45,7 @@ class SweepReport:
         }
         data = {"format": 1, "model": sweep.model, "case": sweep.case, "rows": self.rows}
         texts = {name: self._templates.render(f"{name}.j2", context) for name in ("index.html", "plot.svg")}
-        texts["sweep.json"] = msgspec.json.format(msgspec.json.encode(data)) + b"\n"
+        texts["sweep.json"] = as_file(data)
         texts |= {f"targets/{name}.toml": text for name, text in targets.items()}
         folder.show_text(sweep.folder, RESULT, texts)
 
@@ -65,10 +64,7 @@ class SweepReport:
             printer.line("No configuration passes.")
 
     def _notes(self) -> list[str]:
-        notes = []
-        if any(row.cpu_ops for row in self.rows):
-            notes.append("Cycles leave out the operators on the CPU.")
-        return notes
+        return ["Cycles leave out the operators on the CPU."] if any(row.cpu_ops for row in self.rows) else []
 
 
 def _marks(row: Row) -> str:

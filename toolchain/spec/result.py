@@ -98,8 +98,8 @@ class Cost(Struct, frozen=True):
 
     @classmethod
     def worst_of(cls, costs: "list[Cost]") -> "Cost":
-        fields = ("seconds", *TOTALS.values())
-        return cls(**{field: max((getattr(cost, field) or 0 for cost in costs), default=None) for field in fields})
+        figures = {field: [getattr(cost, field) for cost in costs] for field in ("seconds", *TOTALS.values())}
+        return replace(cls(), **{field: max(filter(None, values), default=None) for field, values in figures.items()})
 
     @property
     def rank(self) -> tuple[int, int]:
@@ -229,6 +229,13 @@ class Result(Struct, kw_only=True):
         """What was executed against float, on the worst output; None if they are equal, or nothing was executed."""
         overall = (one.snr_db for one in self.comparisons if one.check == "overall")
         return min((figure for figure in overall if figure is not None), default=None)
+
+
+class Ending(Struct):
+    """The little of a stored result that says how it ended."""
+
+    verdict: str
+    blame: str | None = None
 
 
 class Owner(Struct, frozen=True):

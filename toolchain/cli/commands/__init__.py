@@ -98,9 +98,7 @@ class Doctor(OurCommand):
 class Gc(OurCommand):
     doc_purpose = "shrink the cache, removing what was least recently used"
     reads_dodo = False
-    cmd_options = (
-        option("max_size", str, "such as 2GiB [default: cache_size in lowerit.toml]") | {"long": "max-size"},
-    )
+    cmd_options = (option("max_size", str, "such as 2GiB [default: cache_size in lowerit.toml]"),)
 
     def execute(self, params: dict[str, Any], words: list[str]) -> None:
         from pathlib import Path

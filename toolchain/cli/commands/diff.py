@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from toolchain.cli.commands import OurCommand
-from toolchain.cli.doit.options import BUILD_OPTIONS, build_options, flag
+from toolchain.cli.doit.options import BUILD_OPTIONS, build_options
 from toolchain.cli.doit.parsing import option
 from toolchain.cli.errors import complain
 from toolchain.config.baseline import FILE_NAME, FORMAT, Baseline, Entry, load_baseline
@@ -32,7 +32,7 @@ class Diff(OurCommand):
     doc_description = "Without a selector, it takes those that the baseline was made with."
     cmd_options = (
         option("baseline", str, f"the baseline's file [default: {FILE_NAME}]"),
-        flag("update", "accept the current results into the baseline"),
+        option("update", bool, "accept the current results into the baseline", False),
         *BUILD_OPTIONS,
     )
 

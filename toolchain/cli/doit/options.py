@@ -10,11 +10,6 @@ from toolchain.goals.verbs import VERBS
 from toolchain.plan.shards import Shard
 from toolchain.spec.errors import UsageError
 
-
-def flag(name: str, purpose: str) -> dict[str, Any]:
-    return option(name, bool, purpose, False)
-
-
 _TIMEOUT = option("timeout", float, "seconds for one action")
 BUILD_OPTIONS = (opt_always, opt_num_process, _TIMEOUT)
 VERB_OPTIONS = tuple(
@@ -24,9 +19,9 @@ VERB_OPTIONS = tuple(
 )
 RUN_OPTIONS = (
     _TIMEOUT,
-    flag("strict", "any not-run fails the run"),
+    option("strict", bool, "any not-run fails the run", False),
     option("shard", str, "I/N: only the Ith of N parts of the cases, from 1"),
-    flag("trace", "write a Chrome trace of the run to build/trace.json"),
+    option("trace", bool, "write a Chrome trace of the run to build/trace.json", False),
     *VERB_OPTIONS,
 )
 """Those that `run` has beyond doit's own."""

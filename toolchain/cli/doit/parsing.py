@@ -7,7 +7,7 @@ from doit.cmd_base import Command
 
 
 def option(name: str, kind: type, purpose: str, default: object = None) -> dict[str, Any]:
-    return {"name": name, "long": name, "type": kind, "default": default, "help": purpose}
+    return {"name": name, "long": name.replace("_", "-"), "type": kind, "default": default, "help": purpose}
 
 
 def options_and_words(

@@ -10,13 +10,10 @@ from toolchain.engine import files
 from toolchain.engine.graph.step import declared_name
 from toolchain.goals.verbs import for_file
 from toolchain.pipeline import PIPELINE
+from toolchain.spec.result import Ending
 
 _PROGRAMS = {name for stage in PIPELINE.between("quantize", "pack") for name in stage.shows}
 _DEPTH_IN_A_TARGET, _DEPTH_IN_A_SWEEP = 5, 7
-
-
-class _Verdict(msgspec.Struct):
-    verdict: str
 
 
 def selector_for(dependency: str) -> str | None:
@@ -38,7 +35,7 @@ def why_withheld(dependencies: Iterable[str]) -> str | None:
 
 def _verdict_in(folder: str) -> str:
     try:
-        return msgspec.json.decode(files.read(f"{folder}/result.json") or b"", type=_Verdict).verdict
+        return msgspec.json.decode(files.read(f"{folder}/result.json") or b"", type=Ending).verdict
     except (msgspec.DecodeError, UnicodeDecodeError):
         return "unknown"
 

@@ -53,7 +53,7 @@ class Packages:
         self.watched = tuple(watched)
         self.part = functools.cache(self._part)
         self._locations = functools.cache(functools.partial(_locations, self.search_path))
-        self._trees: dict[str, str] = {}
+        self._tree = functools.cache(memo.tree)
         self.opened_at_ns = time.time_ns()
 
     @functools.cached_property
@@ -73,14 +73,8 @@ class Packages:
 
     def whole_identity(self, name: str) -> str:
         """For a watched package it takes the source of every part, which is slow."""
-        wheel = self.wheels.get(name, ABSENT)
-        sources = self.source_paths(name)
-        if not sources:
-            return wheel
-        for path in sources:
-            if path not in self._trees:
-                self._trees[path] = self._memo.tree(path)
-        return f"{wheel} source {digest_lines(self._trees[path] for path in sources)[:24]}"
+        wheel, sources = self.wheels.get(name, ABSENT), self.source_paths(name)
+        return f"{wheel} source {digest_lines(map(self._tree, sources))[:24]}" if sources else wheel
 
     def source_paths(self, name: str) -> list[str]:
         return [location for location in self._locations(name) if name in self.watched or not is_installed(location)]

@@ -7,9 +7,8 @@ write needs fsync and any process may be killed at any moment.
 import contextlib
 import hashlib
 import os
-import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import msgspec
 
@@ -124,14 +123,9 @@ class Store:
         """Held while an action runs, so that others who want it wait and then find it cached."""
         return files.locked(f"{self.root}/locks/{key}")
 
-    @contextlib.contextmanager
-    def scratch(self) -> Iterator[str]:
+    def scratch(self) -> contextlib.AbstractContextManager[str]:
         os.makedirs(f"{self.root}/tmp", exist_ok=True)
-        folder = tempfile.mkdtemp(dir=f"{self.root}/tmp")
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+        return tempfile.TemporaryDirectory(dir=f"{self.root}/tmp", ignore_cleanup_errors=True)
 
 
 def _write_verified(path: str, digest: str, chunks: Iterable[bytes]) -> None:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _THREADS_FOR_A_CLUSTER = 512
 
 
-class Executors:
+class Executors(contextlib.ExitStack):
     """As a context manager, it closes the connection to the cluster that `prepare` may have opened."""
 
     def __init__(
@@ -39,6 +39,7 @@ class Executors:
         inspect: "Inspect | None" = None,
     ) -> None:
         """`inspect` describes a machine's tools. Without it, no cluster is used."""
+        super().__init__()
         self._store = store
         self._root = root
         self._packages = packages
@@ -49,15 +50,7 @@ class Executors:
         self._inspect = inspect
         self._local: Executor | None = None
         self._cluster: Cluster | None = None
-        self._connections = contextlib.ExitStack()
         self._lock = threading.Lock()
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, *_: object) -> None:
-        self._cluster = None
-        self._connections.close()
 
     def prepare(self, rules: Iterable[Rule]) -> int:
         """Gets ready to run actions of these rules. Returns how many threads should wait for them."""
@@ -78,8 +71,8 @@ class Executors:
             except ModuleNotFoundError as error:
                 advice = "install lowerit with its extra `cluster`"
                 raise UsageError(f"LOWERIT_CLUSTER needs {error.name}; {advice}") from None
-            ours = self._inspect().toolchain
-            pool = self._connections.enter_context(connect(address, ours, self._inspect))
+            pool = self.enter_context(connect(address, self._inspect().toolchain, self._inspect))
+            self.callback(setattr, self, "_cluster", None)
             local, probes = self._on_this_machine(), Probes(self._root, self._store.memo, self._packages)
             self._cluster = Cluster(pool, self._store, probes, local, timeout=self._timeout, always=self._always)
         return self._cluster

@@ -1,6 +1,7 @@
 """What a build would do, and why, found without running or copying anything."""
 
 import contextlib
+import functools
 from typing import Any
 
 import msgspec
@@ -26,7 +27,7 @@ class Preview:
     def __init__(self, scheduler: Scheduler) -> None:
         self._builder = scheduler.builder
         self._folder = scheduler.folder
-        self._records: dict[Step, Record | None] = {}
+        self.record = functools.cache(self._record)
 
     def tasks_of(self, goal: Rounds[Any]) -> list[Task]:
         """All that the goal asks for when it is sent the outcomes that are cached, and no others."""
@@ -45,12 +46,10 @@ class Preview:
     def action(self, step: Step) -> Action | None:
         return step.action(self.record)
 
-    def record(self, step: Step) -> Record | None:
-        if step not in self._records:
-            action = self.action(step)
-            key = action.key() if action else None
-            self._records[step] = (self._builder.look_up(key) or self._builder.look_up_shared(key)) if key else None
-        return self._records[step]
+    def _record(self, step: Step) -> Record | None:
+        action = self.action(step)
+        key = action.key() if action else None
+        return (self._builder.look_up(key) or self._builder.look_up_shared(key)) if key else None
 
     def is_current(self, task: Task) -> bool:
         record = self.record(task.step)

@@ -41,7 +41,6 @@ class Scheduler:
         self.folder = folder
         self.executors = executors
         self.outcomes: dict[Task, Outcome] = {}
-        self._succeeded: set[Task] = set()
         self._listeners: list[Listener] = []
         self._tasks_of: dict[Step, list[Task]] = {}
         self._first_task: dict[Step, Task] = {}
@@ -89,7 +88,7 @@ class Scheduler:
         return self.builder.read(task.step, name)
 
     def _is_ready(self, task: Task) -> bool:
-        return self._succeeded.issuperset(task.needs)
+        return all(need in self.outcomes and self.outcomes[need].record for need in task.needs)
 
     def _reuse(self, task: Task, *, fetch: bool = False) -> bool:
         """Settles the task if nothing has to run for that."""
@@ -156,10 +155,6 @@ class Scheduler:
         if self._first_task.setdefault(task.step, task) != task and outcome.record:
             outcome = Outcome("cached", outcome.key, outcome.record, outcome.report)
         earlier, self.outcomes[task] = self.outcomes.get(task), outcome
-        if outcome.record:
-            self._succeeded.add(task)
-        else:
-            self._succeeded.discard(task)
         if earlier is None:
             self._tasks_of.setdefault(task.step, []).append(task)
         for listener in self._listeners if outcome != earlier else ():

@@ -89,11 +89,8 @@ def describe_limitation(limitation: str) -> str:
 
 def describe_question(question: str) -> str:
     kind, _, subject = question.partition(":")
-    return (
-        "the environment"
-        if question == WHOLE_ENVIRONMENT
-        else _IN_WORDS[kind].format(subject.partition(_BETWEEN_PARTS)[0])
-    )
+    words = "the environment" if question == WHOLE_ENVIRONMENT else _IN_WORDS[kind]
+    return words.format(subject.partition(_BETWEEN_PARTS)[0])
 
 
 class Probes:
@@ -103,33 +100,31 @@ class Probes:
         self._memo = memo
         self.packages = packages
         self._variables = variables
-        self._answers: dict[str, str] = {}
+        self.answer = functools.cache(self._answer)
         self.code = functools.cache(self._code)
 
     def hold(self, observed: dict[str, str]) -> bool:
         return all(self.answer(question) == answer for question, answer in observed.items())
 
-    def answer(self, question: str) -> str:
+    def _answer(self, question: str) -> str:
         """Each question is asked once, so one build sees one state of the world."""
-        if question not in self._answers:
-            kind, _, subject = question.partition(":")
-            ask = {
-                "file": self._file,
-                "code": lambda path: self.code(path, "code").digest,
-                "model": lambda path: self.code(path, "model").digest,
-                "folder": self._folder,
-                "link": self._link,
-                "env": lambda name: _variable(name, self._variables or visible_variables()),
-                "source": self._source,
-                "package": self._package,
-            }[kind]
-            try:
-                self._answers[question] = ask(subject)
-            except (FileNotFoundError, NotADirectoryError):
-                self._answers[question] = ABSENT
-            except (OSError, ValueError) as error:
-                self._answers[question] = type(error).__name__
-        return self._answers[question]
+        kind, _, subject = question.partition(":")
+        ask = {
+            "file": self._file,
+            "code": lambda path: self.code(path, "code").digest,
+            "model": lambda path: self.code(path, "model").digest,
+            "folder": lambda path: listing_of(os.path.join(self.root, path)),
+            "link": self._link,
+            "env": lambda name: _variable(name, self._variables or visible_variables()),
+            "source": self._source,
+            "package": self._package,
+        }[kind]
+        try:
+            return ask(subject)
+        except (FileNotFoundError, NotADirectoryError):
+            return ABSENT
+        except (OSError, ValueError) as error:
+            return type(error).__name__
 
     def _file(self, subject: str) -> str:
         path = os.path.join(self.root, subject)
@@ -150,9 +145,6 @@ class Probes:
 
         stats = [(one, os.stat(one)) for one in (path, _PARSER)]
         return msgspec.json.decode(self._memo.recall(f"{view} {sys.version} {path}", stats, parse), type=SourceCode)
-
-    def _folder(self, subject: str) -> str:
-        return listing_of(os.path.join(self.root, subject))
 
     def _link(self, subject: str) -> str:
         return digest_lines([self._from_root(os.readlink(os.path.join(self.root, subject)))])

@@ -100,9 +100,8 @@ def _is_gone(use: Use) -> bool:
 
 def _has_changed(use: Use, since_ns: int) -> bool:
     if use.kind == "stray":
-        return state_of("listing" if use.subject.startswith("folder:") else "read", use.path) != use.state.removeprefix(
-            NO_FOLDER
-        )
+        state = state_of("listing" if use.subject.startswith("folder:") else "read", use.path)
+        return state != use.state.removeprefix(NO_FOLDER)
     try:
         return since_ns < os.stat(use.path).st_ctime_ns <= time.time_ns() and not os.path.isdir(use.path)
     except OSError:

@@ -17,7 +17,7 @@ from toolchain.spec.errors import UsageError
 SERVER_MODULE = "toolchain.engine.workers.server"
 # One thread each: actions run side by side, results do not vary with the machine, and a fork cannot deadlock.
 SERVER_VARIABLES = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-_LONGEST_RUNTIME_FOLDER = 50  # A socket's whole path must fit 104 bytes.
+_LONGEST_RUNTIME_FOLDER = 50  # A socket's whole path must fit 108 bytes.
 # These take effect as libraries load, so a server that started with other values cannot stand in.
 _START_UP_VARIABLES = (
     "PYTHONPATH",

@@ -23,7 +23,7 @@ from toolchain.engine.workers.protocol import Image
 from toolchain.spec.errors import UsageError
 
 TOY = """
-import os, subprocess, time
+import os, resource, subprocess, time
 VERSION, calls = "one", []
 
 def describe(job):
@@ -57,6 +57,17 @@ def squares(job):
         return number * number, os.getpid()
 
     job.write_json("out", list(job.map(square, range(60), 60, "numbers")))
+
+def call_at_every_depth(job):
+    def descend(depth):
+        for _ in range(100):
+            (lambda: None)()
+        return depth and descend(depth - 1)
+
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(20):
+        descend(900)
+    job.write_json("out", resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 
 def import_late(job):
     time.sleep(0.05)
@@ -114,6 +125,10 @@ def test_it_stays_warm_and_each_child_starts_clean_in_the_clients_environment(to
     monkeypatch.delenv("COLOUR")
     assert first == ["one", 1, "red"]
     assert toy.describe() == [server, "one", 1, None]
+
+
+def test_calls_map_no_memory_however_deep_the_stack_is(toy):
+    assert toy.answer("call_at_every_depth") < 200  # The figure is page faults.
 
 
 def test_only_its_owner_can_reach_it(toy):

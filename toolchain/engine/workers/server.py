@@ -103,5 +103,8 @@ def _ignore_bytecode_of_editable_files() -> None:
 
 
 if __name__ == "__main__":
+    # CPython keeps frames in chunks of 16 KiB, and maps and unmaps one whenever a call crosses the end of the last.
+    # A hot loop at such an end costs seconds. One large frame gets a chunk of 2 MiB, half of it left for all above it.
+    main.__code__ = main.__code__.replace(co_stacksize=1 << 17)
     main(sys.argv[1], msgspec.json.decode(sys.argv[2], type=Image), sys.argv[3])
     os._exit(0)  # Tearing down the libraries takes a second and achieves nothing.

@@ -1,4 +1,4 @@
-"""A workspace and its cache, as the release b4eb9f8 left them, open and build after the upgrade step.
+"""A workspace and its cache, as the release b4eb9f8 left them, open and build after the upgrade steps.
 
 stored/workspace-1.tar.xz was made by that release: `lowerit init`, a model, two tasks in dodo.py, sweep.toml and
 lowerit.toml, and then `doit ship`, `doit bundle wrappers sweep` and `doit diff --update`.
@@ -22,8 +22,10 @@ def released(tmp_path_factory):
         archive.extractall(folder, filter="data")
     space = Space(folder / "workspace", folder / "cache")
     space.keys = [path.name for path in space.cache.glob("v1/ac/*/*")]
+    # The upgrade steps: a task must not have a command's name, and a bundle needs data or a waiver.
     assert "choose another name" in space.doit("ship", status=3).output
     space.edit("dodo.py", "task_graph", "task_my_graph")
+    space.edit("models/example.py", "delegates=1", "delegates=1, waive={'quantization': 'it has no data'}")
     return space
 
 

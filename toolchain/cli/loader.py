@@ -46,10 +46,8 @@ class Loader(DodoTaskLoader):
             self._users_tasks = super().load_tasks(cmd, words)
             for name in (task.name.partition(":")[0] for task in self._users_tasks):
                 if is_selector(name) or name in self.cmd_names:
-                    kind = "verb" if is_selector(name) else "command"
-                    raise InvalidCommand(
-                        f"dodo.py: the task {name} has the name of the {kind} `doit {name}`; rename it"
-                    )
+                    rival = f"the {'verb' if is_selector(name) else 'command'} `doit {name}`"
+                    raise InvalidCommand(f"dodo.py: the task {name} has the name of {rival}; rename it")
             with as_doits_error():
                 self.variables.refuse_selectors()
         return self._users_tasks

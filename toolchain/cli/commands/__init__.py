@@ -11,10 +11,10 @@ from toolchain.spec.errors import UsageError
 
 
 class OurCommand(Command):
-    """The base of every command but `run`. One whose `doc_usage` is empty takes no argument."""
+    """The base of the commands that doit lacks. A command whose `doc_usage` is empty takes no argument."""
 
     reads_dodo = True
-    """It goes to the folder of dodo.py, and refuses a task there whose name a verb or a command has."""
+    """Whether the command goes to the folder of dodo.py and loads its tasks, which refuses any with a taken name."""
     cmd_options: tuple[dict[str, Any], ...] = ()
 
     def __init__(self, task_loader: Any, **kwargs: Any) -> None:

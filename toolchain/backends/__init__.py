@@ -18,7 +18,7 @@ class Backend(Struct, frozen=True, kw_only=True):
     sections: tuple[str, ...]
     """The sections and keys of a target file that only some backends take, and this one does."""
     has_portable_kernels_only: bool = False
-    """Its programs go to a microcontroller, whose runtime has fewer CPU kernels than the host's."""
+    """The backend's programs go to a microcontroller, whose runtime has fewer CPU kernels than the host's."""
     problems: Callable[[TargetConfig], Iterator[tuple[str, str]]]
     """Yields the key and a sentence for each setting that it cannot follow."""
     dialect: Callable[[TargetConfig, bool], Dialect]

@@ -8,7 +8,7 @@ from toolchain.spec.params import Compile, Dialect
 
 
 def for_dialect(dialect: Dialect) -> ArmCompileSpec:
-    """Enough to quantize and lower with; neither looks at the MAC count or at a compiler's flags."""
+    """A dialect is enough to quantize and lower with; neither looks at the MAC count or at a compiler's flags."""
     return for_compiler(Compile(dialect))
 
 

@@ -9,7 +9,7 @@ from toolchain.spec.target import TargetConfig
 
 
 def specification(config: TargetConfig, has_int16: bool) -> str:
-    """Such as `TOSA-1.0+INT+int16`."""
+    """A name such as `TOSA-1.0+INT+int16`."""
     profiles = config.tosa.profiles or ("FP" if config.quantization.precision == "none" else "INT",)
     extensions = dict.fromkeys((*config.tosa.extensions, *(["int16"] if has_int16 else [])))
     return "+".join((f"TOSA-{config.tosa.version}", *profiles, *extensions))

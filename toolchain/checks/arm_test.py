@@ -64,12 +64,13 @@ def lowering(evidence: Evidence) -> Iterator[str]:
 
 def compiler(evidence: Evidence) -> Iterator[str]:
     closeness = _asserted(evidence).closeness
-    loosest = (max((one.atol for one in closeness), default=0), max((one.rtol for one in closeness), default=0))
+    atol = max((limits.atol for limits in closeness), default=0)
+    rtol = max((limits.rtol for limits in closeness), default=0)
     if fault := evidence.executed.compiled_fault:
         yield fault
     elif "compiled" in evidence.outputs:
         if "reference" in evidence.outputs:
-            yield from steps.against_reference(evidence, *loosest)
+            yield from steps.against_reference(evidence, atol, rtol)
         elif not closeness:
             yield from steps.compiled_against_model(evidence)
         yield from _too_far(evidence, "compiled", "compiled")

@@ -77,7 +77,7 @@ class Distance:
 
     @property
     def raw_reference(self) -> np.ndarray:
-        """Only for a distance of one part."""
+        """The reference itself, which only a distance of one part has."""
         ((reference, _),) = self.pairs()
         return reference
 
@@ -125,7 +125,7 @@ class Distance:
         figures = (self.snr_db, self.cosine, self.relative_error, self.max_error, self.max_steps)
         # Rounded, because the last digits of a sum depend on the machine's vector width.
         snr_db, cosine, relative, largest, steps = (
-            float(f"{one:.6g}") if one is not None and math.isfinite(one) else None for one in figures
+            float(f"{figure:.6g}") if figure is not None and math.isfinite(figure) else None for figure in figures
         )
         return Comparison(
             check, output, "held-out" if held_out else "example", snr_db, cosine, relative, largest, steps

@@ -86,7 +86,7 @@ class Evidence:
 
     @functools.cached_property
     def top1_agreement(self) -> dict[str, float]:
-        """It is measured on request, or else where the first output looks like scores."""
+        """Agreement is measured on request, or else where the first output looks like scores."""
         if not ((wanted := self.outputs.get("float")) and wanted.has_held_out):
             return {}
         first = wanted.example[0]
@@ -133,9 +133,9 @@ class Evidence:
         return problem
 
     def distances(self, reference: str, actual: str, sample: int) -> list[Distance]:
-        wanted, found = self.matching(reference, actual)
-        pairs = enumerate(zip(*(next(islice(one.samples(), sample, None)) for one in (wanted, found)), strict=True))
-        return [Distance.between(one, other, self._grid(position)) for position, (one, other) in pairs]
+        wanted, found = (next(islice(side.samples(), sample, None)) for side in self.matching(reference, actual))
+        pairs = zip(wanted, found, strict=True)
+        return [Distance.between(*pair, self._grid(position)) for position, pair in enumerate(pairs)]
 
     def matching(self, reference: str, actual: str) -> tuple[Outputs, Outputs]:
         wanted, found = self.outputs[reference], self.outputs[actual]

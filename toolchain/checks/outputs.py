@@ -40,10 +40,10 @@ class OutputsWriter:
 
     def append(self, outputs: Iterable[Any]) -> None:
         arrays = as_arrays(outputs)
-        if self._pending and [one.shape for one in arrays] != [one.shape for one in self._pending[0]]:
+        if self._pending and [array.shape for array in arrays] != [array.shape for array in self._pending[0]]:
             self._write_block()
         self._pending.append(arrays)
-        count, values = len(self._pending), sum(one.size for one in arrays)
+        count, values = len(self._pending), sum(array.size for array in arrays)
         if self._blocks == 0 or count == _MOST_SAMPLES_IN_A_BLOCK or count * values >= _MOST_VALUES_IN_A_BLOCK:
             self._write_block()
 
@@ -89,7 +89,7 @@ class Outputs:
         yield from self.blocks(held_out=True)
 
     def samples(self) -> Iterator[list[np.ndarray]]:
-        """The example's first."""
+        """Each sample's outputs, starting with the example's."""
         for block in self.all_blocks():
             yield from ([array[row, ...] for array in block] for row in range(len(block[0])))
 

@@ -33,10 +33,11 @@ def placement(evidence: Evidence) -> Iterator[str]:
         yield f"expected {expect.delegates} delegates, found {lowered.delegates}{on_cpu}"
 
     if expect.cpu_ops is not None:
-        unexpected = [one for one in lowered.fallbacks if not any(_names(n, one.operator) for n in expect.cpu_ops)]
-        if unexpected:
+        on_the_cpu = [fallback.operator for fallback in lowered.fallbacks]
+        expected = {operator for operator in on_the_cpu for written in expect.cpu_ops if _names(written, operator)}
+        if unexpected := [fallback for fallback in lowered.fallbacks if fallback.operator not in expected]:
             yield f"not expected on the CPU: {_describe(unexpected)}"
-        if delegated := _unmatched(expect.cpu_ops, [fallback.operator for fallback in lowered.fallbacks]):
+        if delegated := _unmatched(expect.cpu_ops, on_the_cpu):
             names = sorted({applied.name for applied in evidence.quantized.rewrites}) if evidence.quantized else []
             advice = f"; if a rule kept it on the NPU, leave that out, as in without_rules={names}" * bool(names)
             yield f"expected on the CPU, but not there: {', '.join(delegated)}{advice}"
@@ -60,5 +61,5 @@ def _unmatched(wanted: Iterable[str], present: Iterable[str]) -> list[str]:
 
 
 def _describe(fallbacks: Iterable[Fallback]) -> str:
-    reasons = {one.operator: one.reason for one in reversed(list(fallbacks))}
+    reasons = {fallback.operator: fallback.reason for fallback in reversed(list(fallbacks))}
     return ", ".join(f"{name} ({reason.rstrip('. ')})" if reason else name for name, reason in sorted(reasons.items()))

@@ -15,7 +15,7 @@ def rewrite(evidence: Evidence) -> Iterator[str]:
     """`adapted` is the model after the rewrites for one NPU, which come on top of those for all."""
     if evidence.quantized and evidence.quantized.unrounded_fault:
         yield evidence.quantized.unrounded_fault
-    if (version := next((one for one in ("adapted", "rewritten") if one in evidence.outputs), None)) is None:
+    if (version := next((name for name in ("adapted", "rewritten") if name in evidence.outputs), None)) is None:
         return
     for_the_npu = evidence.quantized.rewrites if evidence.quantized and version == "adapted" else ()
     tolerance = _REWRITE_TOLERANCE[evidence.exported.narrowest_float]

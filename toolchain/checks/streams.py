@@ -16,7 +16,7 @@ _MOST_DB = 120.0
 
 
 def errors_over_time(evidence: Evidence, name: str) -> Iterator[StreamErrors]:
-    """Each is measured against the mean signal of all streams, so that a silence does not count as a failure."""
+    """Errors are measured against the mean signal of all streams, so that a silence does not count as a failure."""
     if not evidence.exported.stream_lengths:
         return
     distances = [
@@ -41,7 +41,7 @@ def errors_over_time(evidence: Evidence, name: str) -> Iterator[StreamErrors]:
 
 def drift(evidence: Evidence, name: str) -> Iterator[str]:
     streams, least_db = list(errors_over_time(evidence, name)), evidence.expect.least_snr_db
-    failing = [(number, one) for number, one in enumerate(streams) if one.fails_from_call is not None]
+    failing = [(number, errors) for number, errors in enumerate(streams) if errors.fails_from_call is not None]
     for number, stream in failing[:1]:
         which = "the held-out stream" if len(streams) == 1 else f"held-out stream {number}"
         more = f", and {len(failing) - 1} more streams fail too" * (len(failing) > 1)

@@ -13,7 +13,7 @@ class Call(list[Any]):
     def __init__(self, leaves: Iterable[Any], continues: bool = False, feedback: Feedback = ()) -> None:
         super().__init__(leaves)
         self.continues = continues
-        """It meets the state that the call before it left. Otherwise it meets the start state."""
+        """Whether the call meets the state that the call before it left, and not the start state."""
         self.feedback = feedback
 
     def with_values(self, leaves: Iterable[Any]) -> "Call":
@@ -25,7 +25,7 @@ def continues(call: list[Any]) -> bool:
 
 
 def fed(call: list[Any], previous_outputs: Sequence[Any]) -> list[Any]:
-    """Its arguments, with the outputs of the call before it where they belong."""
+    """The call's arguments, with the outputs of the call before it where they belong."""
     leaves = list(call)
     for output, position in call.feedback if isinstance(call, Call) and call.continues else ():
         leaves[position] = previous_outputs[output]

@@ -60,9 +60,9 @@ def _comparable(names: list[str]) -> list[str]:
     return folded if len(set(folded)) == len(set(names)) else names
 
 
-def _listed(header: Header, other: Header) -> str:
+def _listed(header: Header, other_header: Header) -> str:
     """A long list starts with the names that the other header lacks."""
-    names, shared = header[0], set(other[0])
+    names, shared = header[0], set(other_header[0])
     if len(names) <= _MOST_NAMED:
         return ", ".join(names)
     return f"{', '.join(sorted(names, key=shared.__contains__)[:_MOST_NAMED])} and {len(names) - _MOST_NAMED} more"

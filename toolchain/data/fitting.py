@@ -50,7 +50,8 @@ def count_samples(columns: list[Rows], wanted: Tensors) -> int:
 def side_by_side(columns: list[Rows], wanted: Tensors) -> Iterator[Tensors]:
     for _ in range(count_samples(columns, wanted)):
         yield [
-            _cast(one.take(like.numel()).reshape(like.shape), like) for one, like in zip(columns, wanted, strict=True)
+            _cast(column.take(like.numel()).reshape(like.shape), like)
+            for column, like in zip(columns, wanted, strict=True)
         ]
 
 

@@ -20,7 +20,7 @@ from toolchain.spec.stage_reports import Scores
 
 @mistakes_in("data")
 def given_labels(given: Any) -> list[Any]:
-    """Those that are given apart from the samples: in a function, a file, a folder or anything that can be iterated."""
+    """Reads the labels that are given apart from the samples: in a function, a file, a folder or an iterable."""
     given = given() if callable(given) else given
     found: list[Any] = []
     if isinstance(given, str | os.PathLike):

@@ -37,7 +37,7 @@ from toolchain.spec.errors import DataError, mistakes_in
 Sample = tuple[Any, ...]
 Labelled = Iterator[tuple[Sample, Any]]
 NEW_STREAM = object()
-"""It stands among the samples where the state starts afresh."""
+"""This marker stands among the samples where the state starts afresh."""
 
 
 class Reader:
@@ -64,7 +64,7 @@ class Reader:
         self._scales = MediaScales(prepare is not None and _takes_two(prepare), warn)
         self._checked_channels = {1}
         self.labels: list[Any] = []
-        """One for each sample that was last read, or None where it has none."""
+        """A label for each sample that was last read, or None where it has none."""
         self.stream_ends: list[int] = []
         """For data that was given as `Streams`, the number of the last sample of each."""
 
@@ -184,7 +184,8 @@ class Reader:
             for own in _each_label(labels, count, str(file)):
                 with data_files.explained(file):
                     raw = tuple(
-                        one.take(math.prod(one.shape[skipped:])).reshape(one.shape[skipped:]) for one in columns
+                        column.take(math.prod(column.shape[skipped:])).reshape(column.shape[skipped:])
+                        for column in columns
                     )
                 yield from self._from_tensors(self._prepared_from(file, raw), own, str(file))
 
@@ -226,8 +227,8 @@ class Reader:
             columns = [column for at, column in zip(every, columns, strict=True) if at not in self._fed]
         with explaining:
             self._limit.expect(count := count_samples(columns, wanted))
-            each = _each_label(labels, count, "it")
-            for number, (tensors, label) in enumerate(zip(side_by_side(columns, wanted), each, strict=True)):
+            own_labels = _each_label(labels, count, "it")
+            for number, (tensors, label) in enumerate(zip(side_by_side(columns, wanted), own_labels, strict=True)):
                 yield self._whole(dict(zip(self._tensors, tensors, strict=True)), f"sample {number}"), label
 
     def _whole(self, values: dict[int, Any], place: str) -> Sample:
@@ -274,7 +275,8 @@ def _count_values(arguments: Sample) -> int:
 def _takes_two(function: Callable[..., Any]) -> bool:
     with contextlib.suppress(ValueError):  # One that is built in has no signature.
         parameters = inspect.signature(function).parameters.values()
-        return sum(one.default is one.empty and one.kind == one.POSITIONAL_OR_KEYWORD for one in parameters) == 2
+        required = [parameter.kind for parameter in parameters if parameter.default is parameter.empty]
+        return required.count(inspect.Parameter.POSITIONAL_OR_KEYWORD) == 2
     return False
 
 

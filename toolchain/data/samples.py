@@ -32,7 +32,7 @@ def _collecting_garbage(items: Iterable[Any]) -> Iterator[Any]:
 
 
 def write_samples(path: Path, samples: Iterable[Any]) -> None:
-    """Each is a `Call`, or else the arguments of a call from the start state."""
+    """Each sample is a `Call`, or else the arguments of a call from the start state."""
     with path.open("wb") as file:
         for sample in _collecting_garbage(samples):
             call, buffer = sample if isinstance(sample, Call) else Call(tree_leaves(sample)), io.BytesIO()

@@ -20,17 +20,15 @@ class Signature:
         self._order: list[str] = []
         self.keywords: list[str] = []
         """The last arguments, if `forward` takes them only by name."""
-        named = {
-            name: one for name, one in parameters.items() if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)
-        }
-        has_rest = any(one.kind == one.VAR_KEYWORD for one in parameters.values())
-        by_name = [key for key in self._keys if key not in named or named[key].kind == inspect.Parameter.KEYWORD_ONLY]
-        fits = has_rest or set(self._keys) <= named.keys()
-        required = {name for name, one in named.items() if one.default is one.empty}
+        kinds = {name: parameter.kind for name, parameter in parameters.items()}
+        positional = [name for name in kinds if kinds[name] == inspect.Parameter.POSITIONAL_OR_KEYWORD]
+        named = {*positional, *(name for name in kinds if kinds[name] == inspect.Parameter.KEYWORD_ONLY)}
+        by_name = [key for key in self._keys if key not in positional]
+        fits = inspect.Parameter.VAR_KEYWORD in kinds.values() or set(self._keys) <= named
+        required = {name for name in named if parameters[name].default is inspect.Parameter.empty}
         if self._keys and fits and required <= set(self._keys) and (len(self._keys) > 1 or by_name):
-            positional = [name for name, one in named.items() if one.kind == one.POSITIONAL_OR_KEYWORD]
             last = max((at for at, name in enumerate(positional) if name in self._keys), default=-1)
-            self._defaults = {name: named[name].default for name in positional[: last + 1]}
+            self._defaults = {name: parameters[name].default for name in positional[: last + 1]}
             self._order, self.keywords = [*self._defaults, *by_name], by_name
         self.example = self.arguments(example, "the inputs")
         names = self._order or [*parameters, *[""] * len(self.example)]

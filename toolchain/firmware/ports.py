@@ -71,14 +71,14 @@ def _port(method: Method, at: int, index: int, value: Any) -> Port:
             dtype = str(tensor.dtype).removeprefix("torch.")
             if dtype not in _DTYPES:
                 raise UserError(f"a bundle cannot describe an input or output of the type {dtype}")
-            other = "channels_last" if order in _CHANNELS_LAST else "permuted"
+            unusual_layout = "channels_last" if order in _CHANNELS_LAST else "permuted"
             return Port(
                 index=at,
                 kind="tensor",
                 dtype=dtype,
                 shape=tuple(described.sizes),
                 dim_order=order,
-                layout="contiguous" if list(order) == sorted(order) else other,
+                layout="contiguous" if list(order) == sorted(order) else unusual_layout,
                 golden=raw_bytes(tensor),
             )
         case schema.Bool(constant):

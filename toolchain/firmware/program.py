@@ -32,7 +32,7 @@ def describe(job: Job, params: Compile | None, result: Result) -> bundle.Program
     tolerance = FLOAT_TOLERANCE[exported.narrowest_float]
     inputs, outputs = ports.inputs(method, next(calls), integers), ports.outputs(method, executed.example, integers)
     if length := min(_CALLS_OF_THE_SELF_CHECK, next(iter(exported.stream_lengths), 0)):
-        results = [ports.outputs(method, one, integers) for one in islice(executed.samples(), 1, length + 1)]
+        results = [ports.outputs(method, sample, integers) for sample in islice(executed.samples(), 1, length + 1)]
         given = [ports.inputs(method, call, integers) for call in islice(calls, length)]
         for before, call in zip(results, given[1:], strict=False):
             for output, position in exported.feedback:

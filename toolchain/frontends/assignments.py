@@ -32,7 +32,7 @@ class Assignments:
         for path, module in self._model.named_modules():
             # torch's recurrent layers renew this list of their own weights.
             found |= {
-                f"{path}.{name}".lstrip("."): one for name, one in vars(module).items() if name != "_flat_weights"
+                f"{path}.{name}".lstrip("."): value for name, value in vars(module).items() if name != "_flat_weights"
             }
         return found
 

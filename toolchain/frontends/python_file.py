@@ -63,7 +63,7 @@ class PythonFile:
     def subject(self, case: str) -> LoadedCase:
         chosen = self._cases[case]
         subject, reader = self._opened(case)
-        wants_top1 = any(one.max_top1_drop is not None for one in (chosen.expect, *chosen.on.values()))
+        wants_top1 = any(expect.max_top1_drop is not None for expect in (chosen.expect, *chosen.on.values()))
         found: list[Any] = []
         found_in_calibration: list[Any] = []
 
@@ -99,7 +99,7 @@ class PythonFile:
         return lambda outputs: chosen.metric(outputs, labels)  # type: ignore[misc]
 
     def _seed(self, case: str) -> None:
-        """By its name, so that adding, removing or editing a case never changes the values of another."""
+        """Seeds a case by its name, so that adding, removing or editing a case never changes the values of another."""
         seed = self._cases[case].seed
         seed_everything(zlib.crc32(case.encode()) if seed is None else seed)
 
@@ -132,7 +132,7 @@ def _own_labels(reader: Reader) -> list[Any] | None:
 
 
 def _labels(chosen: Case, reader: Reader) -> list[Any] | None:
-    """Those given apart, which for `Streams` may be one for each, or else those that came with the samples."""
+    """The labels given apart, which for `Streams` may be one for each, or else those that came with the samples."""
     if chosen.labels is None:
         return _own_labels(reader)
     labels = given_labels(chosen.labels)
@@ -181,4 +181,6 @@ def _makes_a_module(model: Any) -> bool:
         parameters = inspect.signature(model).parameters.values()
     except ValueError:  # Built into torch, such as torch.div.
         return False
-    return all(one.default is not one.empty or one.kind == one.VAR_KEYWORD for one in parameters)
+    return all(
+        parameter.default is not parameter.empty or parameter.kind == parameter.VAR_KEYWORD for parameter in parameters
+    )

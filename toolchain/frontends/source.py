@@ -30,7 +30,7 @@ class LoadedCase:
     held_out: Iterable[Any] = ()
     exported: torch.export.ExportedProgram | None = None
     labels: Callable[[], Any] = lambda: None
-    """It is called once the held-out data has been read, since that may hold them."""
+    """Gives the labels. It is called once the held-out data has been read, since that may hold them."""
     calibration_labels: Callable[[], list[Any] | None] = lambda: None
     """Once the calibration data has been read, this gives a label or None for each sample, or None if it had none."""
     needs_labels: bool = False

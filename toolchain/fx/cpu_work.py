@@ -7,6 +7,7 @@ import torch
 from torch.fx import Node
 
 from toolchain.fx import graphs
+from toolchain.internals.trees import tree_leaves
 from toolchain.spec.stage_reports import CpuWork
 
 _LEFT_FACTORS = {"mm": 0, "bmm": 0, "linear": 0, "addmm": 1}
@@ -18,8 +19,7 @@ def cpu_work(nodes: Iterable[Node]) -> CpuWork:
 
 
 def _elements(node: Node) -> int:
-    value = node.meta.get("val")
-    counts = (one.numel() for one in (value if isinstance(value, tuple | list) else [value]) if torch.is_tensor(one))
+    counts = (value.numel() for value in tree_leaves(node.meta.get("val")) if torch.is_tensor(value))
     return sum(count for count in counts if isinstance(count, int))  # A count that depends on the data is unknown.
 
 

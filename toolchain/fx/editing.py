@@ -106,7 +106,7 @@ def insert(node: Node, function: Callable[..., Any], *values: Any) -> Node:
 
 
 def _infer_value(node: Node) -> None:
-    """So that a later rewrite can ask for its shape."""
+    """Gives a new node a value, so that a later rewrite can ask for its shape."""
 
     def stand_in(given: Node) -> Any:
         value = given.meta.get("val")

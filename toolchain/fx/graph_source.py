@@ -50,7 +50,7 @@ class GraphSource:
         return {node.name: self._values[node][tuple(map(slice, self._shape(node)))].clone() for node in self._given}
 
     def text(self) -> str:
-        """It defines `Model` and `inputs`."""
+        """The source defines `Model` and `inputs`."""
         inputs = [node for node in self._given if not self._is_weight(node)]
         results = [node.name for node in self._nodes if self._is_output(node)]
         if not inputs or not results:
@@ -68,7 +68,7 @@ class GraphSource:
 
     def _is_output(self, node: Node) -> bool:
         is_result = any(user.op == "output" for user in node.users)
-        return torch.is_tensor(self._values[node]) and (is_result or not any(one in self._nodes for one in node.users))
+        return torch.is_tensor(self._values[node]) and (is_result or self._nodes.keys().isdisjoint(node.users))
 
     def _shape(self, node: Node) -> list[int]:
         return [self._sizes.get(size, size) for size in self._values[node].shape]
@@ -100,7 +100,7 @@ class GraphSource:
             raise UserError(f"{node.name} is a branch, a loop or something else that is no plain operator")
         if any(written in self._given and not self._is_weight(written) for written in fx.written_arguments(node)):
             name = name.replace("_.", ".")  # The whole model did not change this value as an input.
-        named = zip(fx.argument_names(node), node.args, strict=False)
+        named = zip((argument.name for argument in fx.schema_arguments(node.target)), node.args, strict=False)
         arguments = [self._literal(self._resized(key, value)) for key, value in named]
         arguments += (f"{key}={self._literal(self._resized(key, value))}" for key, value in node.kwargs.items())
         return f"torch.ops.{name}({', '.join(arguments)})"

@@ -30,7 +30,7 @@ def all_nodes(module: GraphModule) -> Iterator[tuple[str, Node]]:
 
 
 def operator_name(node: Node) -> str | None:
-    """Such as `aten.add.Tensor`, for an ATen or edge operator; None for bookkeeping."""
+    """A name such as `aten.add.Tensor`, for an ATen or edge operator; None for bookkeeping."""
     if node.op != "call_function" or not hasattr(node.target, "namespace"):
         return None
     namespace, name = node.target.namespace, node.target.__name__
@@ -116,7 +116,7 @@ def load_graph(path: Path) -> ExportedProgram:
 
 
 def runnable(program: ExportedProgram) -> GraphModule:
-    """It leaves the guards out, since they add a submodule call that Arm's passes refuse."""
+    """The module has no guards, since they add a submodule call that Arm's passes refuse."""
     return program.module(check_guards=False)
 
 

@@ -69,7 +69,7 @@ class SourceLines:
         torch.nn.Module.__init__ = self._initialise
 
     def of(self, program: ExportedProgram, model: torch.nn.Module) -> dict[str, str]:
-        """Each is a file and the rank of a line. They are kept apart, so that a moved line changes no graph."""
+        """Each layer's file and the rank of its line. They are kept apart, so that a moved line changes no graph."""
         made_at = {path: self._made_at.get(id(module)) for path, module in model.named_modules(remove_duplicate=False)}
         lines = {}
         for name, node in graphs.all_nodes(program.graph_module):

@@ -12,7 +12,7 @@ from toolchain.fx import graphs
 from toolchain.spec.errors import UserError
 from toolchain.spec.stage_reports import Grid, Ports
 
-_DTYPES = (torch.int8, torch.uint8, torch.int16, torch.int32)
+_LIMITS = {dtype: torch.iinfo(dtype) for dtype in (torch.int8, torch.uint8, torch.int16, torch.int32)}
 
 
 def quantize_ports(program: ExportedProgram) -> Ports:
@@ -44,7 +44,9 @@ def _is_float(node: Any) -> bool:
 def quantize_inputs(samples: Iterable[list[Any]], ports: Ports) -> Iterator[list[Any]]:
     """Quantizes the inputs as firmware has to, with the arithmetic of the operator that was taken out."""
     for sample in samples:
-        values = [quantize_value(one, ports.inputs[at]) if at in ports.inputs else one for at, one in enumerate(sample)]
+        values = [
+            quantize_value(leaf, ports.inputs[at]) if at in ports.inputs else leaf for at, leaf in enumerate(sample)
+        ]
         yield sample.with_values(values) if isinstance(sample, Call) else values
 
 
@@ -57,5 +59,5 @@ def dequantize_outputs(outputs: list[Any], ports: Ports) -> list[Any]:
 
 
 def quantize_value(value: torch.Tensor, grid: Grid) -> torch.Tensor:
-    dtype = next(one for one in _DTYPES if torch.iinfo(one).min <= grid.low and grid.high <= torch.iinfo(one).max)
+    dtype = next(dtype for dtype, limits in _LIMITS.items() if limits.min <= grid.low and grid.high <= limits.max)
     return torch.clamp(torch.round(value * (1.0 / grid.scale)) + grid.zero_point, grid.low, grid.high).to(dtype)

@@ -19,7 +19,7 @@ def tables_before_average_pools(note: Callable[[Node], None]) -> Iterator[None]:
     add_passes = ArmPassManager.add_passes
 
     def add_with_early_tables(manager: Any, passes: list[Any]) -> None:
-        kinds = [type(one) for one in passes]
+        kinds = [type(graph_pass) for graph_pass in passes]
         if RewriteAdaptiveAvgPool2dPass in kinds and InsertTableOpsPass in kinds:
             first_pool_pass = kinds.index(RewriteAdaptiveAvgPool2dPass)
             early = _EarlyTables(passes[kinds.index(InsertTableOpsPass)].exported_program, note)

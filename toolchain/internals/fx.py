@@ -11,30 +11,30 @@ ASSERTION = torch.ops.aten._assert_tensor_metadata.default
 
 
 def is_whole_program(graph: Graph) -> bool:
-    """It is false for the body of a branch or a loop, which cannot hold constants of its own."""
+    """The body of a branch or a loop is no whole program, and cannot hold constants of its own."""
     return isinstance(graph._codegen, _PyTreeCodeGen)
+
+
+def schema_arguments(operator: Any) -> list[Any]:
+    """An operator's parameters in order. Anything that is no operator has none."""
+    return list(operator._schema.arguments) if hasattr(operator, "_schema") else []
 
 
 def is_view(node: Node) -> bool:
     """Whether its result may share memory with its first argument."""
-    schema = getattr(node.target, "_schema", None)
-    return bool(schema and schema.arguments and schema.arguments[0].alias_info)
+    return any(argument.alias_info for argument in schema_arguments(node.target)[:1])
 
 
 def written_arguments(node: Node) -> list[Any]:
-    schema = getattr(node.target, "_schema", None)
-    given = dict(zip((one.name for one in schema.arguments), node.args, strict=False)) | node.kwargs if schema else {}
-    written = (one.name for one in schema.arguments if one.alias_info and one.alias_info.is_write) if schema else ()
+    arguments = schema_arguments(node.target)
+    given = dict(zip((argument.name for argument in arguments), node.args, strict=False)) | node.kwargs
+    written = (argument.name for argument in arguments if argument.alias_info and argument.alias_info.is_write)
     values = [given[name] for name in written if name in given]
-    return [one for value in values for one in (value if isinstance(value, list | tuple) else [value])]
+    return [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
 
 
 def is_erased(node: Node) -> bool:
     return bool(node._erased)
-
-
-def argument_names(node: Node) -> list[str]:
-    return [one.name for one in node.target._schema.arguments]
 
 
 def is_changed(node: Node) -> bool:

@@ -18,7 +18,7 @@ def without_fake_devices() -> contextlib.AbstractContextManager[Any]:
 
 
 def release_graphs() -> None:
-    """These would keep every graph alive, with its weights."""
+    """These caches would keep every graph alive, with its weights."""
     is_same_node.cache_clear()
     _assert_and_get_unique_device.cache_clear()
     for names in (vars(functional_export), vars(tracing)):  # Dynamo leaves its result in the traced code's globals.

@@ -27,15 +27,15 @@ class Runner(Struct, frozen=True):
     tools: Tools = Tools()
     driver: Driver | None = None
     leaves_state: bool = False
-    """It leaves threads or other state behind, so its process must not run another action."""
+    """The runner leaves threads or other state behind, so its process must not run another action."""
     needs_accelerator: bool = False
-    """It is told which NPU to be, since it does not read that from the program."""
+    """The runner is told which NPU to be, since it does not read that from the program."""
     board: Callable[[TargetConfig], str | None] | None = None
     """The NPU of its board, where a target can make that another than the one that it compiles for."""
     files: Callable[[TargetConfig], dict[str, str]] | None = None
     """The paths of the user's files that it is given, by the names that it reads them under."""
     doctor: Callable[[], Iterable[tuple[str, str, str]]] | None = None
-    """Its rows for `doit doctor`: what was looked for, `ok` or `missing`, and the details."""
+    """The runner's rows for `doit doctor`: what was looked for, `ok` or `missing`, and the details."""
 
 
 def run_module(runner: str) -> str:

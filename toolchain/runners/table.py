@@ -2,7 +2,7 @@
 
 from toolchain.runners import Runner, fvp, qemu, simulator, tosa_reference, vulkan
 
-RUNNERS = {one.RUNNER.name: one.RUNNER for one in (tosa_reference, simulator, fvp, qemu, vulkan)}
+RUNNERS = {package.RUNNER.name: package.RUNNER for package in (tosa_reference, simulator, fvp, qemu, vulkan)}
 
 
 def runners_of(backend: str | None) -> dict[str, Runner]:

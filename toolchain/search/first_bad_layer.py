@@ -58,7 +58,8 @@ def first_bad_layer(measured: dict[str, Distance], exported: Exported, least_db:
     layers = {layer.node: layer for layer in exported.layers}
 
     def measured_among(names: tuple[str, ...]) -> set[str]:
-        return {one for name in names for one in ({name} if name in measured else measured_among(layers[name].inputs))}
+        groups = ({name} if name in measured else measured_among(layers[name].inputs) for name in names)
+        return set().union(*groups)
 
     def is_bad(name: str) -> bool:
         distance = measured[name]
@@ -123,7 +124,7 @@ def _explained(
     clipped = np.linalg.norm(values - values.clip(low, high))
     if np.ptp(distance.raw_actual) == 0 and np.ptp(values) > 0:
         figures += "; the range has collapsed, and every value is the same"
-    if values.min() <= -_LEAST_MASK and any("softmax" in one.operator for one in exported.layers):
+    if values.min() <= -_LEAST_MASK and any("softmax" in other_layer.operator for other_layer in exported.layers):
         remedy = "a mask's huge value takes up its whole range; mask with about -20, as a tuning's `mask` does"
     elif clipped > distance.relative_error * np.linalg.norm(values) / 2:
         given = "the example inputs were the only calibration data" if exported.calibrated_on_example else ""

@@ -26,8 +26,8 @@ def smallest(best: Reduction, reduced: Reduced, attempt: Attempt) -> Rounds[Redu
         else:
             length //= 2
     for size in reversed(reduced.sizes):
-        smaller = sorted(one for one in {*_SMALL_SIZES, size // 2} if 1 < one < size)
-        candidates = [replace(best, sizes=(*best.sizes, (size, one))) for one in smaller]
+        smaller = sorted(new_size for new_size in {*_SMALL_SIZES, size // 2} if 1 < new_size < size)
+        candidates = [replace(best, sizes=(*best.sizes, (size, new_size))) for new_size in smaller]
         if found := (yield from _first_to_fail(candidates, attempt)):
             best, _ = found
     return best

@@ -88,16 +88,17 @@ class Search:
         return [tuning for key, tuning in asked.items() if key in self._measured]
 
     def _best(self, best: Tuning, others: Iterable[Tuning]) -> Rounds[Tuning]:
-        other = max((yield from self._try(others)), key=self._score, default=best)
-        return other if self._score(other) >= self._score(best) + _LEAST_GAIN_DB else best
+        challenger = max((yield from self._try(others)), key=self._score, default=best)
+        return challenger if self._score(challenger) >= self._score(best) + _LEAST_GAIN_DB else best
 
     def _improved(self, best: Tuning, enough_db: float) -> Rounds[Tuning]:
         """Tries the settings that cost no cycles, one kind at a time."""
         masks = [{"mask": mask} for mask in _MASKS if "mask" in self.of(best).features]
         unsaid = None if self._start.ranges else "histogram"
         ranges = [{"ranges": None if method == unsaid else method} for method in get_args(Ranges)]
-        kinds: list[list[dict[str, Any]]] = [masks, ranges]
-        kinds += ([{"equalize": one, "correct_bias": other} for one in (False, True) for other in (False, True)], masks)
+        scalings = [{"equalize": equalize} for equalize in (False, True)]
+        weights = [scaling | {"correct_bias": correct} for scaling in scalings for correct in (False, True)]
+        kinds: list[list[dict[str, Any]]] = [masks, ranges, weights, masks]
         for changes in kinds:
             if self._score(best) < enough_db:
                 best = yield from self._best(best, [replace(best, **change) for change in changes])

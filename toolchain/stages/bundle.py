@@ -33,7 +33,8 @@ def run(job: Job) -> None:
     for file, data in files.items():
         job.write(file, data)
 
-    notes = [f"ExecuTorch has no kernel {one}; your firmware must register its own" for one in unknown_kernels(program)]
+    missing = unknown_kernels(program)
+    notes = [f"ExecuTorch has no kernel {kernel}; your firmware must register its own" for kernel in missing]
     if "TOSABackend" in program.backends:
         notes.append("ExecuTorch's runtime has no TOSA backend; for a board, bundle an Ethos-U or VGF target")
     job.write_json("bundle.json", Bundled(notes, sizes))

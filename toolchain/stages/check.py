@@ -65,8 +65,8 @@ def run(job: Job) -> None:
         measured_cycles=evidence.executed.measured_cycles,
         rewrites=[*evidence.rewritten.applied, *(quantized.rewrites if quantized else ()), *evidence.lowered.rewrites],
         workarounds=[
-            AppliedRewrite(one.name, evidence.lowered.origins[one.delegate].get(one.tensor, one.tensor))
-            for one in evidence.compiled.workarounds
+            AppliedRewrite(applied.name, evidence.lowered.origins[applied.delegate].get(applied.tensor, applied.tensor))
+            for applied in evidence.compiled.workarounds
         ],
         waived=waived,
         unseen_samples=evidence.exported.unseen_samples,

@@ -46,7 +46,7 @@ def run(job: Job) -> None:
         points = cut_points(graphs.runnable(quantized or float_program), exported)
         finite_db = None if worst_db == -math.inf else min(worst_db, sys.float_info.max)
         search = SearchSpace(blame == "compiler", sample, finite_db, exported.narrowest_float, points)
-    snr_db = {name: round(max(-_HIGHEST_DB, min(one.snr_db, _HIGHEST_DB)), 1) for name, one in measured.items()}
+    snr_db = {name: round(max(-_HIGHEST_DB, min(measured[name].snr_db, _HIGHEST_DB)), 1) for name in measured}
     job.write_json("layers.json", LayerErrors(snr_db, bad_layer, search))
 
 
@@ -60,8 +60,8 @@ def _worst_sample(job: Job, reference: str, actual: str) -> tuple[int, float]:
     samples = zip(*(Outputs(job.inputs[f"{name}.npz"]).samples() for name in (reference, actual)), strict=True)
     worst = [
         min(
-            Distance.between(a, b, None).snr_db if a.shape == b.shape else -math.inf
-            for a, b in zip(*sample, strict=False)
+            Distance.between(wanted, found, None).snr_db if wanted.shape == found.shape else -math.inf
+            for wanted, found in zip(*sample, strict=False)
         )
         for sample in samples
     ]

@@ -20,7 +20,7 @@ def run(job: Job) -> None:
         if path := job.inputs.get(f"{version}.npz"):
             samples = [tuple(map(torch.from_numpy, arrays)) for arrays in islice(Outputs(path).samples(), 1, None)]
             with mistakes_in("code"):
-                scores[version] = float(metric([one[0] if len(one) == 1 else one for one in samples]))
+                scores[version] = float(metric([sample[0] if len(sample) == 1 else sample for sample in samples]))
             if not math.isfinite(scores[version]):
                 raise DataError(f"the metric gives {scores[version]} for the {version} model")
     job.write_json("score.json", scores)

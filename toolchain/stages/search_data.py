@@ -13,7 +13,7 @@ _MOST_CALLS = 1000
 
 
 def run(job: Job) -> None:
-    """It takes the example inputs, and as many calibration samples as its parameter says, spread over them all."""
+    """Takes the example inputs, and as many calibration samples as its parameter says, spread over them all."""
     most, samples = job.params(int), [next(read_samples(job.inputs["inputs.samples"]))]
     if most and (path := job.inputs.get("calibration.samples")):
         has_streams = any(call.continues for call in read_samples(path))

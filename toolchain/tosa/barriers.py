@@ -15,16 +15,16 @@ POOL_OF_ONE = {"Kernel": np.ones(2, np.int32), "Stride": np.ones(2, np.int32), "
 
 
 def clamp(block: Block, tensor: Tensor) -> Tensor:
-    """It stops what Vela does to the graph. Later, Vela often folds it into the operator before it, at no cost."""
+    """A clamp stops what Vela does to the graph. Later, Vela often folds it into the operator before it, at no cost."""
     if tensor.dtype not in ("INT8", "INT16"):
         return copy(block, tensor)
     limits = np.iinfo(INTEGERS[tensor.dtype])
-    low, high = (np.array([one], limits.dtype).view(np.uint8) for one in (limits.min, limits.max))
+    low, high = (np.array([limit], limits.dtype).view(np.uint8) for limit in (limits.min, limits.max))
     return block.add("CLAMP", [tensor], {"MinVal": low, "MaxVal": high} | _NAN_MODE)
 
 
 def copy(block: Block, tensor: Tensor) -> Tensor:
-    """It stays an operation of its own, which reads the tensor from memory and writes it again."""
+    """A copy stays an operation of its own, which reads the tensor from memory and writes it again."""
     rank = len(tensor.shape)
     if tensor.dtype == "BOOL":
         return block.add("LOGICAL_AND", [tensor, tensor])

@@ -24,8 +24,8 @@ def _can_be_kept_apart(block: Block, operator: Operator) -> bool:
 
 def _is_rare(block: Block, operator: Operator) -> bool:
     if any(
-        one and one.kind == "TABLE" and one.inputs[0].dtype == "INT16"
-        for one in (operator, *map(block.writer, operator.inputs))
+        suspect and suspect.kind == "TABLE" and suspect.inputs[0].dtype == "INT16"
+        for suspect in (operator, *map(block.writer, operator.inputs))
     ):
         return True
     if operator.kind in CONVOLUTIONS and operator.inputs[1].data is None:
@@ -41,15 +41,15 @@ def _barrier_beside(name: str, what: str, is_suspect: Matches) -> Rule:
     def matches(block: Block, operator: Operator) -> bool:
         if not _can_be_kept_apart(block, operator):
             return False
-        return any(is_suspect(block, one) for one in (operator, *later_operators(block, operator.output)))
+        return any(is_suspect(block, nearby) for nearby in (operator, *later_operators(block, operator.output)))
 
     summary = f"For an unknown fault, it puts clamps beside {what}."
-    return rule_for(name, summary, U55 + U85, matches, lambda block, one: put_after(block, one, barriers.clamp))
+    return rule_for(name, summary, U55 + U85, matches, lambda block, writer: put_after(block, writer, barriers.clamp))
 
 
 # Most known faults lie beside an operator that moves data or that few networks have, so these catch their relatives.
 BESIDE_MOVED_DATA = _barrier_beside(
-    "barrier_beside_moved_data", "moved data", lambda block, one: one.kind in _MOVE_DATA
+    "barrier_beside_moved_data", "moved data", lambda block, operator: operator.kind in _MOVE_DATA
 )
 BESIDE_RARE_OPERATOR = _barrier_beside("barrier_beside_rare_operator", "rare operators", _is_rare)
 KEPT_APART = rule_for(
@@ -57,7 +57,7 @@ KEPT_APART = rule_for(
     "Failing those, it puts a copy after an operator.",
     U55 + U85,
     _can_be_kept_apart,
-    lambda block, one: put_after(block, one, barriers.copy),
+    lambda block, writer: put_after(block, writer, barriers.copy),
 )
 # These cost the most cycles and memory, so they come last. Each is for the whole graph.
 WITHOUT_OPTIMIZATIONS = tuple(

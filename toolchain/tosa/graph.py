@@ -22,7 +22,7 @@ class Tensor:
     data: np.ndarray | None = None
     """The bytes of a constant."""
     stored: Any = None
-    """Its table in the file that it was read from."""
+    """The tensor's table in the file that it was read from."""
 
     @property
     def element_bytes(self) -> int:
@@ -41,7 +41,7 @@ class Operator:
     inputs: list[Tensor]
     outputs: list[Tensor]
     attribute: Any
-    """Its reader, if it was read from a file. Otherwise the values of its fields, by name."""
+    """The attribute's reader, if it was read from a file. Otherwise the values of its fields, by name."""
 
     @property
     def output(self) -> Tensor:
@@ -66,7 +66,7 @@ class Block:
     @functools.cached_property
     def kinds(self) -> Counter[tuple[str, str]]:
         """How many operators it had before any change, by their kind and the type of their first input."""
-        return Counter((one.kind, one.inputs[0].dtype) for one in self.operators if one.inputs)
+        return Counter((operator.kind, operator.inputs[0].dtype) for operator in self.operators if operator.inputs)
 
     def writer(self, tensor: Tensor) -> Operator | None:
         return self._writers.get(tensor)
@@ -75,7 +75,7 @@ class Block:
         return list(self._readers.get(tensor, ()))
 
     def redirect(self, reader: Operator, old: Tensor, new: Tensor) -> None:
-        reader.inputs = [new if one is old else one for one in reader.inputs]
+        reader.inputs = [new if tensor is old else tensor for tensor in reader.inputs]
         self._readers[old].remove(reader)
         self._readers.setdefault(new, []).append(reader)
 
@@ -129,7 +129,7 @@ class Block:
         return self.add("RESHAPE", [tensor, self.constant(shape, "SHAPE")], shape=shape)
 
     def slice(self, tensor: Tensor, axis: int, start: int, stop: int) -> Tensor:
-        starts = [start if one == axis else 0 for one in range(len(tensor.shape))]
+        starts = [start if at == axis else 0 for at in range(len(tensor.shape))]
         shape = with_size(tensor.shape, axis, stop - start)
         return self.add("SLICE", [tensor, self.constant(starts, "SHAPE"), self.constant(shape, "SHAPE")], shape=shape)
 

@@ -28,18 +28,20 @@ class Probe(NamedTuple):
 
 
 def make_probes(tosa: bytes, blocks: list[Block]) -> list[Probe]:
-    """There are none if the reference model refuses the graph, or all of our inputs."""
+    """A graph gets no probes if the reference model refuses it, or all of our inputs."""
     main = blocks[0]
-    if any(one.dtype not in (*INTEGERS, "BOOL") for one in main.inputs):
+    if any(tensor.dtype not in (*INTEGERS, "BOOL") for tensor in main.inputs):
         return []
     has_loop = any(operator.kind == "WHILE_LOOP" for block in blocks for operator in block.operators)
-    has_int32 = any(one.dtype == "INT32" for one in main.inputs)
+    has_int32 = any(tensor.dtype == "INT32" for tensor in main.inputs)
     ranges = (_WIDE_INT32, *_NARROW_INT32) if has_int32 and not has_loop else _NARROW_INT32
     chance = np.random.default_rng(0)
     probes: list[Probe] = []
     for int32_range in ranges if has_int32 else ranges[:1]:
         for _ in range(_MOST_ROUNDS):
-            draws = [[_draw(main, one, spread, int32_range, chance) for one in main.inputs] for spread in _SPREADS]
+            draws = [
+                [_draw(main, tensor, spread, int32_range, chance) for tensor in main.inputs] for spread in _SPREADS
+            ]
             answered = [probe for draw in draws if (probe := in_fork(functools.partial(_answered, tosa, draw)))]
             probes += answered
             if not answered or _vary_enough(probes):
@@ -50,7 +52,7 @@ def make_probes(tosa: bytes, blocks: list[Block]) -> list[Probe]:
 
 
 def _vary_enough(probes: list[Probe]) -> bool:
-    return len(set(b"".join(b"".join(one.outputs) for one in probes))) >= _ENOUGH_DIFFERENT_BYTES
+    return len(set(b"".join(b"".join(probe.outputs) for probe in probes))) >= _ENOUGH_DIFFERENT_BYTES
 
 
 def _zero_point(block: Block, tensor: Tensor) -> int:
@@ -64,8 +66,8 @@ def _zero_point(block: Block, tensor: Tensor) -> int:
 
 def _scattered_among(block: Block, tensor: Tensor) -> int | None:
     """If the tensor is a scatter's indices, how many places they choose from."""
-    scatters = (one for one in block.readers(tensor) if one.kind == "SCATTER" and one.inputs[1] is tensor)
-    return min((one.inputs[0].shape[1] for one in scatters), default=None)
+    scatters = (reader for reader in block.readers(tensor) if reader.kind == "SCATTER" and reader.inputs[1] is tensor)
+    return min((scatter.inputs[0].shape[1] for scatter in scatters), default=None)
 
 
 def _draw(
@@ -79,7 +81,7 @@ def _draw(
     low, high = int32_range if tensor.dtype == "INT32" else (-np.iinfo(dtype).max, np.iinfo(dtype).max)
     if low < 0:
         centre = _zero_point(block, tensor)
-        low, high = (centre + int((one - centre) * spread) for one in (low, high))
+        low, high = (centre + int((bound - centre) * spread) for bound in (low, high))
     return np.asarray(chance.integers(low, high, tensor.shape, dtype, endpoint=True))
 
 
@@ -87,9 +89,9 @@ def _answered(tosa: bytes, inputs: list[np.ndarray]) -> Probe | None:
     outputs, status = tosa_reference_model.run(tosa, inputs, initialize_variable_tensor_from_numpy=True)
     if status != tosa_reference_model.GraphStatus.TOSA_VALID:
         return None
-    return Probe([one.tobytes() for one in inputs], [one.tobytes() for one in outputs])
+    return Probe([array.tobytes() for array in inputs], [array.tobytes() for array in outputs])
 
 
 def all_agree(probes: list[Probe]) -> bool:
-    """Then they cannot tell a right program from one that ignores its inputs."""
+    """Probes that all agree cannot tell a right program from one that ignores its inputs."""
     return all(probe.outputs == probes[0].outputs for probe in probes)

@@ -5,7 +5,7 @@ into it for every tensor and attribute that is unchanged.
 """
 
 import importlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import flatbuffers
@@ -29,10 +29,10 @@ class TosaFile:
         self._data = data
         self._root = TosaGraph.GetRootAs(data)
         self._regions = [
-            (one.Name(), [*map(_read_block, _each(one, "Blocks"))]) for one in _each(self._root, "Regions")
+            (region.Name(), [*map(_read_block, _each(region, "Blocks"))]) for region in _each(self._root, "Regions")
         ]
         self.blocks = [block for _, blocks in self._regions for block in blocks]
-        """The first is the graph itself, and the others are its branches and loops."""
+        """The first block is the graph itself, and the others are its branches and loops."""
 
     def write(self) -> bytes:
         writer = _Writer(self._data)
@@ -49,22 +49,21 @@ def _each(table: Any, field: str) -> list[Any]:
 
 
 def _read_block(stored: Any) -> Block:
-    def data(one: Any) -> np.ndarray | None:
-        return one.DataAsNumpy() if one.DataLength() else None
+    def read(table: Any, shape: Iterable[int], dtype: str) -> Tensor:
+        data = table.DataAsNumpy() if table.DataLength() else None
+        return Tensor(table.Name().decode(), tuple(shape), dtype, data, table)
 
     tensors = {
-        one.Name(): Tensor(one.Name().decode(), tuple(_each(one, "Shape")), _TYPES[one.Type()], data(one), one)
-        for one in _each(stored, "Tensors")
+        table.Name(): read(table, _each(table, "Shape"), _TYPES[table.Type()]) for table in _each(stored, "Tensors")
     }
-    for one in _each(stored, "Shapes"):
-        tensors[one.Name()] = Tensor(one.Name().decode(), (one.Rank(),), "SHAPE", data(one), one)
+    tensors |= {table.Name(): read(table, [table.Rank()], "SHAPE") for table in _each(stored, "Shapes")}
 
     def named(table: Any, field: str) -> list[Tensor]:
         return [tensors[name] for name in _each(table, field)]
 
     operators = [
-        Operator(_KINDS[one.Op()], named(one, "Inputs"), named(one, "Outputs"), _read_attribute(one))
-        for one in _each(stored, "Operators")
+        Operator(_KINDS[table.Op()], named(table, "Inputs"), named(table, "Outputs"), _read_attribute(table))
+        for table in _each(stored, "Operators")
     ]
     return Block(
         stored.Name().decode(), named(stored, "Inputs"), named(stored, "Outputs"), [*tensors.values()], operators
@@ -108,18 +107,14 @@ class _Writer:
         return int(self._builder.EndVector())
 
     def block(self, block: Block) -> int:
-        used = {*block.inputs, *(tensor for one in block.operators for tensor in (*one.inputs, *one.outputs))}
-        tensors = [one for one in block.tensors if one in used or one.stored]
-
-        def where(is_wanted: Callable[[Tensor], bool]) -> int:
-            return self.tables(self._tensor(one) for one in tensors if is_wanted(one))
-
+        used = set(block.inputs).union(*(operator.inputs + operator.outputs for operator in block.operators))
+        tensors = [tensor for tensor in block.tensors if tensor in used or tensor.stored]
         return self.table(
             "TosaBasicBlock",
             Name=block.name,
             Operators=self.tables(map(self._operator, block.operators)),
-            Tensors=where(lambda one: one.dtype != "SHAPE"),
-            Shapes=where(lambda one: one.dtype == "SHAPE"),
+            Tensors=self.tables(self._tensor(tensor) for tensor in tensors if tensor.dtype != "SHAPE"),
+            Shapes=self.tables(self._tensor(tensor) for tensor in tensors if tensor.dtype == "SHAPE"),
             Inputs=self._names(block.inputs),
             Outputs=self._names(block.outputs),
         )
@@ -135,7 +130,7 @@ class _Writer:
         return self._builder.CreateString(value) if isinstance(value, str | bytes) else value
 
     def _names(self, tensors: list[Tensor]) -> int:
-        return self.tables(self._builder.CreateString(one.name) for one in tensors)
+        return self.tables(self._builder.CreateString(tensor.name) for tensor in tensors)
 
     def _tensor(self, tensor: Tensor) -> int:
         if tensor.stored:

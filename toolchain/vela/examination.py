@@ -36,7 +36,7 @@ class Examined:
 
     @property
     def faults(self) -> tuple[str, ...]:
-        """Each completes a sentence that begins with the delegate."""
+        """Each fault completes a sentence that begins with the delegate."""
         return (*(f"has a hazard: {hazard}" for hazard in self.hazards), *filter(None, [self.miscompile]))
 
 

@@ -49,5 +49,6 @@ def _operator(block: Block, tensor: Tensor, kind: str, *, is_part: bool) -> Oper
         writers = [writer for source in sources if (writer := block.writer(source)) and writer.inputs]
         nearby += writers
         sources = [source for writer in writers for source in writer.inputs[:2]]
-    same = (one for one in nearby if one.outputs and one.kind.replace("_", "").startswith(kind.upper()))
+    start = kind.upper()
+    same = (operator for operator in nearby if operator.outputs and operator.kind.replace("_", "").startswith(start))
     return next(same, block.writer(tensor))

@@ -118,10 +118,11 @@ def _read(tosa: bytes) -> TosaFile:
 def _products(file: TosaFile) -> int:
     """An operator without weights counts one for each element."""
     total = 0
-    for operator in (one for block in file.blocks for one in block.operators if one.inputs and one.outputs):
-        shape = operator.output.shape
-        taps = math.prod(operator.inputs[1].shape) // shape[-1] if operator.kind in CONVOLUTIONS else 1
-        total += taps * math.prod(shape)
+    for operator in itertools.chain.from_iterable(block.operators for block in file.blocks):
+        if operator.inputs and operator.outputs:
+            shape = operator.output.shape
+            taps = math.prod(operator.inputs[1].shape) // shape[-1] if operator.kind in CONVOLUTIONS else 1
+            total += taps * math.prod(shape)
     return total
 
 

@@ -90,7 +90,7 @@ class ArmTestFile:
 
     def _minds_no_delegate(self, item: Item, reading: Reading) -> bool:
         """Some tests catch that one error, so the way to know is to raise it."""
-        if any(one.text == _DELEGATE_CALL and one.count for one in reading.assertions.occurrences):
+        if any(expected.text == _DELEGATE_CALL and expected.count for expected in reading.assertions.occurrences):
             return False  # It counts its delegates anyway.
 
         def complain(pipeline: object) -> None:

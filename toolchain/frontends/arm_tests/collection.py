@@ -40,7 +40,8 @@ class Item:
         return name if self.parameters_id is None else f"{name}[{self.parameters_id}]"
 
     def call(self) -> None:
-        wanted = [name for name, one in inspect.signature(self.function).parameters.items() if one.default is one.empty]
+        parameters = inspect.signature(self.function).parameters.values()
+        wanted = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
         if fixtures := [name for name in (*wanted, *self.fixtures) if name not in (*self.parameters, "self")]:
             raise InexpressibleError(f"it needs the pytest fixture {fixtures[0]}")
         if self.owner is None:
@@ -59,16 +60,16 @@ class Item:
     def xfail(self) -> Xfail | None:
         for mark in self._active("xfail"):
             raises = mark.kwargs.get("raises") or ()
-            names = tuple(one.__name__ for one in (raises if isinstance(raises, tuple) else (raises,)))
+            names = tuple(error.__name__ for error in (raises if isinstance(raises, tuple) else (raises,)))
             return Xfail(str(mark.kwargs.get("reason") or "marked xfail"), bool(mark.kwargs.get("strict")), names)
         return None
 
     def _active(self, *names: str) -> Iterator[pytest.Mark]:
         for mark in self.marks:
-            if mark.name in names and not any(mark is other for other in _MISSING_TOOL_MARKS):
+            if mark.name in names and not any(mark is ignored for ignored in _MISSING_TOOL_MARKS):
                 conditions = (mark.kwargs["condition"],) if "condition" in mark.kwargs else mark.args
                 namespace = self.function.__globals__
-                holds = (eval(one, namespace) if isinstance(one, str) else one for one in conditions)
+                holds = (eval(test, namespace) if isinstance(test, str) else test for test in conditions)
                 if mark.name == "skip" or not conditions or any(holds):
                     yield mark
 
@@ -95,13 +96,13 @@ def _marks(marked: Any) -> list[pytest.Mark]:
 
 def _as_marks(given: Any) -> list[pytest.Mark]:
     marks = given if isinstance(given, list | tuple) else [given]
-    return [one.mark if isinstance(one, pytest.MarkDecorator) else one for one in marks]
+    return [mark.mark if isinstance(mark, pytest.MarkDecorator) else mark for mark in marks]
 
 
 def _expand(
     owner: type | None, name: str, function: Any, marks: list[pytest.Mark], fixtures: list[str]
 ) -> Iterator[Item]:
-    fixtures = [*fixtures, *(one for mark in marks if mark.name == "usefixtures" for one in mark.args)]
+    fixtures = [*fixtures, *(fixture for mark in marks if mark.name == "usefixtures" for fixture in mark.args)]
     axes = [_choices(*mark.args, **mark.kwargs) for mark in marks if mark.name == "parametrize"]
     if not all(axes):
         yield Item(owner, function, name, None, {}, [pytest.mark.skip("it has no parameters").mark], fixtures)
@@ -115,20 +116,20 @@ def _expand(
 def _choices(argnames: Any, argvalues: Any, ids: Any = None, **_: Any) -> list[tuple[str, dict[str, Any], list[Any]]]:
     names = [name.strip() for name in argnames.split(",") if name.strip()] if isinstance(argnames, str) else argnames
     sets = [
-        one if isinstance(one, _PARAMETER_SET) else pytest.param(*([one] if names == [argnames] else one))
-        for one in argvalues
+        entry if isinstance(entry, _PARAMETER_SET) else pytest.param(*([entry] if names == [argnames] else entry))
+        for entry in argvalues
     ]
     labels = []
-    for position, one in enumerate(sets):
-        given = one.id if one.id is not None or ids is None or callable(ids) else list(ids)[position]
-        parts = (_label(value, name, position, ids) for name, value in zip(names, one.values, strict=True))
+    for position, case in enumerate(sets):
+        given = case.id if case.id is not None or ids is None or callable(ids) else list(ids)[position]
+        parts = (_label(value, name, position, ids) for name, value in zip(names, case.values, strict=True))
         labels.append("-".join(parts) if given is None else str(given))
     totals, seen = Counter(labels), Counter[str]()
     choices = []
-    for label, one in zip(labels, sets, strict=True):
+    for label, case in zip(labels, sets, strict=True):
         suffix = f"{'_' * label[-1:].isdigit()}{seen[label]}" if totals[label] > 1 else ""
         seen[label] += 1
-        choices.append((label + suffix, dict(zip(names, one.values, strict=True)), _as_marks(one.marks)))
+        choices.append((label + suffix, dict(zip(names, case.values, strict=True)), _as_marks(case.marks)))
     return choices
 
 

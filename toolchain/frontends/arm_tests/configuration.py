@@ -42,7 +42,8 @@ def compile_params(spec: Any) -> Compile:
 
 
 def _settings(spec: Any) -> set[tuple[str, bytes]]:
-    return {(one.key, one.value) for one in as_stored(as_after_quantizing(spec)) if one.key not in _DEBUG_KEYS}
+    stored = as_stored(as_after_quantizing(spec))
+    return {(setting.key, setting.value) for setting in stored if setting.key not in _DEBUG_KEYS}
 
 
 def quantize_params(stage: Any, dialect: Dialect, spec: Any, spy: QuantizerSpy) -> Quantize:
@@ -77,15 +78,16 @@ def _rule(method: str, values: list[Any], spy: QuantizerSpy) -> QuantizeRule:
 def pass_names(passes: Any) -> tuple[str, ...]:
     """Refuses a pass unless `lower` can make it again by name, which needs one of ExecuTorch's with no arguments."""
 
-    def settings(one: Any) -> dict[str, Any]:
-        return {name: value for name, value in vars(one).items() if not hasattr(value, "__dict__")}
+    def settings(graph_pass: Any) -> dict[str, Any]:
+        return {name: value for name, value in vars(graph_pass).items() if not hasattr(value, "__dict__")}
 
-    for one in passes:
+    for graph_pass in passes:
+        kind = type(graph_pass)
         with contextlib.suppress(TypeError):
-            if type(one).__module__.startswith("executorch.") and settings(one) == settings(type(one)()):
+            if kind.__module__.startswith("executorch.") and settings(graph_pass) == settings(kind()):
                 continue
-        raise InexpressibleError(f"it runs a pass of its own, {type(one).__name__}")
-    return tuple(f"{type(one).__module__}:{type(one).__qualname__}" for one in passes)
+        raise InexpressibleError(f"it runs a pass of its own, {kind.__name__}")
+    return tuple(f"{type(graph_pass).__module__}:{type(graph_pass).__qualname__}" for graph_pass in passes)
 
 
 def nearest_target(build: Build) -> str:

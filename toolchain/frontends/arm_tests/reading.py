@@ -1,5 +1,6 @@
 """Reads a pipeline's stages, in order, into a build and a list of assertions. A stage that is not known stops it."""
 
+import operator
 from typing import Any
 
 import msgspec
@@ -120,14 +121,14 @@ class Reading:
                 else [next(self._tester.generate_random_inputs()) for _ in range(arguments.get("num_runs", 1))]
             )
             tolerances = (arguments.get("atol", 1e-3), arguments.get("rtol", 1e-3), arguments.get("qtol", 0))
-            self._found["closeness"] += [Closeness(self._sample(tuple(one)), *map(float, tolerances)) for one in runs]
+            self._found["closeness"] += [Closeness(self._sample(tuple(run)), *map(float, tolerances)) for run in runs]
 
     def _sample(self, inputs: tuple[Any, ...]) -> int:
         example = self.subject.inputs
-        if all(one is other for one, other in zip(tree_leaves(inputs), tree_leaves(example), strict=False)):
+        if all(map(operator.is_, tree_leaves(inputs), tree_leaves(example))):
             return 0
         # The exported graph holds the example's plain numbers as constants, whatever is passed later.
-        tensors = [tuple(leaf for leaf in tree_leaves(one) if torch.is_tensor(leaf)) for one in (inputs, example)]
+        tensors = [tuple(leaf for leaf in tree_leaves(side) if torch.is_tensor(leaf)) for side in (inputs, example)]
         if problem := check_like_example(*tensors):
             raise InexpressibleError(f"it compares outputs on inputs that {problem}")
         self._other_inputs.append(inputs)

@@ -1,1 +1,1 @@
-"""The parts of `quantize`: the quantizer's rules, and the changes to the float graph that a tuning asks for."""
+"""The parts of quantizing: the quantizer's rules, and the changes to the float graph that a tuning asks for."""

@@ -34,7 +34,7 @@ def equalize(calibration: Calibration) -> None:
 
 
 def _positions(node: Node) -> tuple[int, int]:
-    """Those of its weight and its bias among its arguments."""
+    """The positions of the node's weight and bias among its arguments."""
     return (2, 3) if node.target == aten.layer_norm.default else (1, 2)
 
 
@@ -48,13 +48,13 @@ def _scale_of(node: Node) -> Any:
 
 def _scalable_end(node: Node) -> Node | None:
     """The node, or the ReLU after it, if only weighted layers read that, and all by its own channels."""
-    if _scale_of(node) is None or any(one is not None and stored(one) is None for one in _bias(node)):
+    if _scale_of(node) is None or any(bias is not None and stored(bias) is None for bias in _bias(node)):
         return None
     users = list(node.users)
     end = users[0] if len(users) == 1 and users[0].target in RELUS else node
     axis = -1 if node.target == aten.layer_norm.default else 1 - node.meta["val"].dim()
     axis = channel_axis(node) if weight_of(node) is not None else axis
-    reads = (weight_of(one) is not None and one.args[0] is end and channel_axis(one) == axis for one in end.users)
+    reads = (weight_of(user) is not None and user.args[0] is end and channel_axis(user) == axis for user in end.users)
     return end if end.users and all(reads) else None
 
 

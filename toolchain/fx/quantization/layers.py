@@ -10,6 +10,7 @@ from torch.fx import GraphModule, Node
 from toolchain.fx import graphs
 from toolchain.fx.outline import module_path
 from toolchain.fx.quantization.weighted import is_fused_into_its_input, weight_of
+from toolchain.internals.trees import tree_leaves
 from toolchain.spec.tuning import INPUTS, OUTPUTS
 
 # An NPU does about this many multiply-adds in the time that it takes to move one element.
@@ -48,6 +49,5 @@ def layer_costs(original: GraphModule, module: GraphModule) -> dict[str, int]:
 
 
 def _elements(node: Node) -> int:
-    value = node.meta.get("val")
-    values = value if isinstance(value, list | tuple) else [value]
-    return sum(one.numel() for one in values if torch.is_tensor(one) and one.is_floating_point())
+    values = tree_leaves(node.meta.get("val"))
+    return sum(value.numel() for value in values if torch.is_tensor(value) and value.is_floating_point())

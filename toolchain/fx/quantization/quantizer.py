@@ -39,7 +39,7 @@ _TUNINGS = {
 
 
 class Quantizer:
-    """Its steps are `adapt`, `quantize` and `finish`, and `outputs` may be asked for between them."""
+    """The steps are `adapt`, `quantize` and `finish`, and `outputs` may be asked for between them."""
 
     def __init__(self, program: ExportedProgram, params: Quantize, samples: CaseSamples) -> None:
         self._program, self._params, self._samples = program, params, samples
@@ -68,7 +68,7 @@ class Quantizer:
             yield from evaluate(self.module, self._program.call_spec.in_spec, self._samples.judged())
 
     def quantize_and_examine(self) -> None:
-        """As `quantize`, but it also finds what the report says of the state and of the ranges."""
+        """Calls `quantize`, and also finds what the report says of the state and of the ranges."""
         if self.came_quantized:
             self._found["warnings"] = ("the model came quantized, so there is no float model to hold it against",)
             return
@@ -98,7 +98,7 @@ class Quantizer:
             DuplicateDynamicQuantChainPass()(self.module)
 
     def finish(self) -> tuple[ExportedProgram, Quantized]:
-        """Its rules come after the outputs were taken, so that the `lowering` check holds them to account too."""
+        """These rules come after the outputs were taken, so that the `lowering` check holds them to account too."""
         graphs.apply_rules(self._driver, "quantized", self.module)
         quantized = tracing.export(tracing.ready_to_export(self.module), self._example)
         names = (graphs.operator_name(node) or "" for _, node in graphs.all_nodes(quantized.graph_module))

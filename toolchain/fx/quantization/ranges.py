@@ -40,7 +40,7 @@ class _Sampling(MinMaxObserver):
         raise NotImplementedError
 
     def _some(self, values: torch.Tensor, one_in: int) -> torch.Tensor:
-        """At random, since a stride would meet the same channels again and again."""
+        """Picks at random, since a stride would meet the same channels again and again."""
         if one_in == 1:
             return values.clone()
         return values[torch.randint(len(values) or 1, (-(-len(values) // one_in),), generator=self._chance)]
@@ -71,7 +71,7 @@ _OBSERVERS = {"min-max": MinMaxObserver, "percentile": _Percentile, "least-error
 
 
 def with_ranges(config: Any, ranges: Ranges | None) -> Any:
-    """One of ExecuTorch's quantization configurations, with another observer for its activations."""
+    """Gives one of ExecuTorch's quantization configurations another observer for its activations."""
     if ranges is None or ranges == "histogram":
         return config
     observer = _OBSERVERS[ranges].with_args(eps=_LEAST_SCALE)

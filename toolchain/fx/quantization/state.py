@@ -42,28 +42,28 @@ class State:
         """Gives each state one grid where it is read and where it is written, so that carrying it rounds nothing."""
         groups: list[tuple[list[str], list[Any]]] = []
         for name, read, written in self.ends(prepared):
-            observers = [*filter(None, (_observer(one, prepared) for one in (*read.users, *written)))]
-            joined = [group for group in groups if any(one in group[1] for one in observers)]
+            observers = [*filter(None, (_observer(node, prepared) for node in (*read.users, *written)))]
+            joined = [group for group in groups if any(observer in group[1] for observer in observers)]
             groups = [group for group in groups if group not in joined]
             groups.append(
                 (
-                    [name, *(one for names, _ in joined for one in names)],
-                    [*observers, *(one for _, found in joined for one in found)],
+                    [name, *(state for names, _ in joined for state in names)],
+                    [*observers, *(observer for _, found in joined for observer in found)],
                 )
             )
         for names, observers in groups:
-            if len({(one.dtype, one.quant_min, one.quant_max) for one in observers}) == 1:
+            if len({(observer.dtype, observer.quant_min, observer.quant_max) for observer in observers}) == 1:
                 scale, zero_point = _common_grid(observers)
                 low, high = (
                     (level - int(zero_point)) * float(scale)
                     for level in (observers[0].quant_min, observers[0].quant_max)
                 )
                 self._ranges |= dict.fromkeys(names, (low, high))
-                for one in observers:
-                    one.calculate_qparams = lambda grid=(scale, zero_point): grid
+                for observer in observers:
+                    observer.calculate_qparams = lambda grid=(scale, zero_point): grid
 
     def extremes(self, module: GraphModule, calls: Iterable[Call]) -> Extremes:
-        """Those of the float model on the held-out streams."""
+        """The extremes of the float model on the held-out streams."""
         found: Extremes = {}
         ours, theirs = itertools.tee(itertools.islice(calls, 1, None))
         stream, number = -1, 0
@@ -105,7 +105,7 @@ class State:
     def overflows(self, extremes: Extremes) -> Iterator[str]:
         for name, (low, high) in self._ranges.items():
             margin, records = _TOLERATED_EXCESS * (high - low), extremes.get(name, [])
-            if outside := [one for one in records if one[0] < low - margin or one[1] > high + margin]:
+            if outside := [record for record in records if record[0] < low - margin or record[1] > high + margin]:
                 when = f"from call {outside[0][3]}" + f" of stream {outside[0][2]}" * bool(outside[0][2])
                 reach = f"and spans {records[-1][0]:.3g} to {records[-1][1]:.3g}"
                 problem = f"the state in {name} leaves its calibrated range of {low:.3g} to {high:.3g} {when}, {reach}"
@@ -129,10 +129,11 @@ def _observer(node: Any, prepared: GraphModule) -> Any:
 
 
 def _common_grid(observers: list[Any]) -> tuple[torch.Tensor, torch.Tensor]:
-    """One that an operator dictates, or else one that spans them all."""
-    grids = [one.calculate_qparams() for one in observers]
-    if fixed := [grid for one, grid in zip(observers, grids, strict=True) if isinstance(one, FixedQParamsObserver)]:
-        return fixed[0]  # type: ignore[no-any-return]
+    """The grid that an operator dictates, or else one that spans them all."""
+    grids = [observer.calculate_qparams() for observer in observers]
+    for observer, grid in zip(observers, grids, strict=True):
+        if isinstance(observer, FixedQParamsObserver):
+            return grid  # type: ignore[no-any-return]
     first = observers[0]
     spanning = MinMaxObserver(
         first.dtype, first.qscheme, quant_min=first.quant_min, quant_max=first.quant_max, eps=float(first.eps)

@@ -23,12 +23,12 @@ def stored(argument: Any) -> Any:
 
 
 def weight_of(node: Node) -> Any:
-    """None for any other operator, and for a weight that is computed."""
+    """The layer's stored weight, or None for any other operator and for a weight that is computed."""
     return stored(node.args[1]) if node.target in _WEIGHTED else None
 
 
 def channel_axis(node: Node) -> int:
-    """It counts from the end, so it holds with or without a batch."""
+    """The axis counts from the end, so it holds with or without a batch."""
     return 1 - int(weight_of(node).dim())
 
 

@@ -35,7 +35,7 @@ def kept_activation(node: Node) -> Found:
         return None
 
     def count_from_the_lowest() -> None:
-        """There the fusion is right, and moving on to the same steps rounds nothing."""
+        """With the lowest zero point the fusion is right, and moving on to the same steps rounds nothing."""
         node.target, node.args = aten.relu.default, (layer,)
         requantize(node, quantize, (scale, lowest, lowest, highest, dtype))
 

@@ -123,7 +123,7 @@ def _viewed(node: Node, source: Any) -> Any:
         return _viewed(node.args[0], source)[node.args[1]]
     if written_arguments(node):
         return source
-    args, kwargs = map_arg((node.args[1:], node.kwargs), lambda other: torch.empty(shape(other)))
+    args, kwargs = map_arg((node.args[1:], node.kwargs), lambda given: torch.empty(shape(given)))
     return (aten.reshape.default if node.target == aten.view.default else node.target)(source, *args, **kwargs)
 
 

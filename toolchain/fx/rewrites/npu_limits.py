@@ -67,11 +67,11 @@ def wide_max_pool(node: Node) -> Found:
         return None
     pools = []
     while max(stride) > _LARGEST_STRIDE:
-        steps = [_largest_step(one) for one in stride]
+        steps = [_largest_step(along_axis) for along_axis in stride]
         if any(size < step or (step == 1 < whole) for size, step, whole in zip(kernel, steps, stride, strict=True)):
             return None
         pools.append(([step + size % step for size, step in zip(kernel, steps, strict=True)], steps))
-        kernel, stride = ([one // step for one, step in zip(whole, steps, strict=True)] for whole in (kernel, stride))
+        kernel, stride = ([size // step for size, step in zip(whole, steps, strict=True)] for whole in (kernel, stride))
 
     def pool(x: Any) -> Any:
         for sizes, steps in (*pools, (kernel, stride)):
@@ -90,7 +90,7 @@ def wide_stride(node: Node) -> Found:
     source, stride = given.pop("input"), listed(given["stride"] or given["kernel_size"], 2)
     if max(stride) <= _LARGEST_STRIDE:
         return None
-    given["stride"] = steps = [_largest_step(one) for one in stride]
+    given["stride"] = steps = [_largest_step(along_axis) for along_axis in stride]
     sizes = list(node.target(torch.empty(shape(source), device="meta"), *given.values()).shape)
     thinning = {len(sizes) - 2 + axis: stride[axis] // steps[axis] for axis in (0, 1)}
     if any((shape(node)[axis] - 1) * nth >= sizes[axis] for axis, nth in thinning.items()):

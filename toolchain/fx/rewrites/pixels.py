@@ -43,7 +43,7 @@ def bytes_cast_first(node: Node) -> Found:
 def is_cast_of_bytes(node: Node) -> bool:
     if node.target not in (aten.to.dtype, aten.to.dtype_layout, aten._to_copy.default):
         return False
-    types = [getattr(one.meta.get("val"), "dtype", None) for one in (node.args[0], node)]
+    types = [getattr(side.meta.get("val"), "dtype", None) for side in (node.args[0], node)]
     return types == [torch.uint8, torch.float32]
 
 

@@ -41,7 +41,7 @@ def pad_inside_max_pool(node: Node) -> Found:
 
     def has_the_same_windows(ceil_mode: bool) -> bool:
         if any(listed(given["padding"], rank)) or any(
-            2 * one > size for one, size in zip(own_padding, kernel, strict=True)
+            2 * side > size for side, size in zip(own_padding, kernel, strict=True)
         ):
             return False
         with contextlib.suppress(RuntimeError):

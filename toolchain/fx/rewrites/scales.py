@@ -24,7 +24,8 @@ def rescaled_negation(node: Node) -> Found:
     if node.target != torch.ops.aten.neg.default or (grid := grid_of(node.args[0])) is None:
         return None
     steps = grid.high - grid.low
-    others = [one for one in node.users if one.target == _QUANTIZE and abs(one.args[1] / grid.scale - 1) * steps > 0.5]
+    quantizes = [user for user in node.users if user.target == _QUANTIZE]
+    others = [quantize for quantize in quantizes if abs(quantize.args[1] / grid.scale - 1) * steps > 0.5]
     dtype = node.args[0].args[5]
     mirrored = (
         grid.scale,

@@ -21,7 +21,7 @@ def _outputs(mode: FakeTensorMode, delegate: Any, *args: Any) -> Any:
     program, signature = delegate.original_module, delegate.original_module.graph_signature
     values = {node.name: node.meta.get("val") for node in program.graph.nodes}
     inputs, outputs = (list(map(values.get, names)) for names in (signature.user_inputs, signature.user_outputs))
-    given, taken, made = ([_plain_form(one) for one in side] for side in (args, inputs, outputs))
+    given, taken, made = ([_plain_form(value) for value in side] for side in (args, inputs, outputs))
     if None in (*given, *made) or given != taken or len(made) != len(signature.output_specs):
         return _handlers[FakeTensorMode](mode, delegate, *args)
     with mode:

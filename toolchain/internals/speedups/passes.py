@@ -101,7 +101,7 @@ def _create_arg(tracer: Any, original: Any, value: Any) -> Any:
     if kind is Proxy:
         return value.node
     if kind in (tuple, list, immutable_list):
-        return (tuple if kind is tuple else list)(_create_arg(tracer, original, one) for one in value)
+        return (tuple if kind is tuple else list)(_create_arg(tracer, original, item) for item in value)
     return {} if kind is dict and not value else original(tracer, value)
 
 
@@ -136,33 +136,33 @@ class _Note(tuple[Any, ...]):
 
 
 def _each(values: Any, attribute: str) -> Any:
-    return map_aggregate(values, lambda one: getattr(one, attribute) if isinstance(one, _PROXY_VALUES) else one)
+    return map_aggregate(values, lambda value: getattr(value, attribute) if isinstance(value, _PROXY_VALUES) else value)
 
 
 def _identity(target: Any, args: Any, kwargs: Any) -> list[Any] | None:
-    """It is None for a call that may not be remembered: one that changes a tensor, or takes anything unusual."""
+    """Gives None for a call that may not be remembered: one that changes a tensor, or takes anything unusual."""
     if not hasattr(target, "_schema") or target._schema.is_mutable:
         return None
     parts: list[Any] = [target, *kwargs]
     pending = [*args, *kwargs.values()]
     while pending:
-        one = pending.pop()
-        if isinstance(one, _PROXY_VALUES):
-            if type(one.data) is not FakeTensor or not _is_static(one.data):
+        value = pending.pop()
+        if isinstance(value, _PROXY_VALUES):
+            if type(value.data) is not FakeTensor or not _is_static(value.data):
                 return None
-            parts += (id(one.data), _form(one.data))
-        elif isinstance(one, list | tuple):
-            parts.append(len(one))
-            pending += one
-        elif one is None or isinstance(one, int | float | str | torch.dtype | torch.device | torch.memory_format):
-            parts += (type(one), one)
+            parts += (id(value.data), _form(value.data))
+        elif isinstance(value, list | tuple):
+            parts.append(len(value))
+            pending += value
+        elif value is None or isinstance(value, int | float | str | torch.dtype | torch.device | torch.memory_format):
+            parts += (type(value), value)
         else:
             return None
     return parts
 
 
 def _form(tensor: FakeTensor) -> tuple[Any, ...]:
-    """A pass may change these in place."""
+    """A pass may change a tensor's type, shape and strides in place."""
     return tensor.dtype, tensor.shape, tensor.stride()
 
 

@@ -65,7 +65,7 @@ def _is_flat(in_spec: pytree.TreeSpec) -> bool:
 
 
 def _check_symbolic_constraints(module: Any, forward: Any, fake_mode: Any, *others: Any) -> None:
-    """It builds every guard only to learn whether one of them constrains a symbolic size."""
+    """The original builds every guard only to learn whether one of them constrains a symbolic size."""
     if fake_mode is None or fake_mode.shape_env.var_to_range:
         _check_constraints(module, forward, fake_mode, *others)
 

@@ -10,7 +10,7 @@ import torch
 from executorch.exir import schema
 
 from toolchain.data.calls import continues, fed
-from toolchain.internals.kernels import kernel_arguments
+from toolchain.internals.fx import schema_arguments
 from toolchain.program import Method, Program
 from toolchain.program.values import Values, in_memory_order
 from toolchain.runners.common.request import DelegateOutputs, Run, RunRequest
@@ -74,7 +74,7 @@ class _Loaded:
                     if not torch.as_tensor(values[condition]).all():
                         position = destination
         outputs = [values[index] for index in self._method.outputs]
-        return [v.clone() if isinstance(v, torch.Tensor) else v for v in self._method.user_outputs(outputs)]
+        return [value.clone() if torch.is_tensor(value) else value for value in self._method.user_outputs(outputs)]
 
     def _call_delegate(self, delegate: int, indices: list[int]) -> None:
         self._log(f"delegate {delegate}")
@@ -107,7 +107,7 @@ class _Loaded:
             kernel = getattr(getattr(getattr(torch.ops, namespace), short_name), operator.overload or "default")
         except AttributeError:
             raise CannotRunError("unsupported", f"the host has no kernel for the CPU operator {name}") from None
-        arguments = kernel_arguments(kernel)
+        arguments = schema_arguments(kernel)  # A .pte passes them all by position, and Python takes them by name.
         given = {argument.name: values[index] for argument, index in zip(arguments, indices, strict=False)}
         if operator.name == "cortex_m::dequantize_per_tensor":  # It lacks the `out_dtype` before its `out`.
             given |= {"out": given["out_dtype"], "out_dtype": None}

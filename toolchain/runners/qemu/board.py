@@ -25,7 +25,7 @@ _CHUNK_BYTES = 1 << 16  # qtest takes quadratic time over a long line.
 class Board:
     def __init__(self, sockets: Mapping[str, socket.socket], uart: Path) -> None:
         self._sockets, self._uart = sockets, uart
-        self._readers = {name: one.makefile("rb") for name, one in sockets.items()}
+        self._readers = {name: connection.makefile("rb") for name, connection in sockets.items()}
         self._readers["qmp"].readline()
         self._qmp("qmp_capabilities")
         self._gdb("qXfer:features:read:target.xml:0,fff")  # The stub refuses single registers until this is read.

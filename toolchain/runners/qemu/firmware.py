@@ -9,7 +9,7 @@ from toolchain.runners.qemu.npu import REGISTERS, Npu
 from toolchain.spec.errors import UserError
 
 _FAULTS = {2: "an NMI", 3: "a hard fault", 4: "a memory fault", 5: "a bus fault", 6: "a usage fault"}
-"""By their places in the vector table."""
+"""The faults by their places in the vector table."""
 _ENDS = {"abort": "aborted", "et_pal_abort": "aborted", "_exit": "exited", "hal_platform_release": "gave up"}
 _ERROR = re.compile(r"(?m)^(?:ERROR - |E: |[EF] \[).*")
 _DRIVER_ERROR = re.compile(r"(?m)^E: ")

@@ -46,24 +46,24 @@ class InferenceRunner:
     def count_next_call(self) -> list[int]:
         """The list is filled with the CPU's instructions for each of the method's own, and lastly for all of it."""
         counts: list[int] = []
-        firmware, board, each = self._firmware, self._board, self._elf[_EXECUTE_INSTRUCTION]
+        firmware, board, instruction = self._firmware, self._board, self._elf[_EXECUTE_INSTRUCTION]
 
         def enter(is_whole: bool) -> None:
             before, back = board.instructions, board.register(LR) & ~1
 
             def leave() -> None:
                 counts.append(board.instructions - before)
-                for address in (back, each, self._elf[_EXECUTE]) if is_whole else (back,):
+                for address in (back, instruction, self._elf[_EXECUTE]) if is_whole else (back,):
                     firmware.on(address, None)
 
             firmware.on(back, leave)
 
         firmware.on(self._elf[_EXECUTE], lambda: enter(is_whole=True))
-        firmware.on(each, lambda: enter(is_whole=False))
+        firmware.on(instruction, lambda: enter(is_whole=False))
         return counts
 
     def peaks(self) -> list[int]:
-        """Of the method pool and the temp pool."""
+        """The peaks of the method pool and the temp pool."""
         return [self._firmware.call(self._elf[_PEAK], allocator) for allocator in self._allocators]
 
     def _note_allocator(self, large_pools: bool, junk: bytes) -> None:

@@ -24,7 +24,7 @@ _NEVER_WRITTEN = 0xFFFF_FFFF
 
 class Npu:
     def __init__(self, payloads: Sequence[bytes], fast_scratch_bytes: Sequence[int], accelerator: str | None) -> None:
-        """It is the NPU that the payloads ask for, unless `accelerator` names another."""
+        """The NPU is the one that the payloads ask for, unless `accelerator` names another."""
         try:
             pairs = zip(payloads, fast_scratch_bytes, strict=True)
             self._simulators = [ethosu.Simulator(payload, fast_scratch_bytes=size) for payload, size in pairs]
@@ -79,7 +79,7 @@ class Npu:
         payload = self.payloads[number]
         if self._fast_scratch_bytes[number] and not fast_scratch:
             raise UserError(f"delegate {number} needs fast scratch, but the firmware gave the NPU none")
-        inputs = [board.read(scratch + one.offset, one.size) for one in payload.inputs]
+        inputs = [board.read(scratch + port.offset, port.size) for port in payload.inputs]
         try:
             outputs = self._simulators[number].run(inputs).outputs
         except ethosu.UnsupportedCommand as error:

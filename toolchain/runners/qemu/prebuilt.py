@@ -15,7 +15,7 @@ _MEMBER = (
 
 
 def location() -> Path:
-    """It is not in the cache, which `doit gc` empties."""
+    """The runner is not in the cache, which `doit gc` empties."""
     import platformdirs
 
     return platformdirs.user_data_path("lowerit") / f"inference-runner-{ELF_SHA256[:12]}.elf"

@@ -83,7 +83,7 @@ def _refuse_unsupported(request: RunRequest, method: Method, npu: Npu) -> None:
     for call in method.instructions:
         if isinstance(call, schema.KernelCall) and method.operators[call.op_index].name.startswith("cortex_m::"):
             types = [method.values[call.args[end]].scalar_type for end in (0, -1)]
-            if any(get_scalar_type(one).itemsize == 2 for one in types):
+            if any(get_scalar_type(scalar_type).itemsize == 2 for scalar_type in types):
                 refuse(f"{_OLDER} has the cortex_m kernels for 8 bits only")
 
 

@@ -29,7 +29,9 @@ def _follows(block: Block, writer: Operator, kinds: Collection[str], through: Se
 
 
 def _copy_returned_inputs(block: Block, first: Operator) -> None:
-    block.outputs = [barriers.copy(block.before(first), one) if one in block.inputs else one for one in block.outputs]
+    block.outputs = [
+        barriers.copy(block.before(first), output) if output in block.inputs else output for output in block.outputs
+    ]
 
 
 @between(U55 + U85, ["SLICE"], ["RESCALE"])
@@ -114,7 +116,7 @@ def rescale_then_parts(block: Block, writer: Operator, reader: Operator) -> bool
 @between(U85, _ELEMENTWISE, ["CONCAT", "PAD"])
 def chain_then_parts(block: Block, writer: Operator, reader: Operator) -> bool:
     """Chained elementwise operators miss their part of a CONCAT."""
-    return any((source := block.source(one)) and source.kind in _ELEMENTWISE for one in writer.inputs)
+    return any((source := block.source(tensor)) and source.kind in _ELEMENTWISE for tensor in writer.inputs)
 
 
 @between(U85, ["RESCALE", *_REDUCTIONS], ["CONV2D"])
@@ -157,7 +159,7 @@ def two_transposes_then_activation(block: Block, writer: Operator, reader: Opera
 def output_then_transpose(block: Block, operator: Operator) -> bool:
     """An output that is also transposed is omitted."""
     is_moved_output = operator.kind in ("RESHAPE", "TRANSPOSE") and operator.output in block.outputs
-    return is_moved_output and any(one.kind == "TRANSPOSE" for one in later_operators(block, operator.output))
+    return is_moved_output and any(reader.kind == "TRANSPOSE" for reader in later_operators(block, operator.output))
 
 
 @workaround(U55 + U85, _copy_returned_inputs)
@@ -166,4 +168,4 @@ def input_as_output(block: Block, operator: Operator) -> bool:
 
     It is a fault of the whole graph, so the first operator stands for it.
     """
-    return operator is block.operators[0] and any(one in block.inputs for one in block.outputs)
+    return operator is block.operators[0] and any(output in block.inputs for output in block.outputs)

@@ -39,10 +39,10 @@ def _wrap_first(block: Block, cast: Operator) -> None:
 
 def _subtract_half_first(block: Block, shift: Operator) -> None:
     """The NPU rounds to the nearest, by adding half a step before it shifts."""
-    values, amounts = (_cast(block.before(shift), one, "INT32") for one in shift.inputs)
-    one = block.constant(1, "INT32", len(amounts.shape))
-    step = block.add("LOGICAL_LEFT_SHIFT", [one, amounts], shape=amounts.shape)
-    half = _rounding_shift(block, block.add("SUB", [step, one]), one)
+    values, amounts = (_cast(block.before(shift), tensor, "INT32") for tensor in shift.inputs)
+    unit = block.constant(1, "INT32", len(amounts.shape))
+    step = block.add("LOGICAL_LEFT_SHIFT", [unit, amounts], shape=amounts.shape)
+    half = _rounding_shift(block, block.add("SUB", [step, unit]), unit)
     lowered = block.add("SUB", [values, half], shape=shift.output.shape)
     block.replace(shift, _cast(block, _rounding_shift(block, lowered, amounts), shift.output.dtype))
 
@@ -90,9 +90,10 @@ def right_shift_without_rounding(block: Block, shift: Operator) -> bool:
 @between(U55, ["RESCALE"], ["ADD", "SUB"], barriers.copy)
 def add_with_whole_scales(block: Block, rescale: Operator, add: Operator) -> bool:
     """A 16-bit ADD of inputs with different whole scales shifts one of them."""
-    sources = [block.source(one) for one in add.inputs]
+    sources = [block.source(tensor) for tensor in add.inputs]
     scales = {
-        _scale(one) if one and one.kind == "RESCALE" and one.inputs[0].dtype == "INT16" else None for one in sources
+        _scale(source) if source and source.kind == "RESCALE" and source.inputs[0].dtype == "INT16" else None
+        for source in sources
     }
     return len(scales) == 2 and all(scale is not None and scale.is_integer() for scale in scales)
 

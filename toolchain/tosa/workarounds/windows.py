@@ -66,8 +66,8 @@ def _convolve_few_channels_at_a_time(block: Block, convolution: Operator) -> Non
         stop = min(start + _CHANNELS_OF_A_PART, channels)
         source = barriers.clamp(block, block.before(rescale).slice(image, 3, start, stop))
         own_bias, *scale = (
-            one if one.shape == (1,) else block.part_of_constant(one, 0, start * multiplier, stop * multiplier)
-            for one in (bias, *rescale.inputs[1:3])
+            tensor if tensor.shape == (1,) else block.part_of_constant(tensor, 0, start * multiplier, stop * multiplier)
+            for tensor in (bias, *rescale.inputs[1:3])
         )
         inputs = [source, block.part_of_constant(weights, 2, start, stop), own_bias, *zero_points]
         shape = with_size(convolution.output.shape, 3, (stop - start) * multiplier)
@@ -84,7 +84,7 @@ def _rescaled_like(block: Block, sums: Tensor, rescale: Operator, scale: Sequenc
 
 
 def _replace_convolution(block: Block, convolution: Operator, scaled: Tensor) -> None:
-    """Its RESCALE goes with it."""
+    """The convolution's RESCALE goes with it."""
     block.replace(block.readers(convolution.output)[0], scaled)
     block.remove(convolution)
     block.tensors.remove(convolution.output)

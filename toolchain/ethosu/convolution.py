@@ -1,7 +1,5 @@
 """OP_CONV and OP_DEPTHWISE. Fully connected layers, and matrix products on U85, are convolutions with a 1x1 kernel."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,30 +13,27 @@ from .state import Npu
 from .weights import read_weights
 from .window import Window
 
-# Takes `Window.windows` and weights with the axes: output channel, kernel row, kernel column, input channel.
-Product = Callable[[NDArray, NDArray], Integers]
-
 
 def convolve(npu: Npu, command: Command) -> None:
     window = Window.from_registers(npu)
-    ifm = _read_narrow_input(npu, window, npu.registers.size("IFM_DEPTH"))
+    depthwise = command.name == "OP_DEPTHWISE"
+    depth = npu.registers.size("OFM_DEPTH" if depthwise else "IFM_DEPTH")
+    if element_type(npu, "IFM").itemsize > 2:
+        raise UnsupportedCommand("convolves an input of more than 16 bits")
+    ifm = window.read_input(npu, depth)
     if command.numbers.get("weights_from_ifm2"):
         weights = _weights_from_ifm2(npu, window)
     else:
-        weights = Tensor(read_weights(npu, window, depthwise=False))
-    _apply(npu, window, ifm, weights, _across_channels)
+        weights = Tensor(read_weights(npu, window, depthwise))
 
-
-def convolve_depthwise(npu: Npu, command: Command) -> None:
-    window = Window.from_registers(npu)
-    ifm = _read_narrow_input(npu, window, npu.registers.size("OFM_DEPTH"))
-    _apply(npu, window, ifm, Tensor(read_weights(npu, window, depthwise=True)), _within_channels)
-
-
-def _read_narrow_input(npu: Npu, window: Window, depth: int) -> Tensor:
-    if element_type(npu, "IFM").itemsize > 2:
-        raise UnsupportedCommand("convolves an input of more than 16 bits")
-    return window.read_input(npu, depth)
+    # Both take `Window.windows` and weights with the axes: output channel, kernel row, kernel column, input channel.
+    product = _within_channels if depthwise else _across_channels
+    sums = product(window.windows(ifm.values), weights.values)
+    taints = None if weights.taints is None else np.broadcast_to(weights.taints, sums.shape)
+    if ifm.taints is not None:  # A zero weight stops a taint.
+        reached = product(window.windows(ifm.taints > 0), weights.values != 0) > 0
+        taints = merge_taints(taints, reached * ifm.taints.max())
+    drain(npu, accumulate(npu, Tensor(sums, taints)))
 
 
 def _weights_from_ifm2(npu: Npu, window: Window) -> Tensor:
@@ -48,15 +43,6 @@ def _weights_from_ifm2(npu: Npu, window: Window) -> Tensor:
     outputs, inputs = npu.registers.size("OFM_DEPTH"), npu.registers.size("IFM_DEPTH")
     values, taints = read_input(npu, "IFM2", (1, outputs, inputs))
     return Tensor(values.reshape(outputs, 1, 1, inputs), None if taints is None else taints.max(axis=(0, 2)))
-
-
-def _apply(npu: Npu, window: Window, ifm: Tensor, weights: Tensor, product: Product) -> None:
-    sums = product(window.windows(ifm.values), weights.values)
-    taints = None if weights.taints is None else np.broadcast_to(weights.taints, sums.shape)
-    if ifm.taints is not None:  # A zero weight stops a taint.
-        reached = product(window.windows(ifm.taints > 0), weights.values != 0) > 0
-        taints = merge_taints(taints, reached * ifm.taints.max())
-    drain(npu, accumulate(npu, Tensor(sums, taints)))
 
 
 def _across_channels(windows: NDArray, weights: NDArray) -> Integers:

@@ -18,6 +18,7 @@ from .layout import storage_of
 from .memory import INTERNAL, Memory, Span
 from .overlap import Marks, bounds_meet, shared_place
 from .payload import read_payload
+from .registers import Registers
 from .state import Npu
 
 Kind = Literal["wait", "block dependency", "overwrite", "alignment", "table"]
@@ -77,14 +78,16 @@ def find_hazards(payload: bytes) -> list[Hazard]:
                 if command.unknown:
                     raise UnsupportedCommand(command.unknown)
                 if not command.is_operation:
-                    path.npu.registers.set(command)
+                    path.npu.registers[command.name] = command
                     continue
                 if command.name == "OP_BRANCH":
                     if (target := command.numbers["target"]) not in index_at:
                         raise DamagedPayload(f"no command begins at its target {target:#08x}")
                     onward = [] if command.modes["mode"] == "ALWAYS" else [index_at[command.offset] + 1]
                     for index in index_at[target], *onward:
-                        fork = replace(path, index=index, npu=replace(path.npu, registers=path.npu.registers.copy()))
+                        fork = replace(
+                            path, index=index, npu=replace(path.npu, registers=Registers(path.npu.registers))
+                        )
                         if fork.key() not in followed:
                             followed.add(fork.key())
                             paths.append(fork)
@@ -151,7 +154,7 @@ def _start_kernel(path: _Path, command: Command) -> Iterator[Hazard]:
     if path.kernels and (overlap := npu.registers.number("BLOCKDEP")):
         previous = path.kernels[-1][-1]
         assert previous.footprint
-        setter, because = npu.registers.set_at("BLOCKDEP"), f"since BLOCKDEP is {overlap}"
+        setter, because = npu.registers["BLOCKDEP"].offset, f"since BLOCKDEP is {overlap}"
         if overwrites_tables and previous.footprint.table:
             fault = f"may overwrite the table that {previous.command.title} is still using, {because}"
             yield _hazard("table", command, fault, (setter, 0))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from numpy.typing import NDArray
 
-from .convolution import convolve, convolve_depthwise
+from .convolution import convolve
 from .decoder import Command, decode
 from .dma import transfer
 from .elementwise import elementwise
@@ -21,7 +21,7 @@ MAX_LOOP_ITERATIONS = 10_000
 
 _OPERATIONS: dict[str, Callable[[Npu, Command], None]] = {
     "OP_CONV": convolve,
-    "OP_DEPTHWISE": convolve_depthwise,
+    "OP_DEPTHWISE": convolve,
     "OP_POOL": pool,
     "OP_ELEMENTWISE": elementwise,
     "OP_RESIZE": resize,
@@ -110,7 +110,7 @@ def _run(npu: Npu, commands: list[Command]) -> list[str]:
             if command.unknown:
                 raise UnsupportedCommand(command.unknown)
             if not command.is_operation:
-                npu.registers.set(command)
+                npu.registers[command.name] = command
             elif command.name in _OPERATIONS:
                 npu.memory.accessor, npu.operands = command.title, []
                 _OPERATIONS[command.name](npu, command)

@@ -5,7 +5,6 @@ subkernels of at most 8x8. We call that a brick. Within a brick the order is a n
 channels that the multipliers take in one cycle. Whatever does not fill a microblock is padded with zeros.
 """
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .accelerator import Accelerator
 from .errors import DamagedPayload
 
 _SUBKERNEL = 8
@@ -54,48 +54,21 @@ def _blocks(count: int, size: int) -> list[range]:
     return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def _subkernels(kernel: Kernel) -> tuple[list[range], list[range]]:
-    dilation_y, dilation_x = kernel.dilation
-    return _blocks(kernel.height, _SUBKERNEL // dilation_y), _blocks(kernel.width, _SUBKERNEL // dilation_x)
-
-
 def _padded(taps: list[int], multiple: int) -> list[int]:
     return taps + [_PADDING] * (-len(taps) % multiple)
 
 
-def u55_bricks(kernel: Kernel) -> Iterator[Brick]:
-    """The order on U55, and on each core of U65."""
-    wide = kernel.input_bits == 16
-    part_kernel = kernel.traversal == "PART_KERNEL_FIRST"
-    input_block = u55_input_block(kernel)
-    tap_multiple = {"DEPTH_FIRST": 1, "PART_KERNEL_FIRST": 2 if wide else 4, "DEPTHWISE": 4}[kernel.traversal]
-    subkernels = [
-        _padded([y * kernel.width + x for y in rows for x in columns], tap_multiple)
-        for rows, columns in itertools.product(*_subkernels(kernel))
-    ]
-    for outputs in _blocks(kernel.outputs, kernel.output_block):
-        microblocks = _ceil(len(outputs), kernel.output_microblock)
-        for inputs in _blocks(kernel.inputs, input_block):
-            if kernel.traversal == "DEPTHWISE":
-                outer, inner, last = 1, 1, 1
-            else:
-                outer, inner, last = (_ceil(len(inputs), 8), 1, 8) if part_kernel else (1, input_block // 8, 8)
-            for taps in subkernels:
-                shape = outer, microblocks, len(taps), inner, kernel.output_microblock, last
-                yield Brick(outputs, inputs.start, taps, shape)
-
-
-def u55_input_block(kernel: Kernel) -> int:
-    """The depth of a block of input. No register holds it."""
-    return 16 if kernel.traversal == "PART_KERNEL_FIRST" or kernel.input_bits == 16 else 32
-
-
-def u85_bricks(kernel: Kernel, macs: int) -> Iterator[Brick]:
-    """The order on U85, with the streams of its weight decoders merged."""
-    input_block, input_microblock = u85_input_blocks(kernel, macs)
-    last = u85_inputs_per_step(kernel)
-    all_rows, all_columns = _subkernels(kernel)
-    subkernels = [_u85_taps(kernel, rows, columns, macs) for columns in all_columns for rows in all_rows]
+def bricks_of(kernel: Kernel, hardware: Accelerator) -> Iterator[Brick]:
+    """The order on U55, on each core of U65, or on U85 with the streams of its weight decoders merged."""
+    input_block, input_microblock = input_depths(kernel, hardware)
+    last = inputs_per_step(kernel)
+    dilation_y, dilation_x = kernel.dilation
+    all_rows = _blocks(kernel.height, _SUBKERNEL // dilation_y)
+    all_columns = _blocks(kernel.width, _SUBKERNEL // dilation_x)
+    if hardware.is_u85:
+        subkernels = [_u85_taps(kernel, rows, columns, hardware.macs) for columns in all_columns for rows in all_rows]
+    else:
+        subkernels = [_u55_taps(kernel, rows, columns) for rows in all_rows for columns in all_columns]
     input_blocks = _blocks(kernel.inputs, input_block)
     for outputs in _blocks(kernel.outputs, kernel.output_block):
         microblocks = _ceil(len(outputs), kernel.output_microblock)
@@ -104,29 +77,37 @@ def u85_bricks(kernel: Kernel, macs: int) -> Iterator[Brick]:
             for taps in subkernels:
                 shape = outer, microblocks, len(taps), inner, kernel.output_microblock, last
                 yield Brick(outputs, inputs.start, taps, shape)
-        input_blocks.reverse()  # The block of input that was needed last is still at hand.
+        if hardware.is_u85:
+            input_blocks.reverse()  # The block of input that was needed last is still at hand.
 
 
-def u85_inputs_per_step(kernel: Kernel) -> int:
+def inputs_per_step(kernel: Kernel) -> int:
     return 1 if kernel.traversal == "DEPTHWISE" else 16 if kernel.sparse else 8
 
 
-def u85_weights_per_pass(kernel: Kernel, macs: int) -> int:
+def u85_weights_per_pass(kernel: Kernel, hardware: Accelerator) -> int:
     """How many weights one microblock takes for one group of taps."""
-    return kernel.output_microblock * u85_input_blocks(kernel, macs)[1] * _u85_tap_group(kernel)
+    return kernel.output_microblock * input_depths(kernel, hardware)[1] * _u85_tap_group(kernel)
 
 
-def u85_input_blocks(kernel: Kernel, macs: int) -> tuple[int, int]:
+def input_depths(kernel: Kernel, hardware: Accelerator) -> tuple[int, int]:
     """The depths of a block and a microblock of input. No register holds them."""
     if kernel.traversal == "DEPTHWISE":
         return 1, 1
     if kernel.traversal == "PART_KERNEL_FIRST":
-        return 16, 8 if kernel.input_bits == 16 and not kernel.sparse else 16
-    if kernel.sparse:
+        return 16, 16 if hardware.is_u85 and (kernel.input_bits != 16 or kernel.sparse) else 8
+    if not hardware.is_u85:
+        depth = 16 if kernel.input_bits == 16 else 32
+    elif kernel.sparse:
         depth = 128 if kernel.input_bits == 8 else 64
     else:
-        depth = 32 if kernel.input_bits == 32 or (macs <= 256 and kernel.output_microblock == 16) else 64
+        depth = 32 if kernel.input_bits == 32 or (hardware.macs <= 256 and kernel.output_microblock == 16) else 64
     return depth, depth
+
+
+def _u55_taps(kernel: Kernel, rows: range, columns: range) -> list[int]:
+    groups = {"DEPTH_FIRST": 1, "PART_KERNEL_FIRST": 2 if kernel.input_bits == 16 else 4, "DEPTHWISE": 4}
+    return _padded([y * kernel.width + x for y in rows for x in columns], groups[kernel.traversal])
 
 
 def _u85_tap_group(kernel: Kernel) -> int:

@@ -11,17 +11,7 @@ from .layout import element_type
 from .memory import Span, place_name
 from .state import Npu
 from .weight_codec import decode_fast, decode_standard
-from .weight_order import (
-    Kernel,
-    arrange,
-    stream_length,
-    u55_bricks,
-    u55_input_block,
-    u85_bricks,
-    u85_input_blocks,
-    u85_inputs_per_step,
-    u85_weights_per_pass,
-)
+from .weight_order import Kernel, arrange, bricks_of, input_depths, inputs_per_step, stream_length, u85_weights_per_pass
 from .window import Window
 
 _STREAMS = ("WEIGHT", "WEIGHT1", "WEIGHT2", "WEIGHT3")
@@ -50,7 +40,7 @@ def read_weights(npu: Npu, window: Window, depthwise: bool) -> NDArray[np.int16]
         if npu.hardware.is_u85:
             npu.decoded_weights[key] = _decode_u85(npu, kernel, streams, fast)
         else:
-            npu.decoded_weights[key] = _decode_u55(kernel, streams, cores(npu))
+            npu.decoded_weights[key] = _decode_u55(npu, kernel, streams)
     return npu.decoded_weights[key]
 
 
@@ -68,7 +58,7 @@ def weight_spans(npu: Npu) -> list[Span]:
 def input_block_depth(npu: Npu, window: Window, has_weight_stream: bool) -> int:
     """How many input channels an operation that sums across them takes at a time."""
     kernel = _kernel(npu, window, depthwise=False, sparse=has_weight_stream and _is_sparse(npu))
-    return u85_input_blocks(kernel, npu.hardware.macs)[0] if npu.hardware.is_u85 else u55_input_block(kernel)
+    return input_depths(kernel, npu.hardware)[0]
 
 
 def _is_fast(npu: Npu) -> bool:
@@ -103,7 +93,8 @@ def _kernel(npu: Npu, window: Window, depthwise: bool, sparse: bool) -> Kernel:
     )
 
 
-def _decode_u55(kernel: Kernel, streams: tuple[bytes, ...], core_count: int) -> NDArray[np.int16]:
+def _decode_u55(npu: Npu, kernel: Kernel, streams: tuple[bytes, ...]) -> NDArray[np.int16]:
+    core_count = cores(npu)
     if kernel.output_block < core_count:
         raise DamagedPayload("two cores cannot share a block of one channel")
     weights = np.empty((kernel.outputs, kernel.height, kernel.width, kernel.inputs), np.int16)
@@ -113,22 +104,22 @@ def _decode_u55(kernel: Kernel, streams: tuple[bytes, ...], core_count: int) -> 
             outputs=len(range(core, kernel.outputs, core_count)),
             output_block=len(range(core, kernel.output_block, core_count)),
         )
-        bricks = list(u55_bricks(share))
+        bricks = list(bricks_of(share, npu.hardware))
         weights[core::core_count] = arrange(decode_standard(stream, stream_length(bricks)), share, bricks)
     return weights
 
 
 def _decode_u85(npu: Npu, kernel: Kernel, streams: tuple[bytes, ...], fast: bool) -> NDArray[np.int16]:
     decoders = npu.hardware.weight_decoders
-    bricks = list(u85_bricks(kernel, npu.hardware.macs))
+    bricks = list(bricks_of(kernel, npu.hardware))
     length = stream_length(bricks)
     if fast:  # One stream serves the decoders in turn, a pass at a time.
         if kernel.traversal == "DEPTHWISE":
             raise DamagedPayload("depthwise weights cannot have the fast format")
-        turn = u85_weights_per_pass(kernel, npu.hardware.macs) // decoders
+        turn = u85_weights_per_pass(kernel, npu.hardware) // decoders
         shares = decode_fast(streams[0], length).reshape(-1, decoders, turn).swapaxes(0, 1)
     else:
         shares = np.stack([decode_standard(stream, length // decoders) for stream in streams])
     # The decoders take the channels of a microblock in turn, four at a time.
-    step = _U85_CHANNELS_PER_DECODER * u85_inputs_per_step(kernel)
+    step = _U85_CHANNELS_PER_DECODER * inputs_per_step(kernel)
     return arrange(shares.reshape(decoders, -1, step).swapaxes(0, 1).ravel(), kernel, bricks)

@@ -21,7 +21,7 @@ from toolchain.program.board_kernels import missing_on_a_board
 from toolchain.rules import Driver
 from toolchain.spec.params import Lower
 from toolchain.spec.stage_reports import Fallback, Lowered, Ports
-from toolchain.tosa import tosa_graph
+from toolchain.tosa.tosa_file import TosaFile
 
 _DELEGATE_CALL = "executorch_call_delegate"
 
@@ -106,9 +106,10 @@ class _EdgeGraph:
 
 def _count_tosa_operators(delegates: list[bytes]) -> dict[str, dict[str, int]]:
     counts: dict[str, dict[str, int]] = defaultdict(Counter)
-    for tosa in delegates:
-        for name, dtype in tosa_graph.operators(tosa):
-            counts[name][dtype] += 1
+    for block in (block for tosa in delegates for block in TosaFile(tosa).blocks):
+        for operator in block.operators:
+            gives_tensor = operator.outputs and operator.output.dtype != "SHAPE"
+            counts[operator.kind][operator.output.dtype if gives_tensor else "UNKNOWN"] += 1
     return {name: dict(by_type) for name, by_type in counts.items()}
 
 

@@ -68,9 +68,8 @@ def widening_rescale(block: Block, writer: Operator, rescale: Operator) -> bool:
     """
     zero_point = rescale.inputs[3]
     has_zero_point = zero_point.data is not None and zero_point.data.any()
-    is_wider = {writer.output.dtype, rescale.output.dtype} <= INTEGERS.keys() and _bits(rescale.output) > _bits(
-        writer.output
-    )
+    are_integers = {writer.output.dtype, rescale.output.dtype} <= INTEGERS.keys()
+    is_wider = are_integers and _bits(rescale.output) > _bits(writer.output)
     return is_wider and not has_zero_point and _scale(rescale) != 1
 
 

@@ -42,10 +42,8 @@ def link_and_check(
 
 
 def _run_self_check(program: Program, timeout: float) -> None:
-    elf, npu = (
-        Elf(Path(_ELF), _ELF),
-        Npu(CompiledProgram(program.pte).method.payloads, [program.fast_scratch_bytes], None),
-    )
+    elf = Elf(Path(_ELF), _ELF)
+    npu = Npu(CompiledProgram(program.pte).method.payloads, [program.fast_scratch_bytes], None)
     with board.started(elf.path, {}, timeout / 2) as started:
         try:
             Firmware(started, elf, npu).run_to(elf["self_check_ended"])

@@ -12,13 +12,9 @@ class Program:
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.pte = read_pte(data)
-        self.methods = [Method(self, plan) for plan in self.pte.program.execution_plan]
-
-    @property
-    def method(self) -> "Method":
+        (plan,) = self.pte.program.execution_plan
+        self.method = Method(self, plan)
         """The method that lowerit builds, which is the only one."""
-        (method,) = self.methods
-        return method
 
     def write(self) -> bytes:
         return write_pte(self.pte)

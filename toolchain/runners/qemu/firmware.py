@@ -58,17 +58,14 @@ class Firmware:
                 self._hooks[reached]()
                 board.step()
 
-    def finish(self) -> int:
-        """Runs the function that has just been entered to its end, and returns its value."""
-        self.run_to(self.board.register(LR) & ~1)
-        return self.board.register(0)
-
     def call(self, function: int, argument: int) -> int:
         """The CPU must be between two calls, where no caller's register is live. It is there again afterwards."""
-        self.board.set_register(LR, self.board.register(PC) | 1)
+        back = self.board.register(PC) & ~1
+        self.board.set_register(LR, back | 1)
         self.board.set_register(0, argument)
         self.board.set_register(PC, function)
-        return self.finish()
+        self.run_to(back)
+        return self.board.register(0)
 
     def check_log(self) -> None:
         if _ERROR.search(self.board.log):

@@ -3,7 +3,6 @@
 It loads the method and makes one call. For more, its handler is called again, so the method keeps its state.
 """
 
-import random
 from collections.abc import Sequence
 
 from toolchain.runners.qemu.board import LR, PC
@@ -74,8 +73,3 @@ class InferenceRunner:
         if not self._allocators:
             board.write(board.register(2), junk[: board.register(1)])
         self._allocators.append(board.register(0))
-
-
-def junk_bytes(count: int, seed: int | None) -> bytes:
-    """A board's RAM starts as anything, and QEMU's as zeros."""
-    return random.Random(seed or 0).randbytes(count)

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import random
 import re
 import shutil
 from collections.abc import Iterator
@@ -35,7 +36,8 @@ def run(request: RunRequest) -> Run:
     elf, method = _elf(request), Program(request.program).method
     npu = Npu(method.payloads, request.fast_scratch_bytes, request.board)
     inputs, outputs = ([method.values[index] for index in side] for side in (method.inputs, method.outputs))
-    _refuse_unsupported(request, method, npu)
+    if obstacle := next(_obstacles(request, method, npu), None):
+        raise CannotRunError("unsupported", obstacle)
     result, peaks, counts = Run("qemu"), [0, 0], []
     latest: list[Any] = []
     with contextlib.ExitStack() as loaded:
@@ -64,27 +66,24 @@ def _elf(request: RunRequest) -> Elf:
     return Elf(request.files[PREBUILT_ELF], "the prebuilt runner")
 
 
-def _refuse_unsupported(request: RunRequest, method: Method, npu: Npu) -> None:
-    def refuse(what: str) -> None:
-        raise CannotRunError("unsupported", what)
-
+def _obstacles(request: RunRequest, method: Method, npu: Npu) -> Iterator[str]:
     if len(request.program) > inference_runner.MOST_PROGRAM_BYTES:
-        refuse(f"the runner has room for a program of 32 MiB, and this one has {len(request.program):,} bytes")
+        yield f"the runner has room for a program of 32 MiB, and this one has {len(request.program):,} bytes"
     for side, indices in (("input", method.inputs), ("output", method.outputs)):
         ports = [method.values[index] for index in indices]
         if not all(isinstance(port, schema.Tensor) for port in ports):
-            refuse(f"the runner takes and gives only tensors, and an {side} is a number or None")
+            yield f"the runner takes and gives only tensors, and an {side} is a number or None"
         if sum(map(byte_size, ports)) > inference_runner.MOST_PORT_BYTES:
-            refuse(f"the runner has room for 16 MiB of {side}s")
+            yield f"the runner has room for 16 MiB of {side}s"
     if any(payload.persistent_size for payload in npu.payloads):
-        refuse("the NPU on QEMU has no region for state that a delegate keeps to itself")
+        yield "the NPU on QEMU has no region for state that a delegate keeps to itself"
     if OWN_ELF in request.files:
         return
     for call in method.instructions:
         if isinstance(call, schema.KernelCall) and method.operators[call.op_index].name.startswith("cortex_m::"):
             types = [method.values[call.args[end]].scalar_type for end in (0, -1)]
             if any(get_scalar_type(scalar_type).itemsize == 2 for scalar_type in types):
-                refuse(f"{_OLDER} has the cortex_m kernels for 8 bits only")
+                yield f"{_OLDER} has the cortex_m kernels for 8 bits only"
 
 
 @contextlib.contextmanager
@@ -93,7 +92,8 @@ def _loaded(
 ) -> Iterator[InferenceRunner]:
     """A board that has loaded the method. On leaving, `peaks` is raised to what its pools held."""
     is_prebuilt = OWN_ELF not in request.files
-    junk = inference_runner.junk_bytes(sum(method.buffer_sizes), request.memory_seed)
+    # A board's RAM starts as anything, and QEMU's as zeros.
+    junk = random.Random(request.memory_seed or 0).randbytes(sum(method.buffer_sizes))
     with board.started(elf.path, {inference_runner.PROGRAM: request.program}, request.timeout / 2) as started:
         try:
             firmware, fast = Firmware(started, elf, npu), max(request.fast_scratch_bytes, default=0)
@@ -101,11 +101,11 @@ def _loaded(
             yield runner
             peaks[:] = map(max, peaks, runner.peaks())
             firmware.check_log()
-        except FirmwareError as error:
+        except FirmwareError:
             print(started.log)
             if is_prebuilt and (kernels := _MISSING_KERNEL.findall(started.log)):
                 raise CannotRunError("unsupported", f"{_OLDER} has no kernel {', '.join(kernels)}") from None
-            raise error
+            raise
         finally:
             if keeps_log:
                 request.log(started.log.rstrip("\n"))

@@ -11,7 +11,7 @@ from toolchain.engine.cache.packages import ABSENT
 _VULKAN_VARIABLES = ("VK_LOADER_", "VMEL_", "MESA_VK_", "LP_")
 
 
-def identity(memo: Memo) -> str:
+def identify(accelerator: str | None, memo: Memo) -> str:
     """The loader, every driver that it could choose, and the variables that steer the choice."""
     parts = sorted(f"{name}={value}" for name, value in os.environ.items() if name.startswith(_VULKAN_VARIABLES))
     parts.append(_library_digest("libvulkan.so.1", "", memo))

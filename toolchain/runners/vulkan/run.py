@@ -45,7 +45,8 @@ def run(request: RunRequest) -> Run:
             outputs = list(loaded.execute(inputs))
         except RuntimeError as error:
             raise _explained(error) from error
-        request.keep(result, latest := [_owned(output) for output in method.user_outputs(outputs)])
+        latest = [output.clone() if torch.is_tensor(output) else output for output in method.user_outputs(outputs)]
+        request.keep(result, latest)
     request.log(f"executed {len(method.payloads)} VGF delegates and {len(method.operators)} kinds of CPU operator")
     return result
 
@@ -54,10 +55,6 @@ def _explained(error: RuntimeError) -> Exception:
     if "0x14" in str(error) or "0x:14" in str(error):  # Error::OperatorMissing
         return CannotRunError("unsupported", f"executorch.runtime lacks a CPU kernel that the program needs: {error}")
     return ProgramFaultError(f"executorch.runtime could not run the program: {error}; execute.log has its reasons")
-
-
-def _owned(output: Any) -> Any:
-    return output.clone() if isinstance(output, torch.Tensor) else output
 
 
 def _enable_emulation_layers() -> None:

@@ -1,6 +1,7 @@
 """An action is all that decides a stage's outputs. Its key alone decides whether they are stale."""
 
 import time
+from dataclasses import KW_ONLY, dataclass, field
 
 import msgspec
 from msgspec import Struct
@@ -10,7 +11,7 @@ from toolchain.spec.errors import Mistake
 
 
 class Action(Struct, frozen=True):
-    """It holds no name of a model, case or target, so equal work is shared wherever it arises."""
+    """An action holds no name of a model, case or target, so equal work is shared wherever it arises."""
 
     function: str
     params: msgspec.Raw
@@ -58,26 +59,18 @@ class Span(Struct, frozen=True):
         return cls(started, time.monotonic() - started)
 
 
+@dataclass(eq=False)
 class ActionError(Exception):
     """An action crashed, timed out or could not be stored. Never cached."""
 
-    def __init__(
-        self,
-        message: str,
-        *,
-        log: bytes = b"",
-        crash: Crash | None = None,
-        span: Span | None = None,
-        observed: dict[str, str] | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.message = message
-        self.log = log
-        self.crash = crash
-        """None when the fault is the machine's, such as a full disk, which no case can declare as expected."""
-        self.span = span or Span()
-        self.observed = observed or {}
-        """What its tools had used by then."""
+    message: str
+    _: KW_ONLY
+    log: bytes = b""
+    crash: Crash | None = None
+    """None when the fault is the machine's, such as a full disk, which no case can declare as expected."""
+    span: Span = field(default_factory=Span)
+    observed: dict[str, str] = field(default_factory=dict)
+    """What its tools had used by then."""
 
     @property
     def log_or_message(self) -> bytes:

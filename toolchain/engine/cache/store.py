@@ -110,7 +110,7 @@ class Store:
         return data
 
     def copy_out(self, digest: str, destination: str) -> None:
-        """It copies, because an edit made through a hard link would damage the store."""
+        """The blob is copied, because an edit made through a hard link would damage the store."""
         if not os.path.isfile(self.blob_path(digest)):
             raise DamagedBlobError(digest)
         _write_verified(destination, digest, files.chunks_of(self.blob_path(digest)))

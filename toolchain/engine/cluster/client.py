@@ -75,7 +75,7 @@ class Cluster:
 
     @property
     def slots(self) -> int:
-        return sum(one.threads for one in self._pool.accepted().values())
+        return sum(member.threads for member in self._pool.accepted().values())
 
     def run(self, rule: Rule, action: Action, on_progress: OnProgress) -> Finished:
         if rule.observed or self._is_lost:

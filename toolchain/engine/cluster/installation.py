@@ -12,9 +12,9 @@ from toolchain.engine.cache.packages import Packages
 
 class Toolchain(Struct, frozen=True):
     tools: dict[str, str]
-    """These must be equal on every machine of a cluster."""
+    """The tools that must be equal on every machine of a cluster."""
     drivers: dict[str, list[str]]
-    """These only some actions need: for a tool's name, each identity that the machine has it in."""
+    """The tools that only some actions need: for a tool's name, each identity that the machine has it in."""
 
     @property
     def digest(self) -> str:

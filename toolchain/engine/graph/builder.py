@@ -31,7 +31,7 @@ class Executor(Protocol):
 
 
 class Builder:
-    """Its methods are safe to call from many threads, once the steps that feed their argument have been built."""
+    """A builder's methods are safe to call from many threads, once the steps that feed their argument are built."""
 
     def __init__(
         self, store: Store, probes: Probes, executor: Executor, shared: "SharedCache | None", *, always: bool
@@ -132,7 +132,7 @@ class Builder:
         if (record := self.look_up(key)) is None:
             return None
         try:
-            report = self._report(step, record)
+            report = self.report(step, record)
         except DamagedBlobError:
             return None
         self.store.mark_used(key)
@@ -176,7 +176,7 @@ class Builder:
             self.store.remember(action, finished.record)
             if self.shared:
                 self.shared.publish(step, action.key(), finished.record, is_new=True)
-        return Outcome("ran", action.key(), finished.record, self._report(step, finished.record), finished.span)
+        return Outcome("ran", action.key(), finished.record, self.report(step, finished.record), finished.span)
 
     def _verify_inputs(self, action: Action) -> None:
         """An input that was damaged while the stage ran must not shape a cached result."""
@@ -184,7 +184,7 @@ class Builder:
             if not self.store.holds(digest):
                 raise DamagedBlobError(digest)
 
-    def _report(self, step: Step, record: Record) -> bytes | None:
+    def report(self, step: Step, record: Record) -> bytes | None:
         return self.store.read(record.outputs[step.rule.report]) if step.rule.report else None
 
 

@@ -80,15 +80,14 @@ class Preview:
     def _outcome(self, step: Step) -> Outcome | None:
         if record := self.record(step):
             with contextlib.suppress(DamagedBlobError):
-                report = self._builder.store.read(record.outputs[step.rule.report]) if step.rule.report else None
-                return Outcome("cached", record=record, report=report)
+                return Outcome("cached", record=record, report=self._builder.report(step, record))
         return None
 
     def _changes(self, earlier: Version | None, action: Action) -> str:
         if earlier is None:
             return ""
-        answer = self._builder.probes.answer
-        changes = [f"{describe_question(one)} changed" for one, was in earlier.observed.items() if answer(one) != was]
+        changed = (asked for asked, was in earlier.observed.items() if self._builder.probes.answer(asked) != was)
+        changes = [f"{describe_question(question)} changed" for question in changed]
         if entry := self._builder.store.entry(earlier.key):
             changes += differences(msgspec.json.decode(entry.action, type=Action), action)
         return "; ".join(changes)

@@ -40,9 +40,9 @@ class Rule(Struct, frozen=True, eq=False):
     outputs: frozenset[str] | None = None
     """The files that the function may write. None allows any."""
     observed: bool = False
-    """It runs a user's code, so what it reads is known only afterwards."""
+    """The function runs a user's code, so what it reads is known only afterwards."""
     reuses_worker: bool = False
-    """It leaves no state behind, so one process may run many such actions."""
+    """The function leaves no state behind, so one process may run many such actions."""
     report: str | None = None
     """The output that goals read. It comes with the step's outcome."""
 

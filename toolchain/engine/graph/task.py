@@ -13,7 +13,7 @@ class Layout(Struct, frozen=True, cache_hash=True):
     """What a task puts in its folder, and what it takes out."""
 
     label: str
-    """It tells the task's stamp and log from those of the other tasks in the folder."""
+    """The label tells the task's stamp and log from those of the other tasks in the folder."""
     shows: frozenset[str] = frozenset()
     """The outputs that are copied to the folder."""
     outdates: frozenset[str] = frozenset()

@@ -204,7 +204,7 @@ def normalized(spelt: str) -> str:
 
 
 def state_of(kind: Kind, path: str) -> str:
-    """It changes whenever the answer to the access does, and takes no reading of a file."""
+    """The state changes whenever the answer to the access does, and takes no reading of a file."""
     with contextlib.suppress(OSError, ValueError):
         if kind == "link":
             return os.readlink(path)

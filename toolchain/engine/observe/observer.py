@@ -16,6 +16,7 @@ from toolchain.engine.observe.supervisor import Supervised
 from toolchain.spec.source_code import View
 
 _QUESTIONS = {"read": "file", "lookup": "file", "claim": "file", "listing": "folder", "link": "link"}
+_PYTHONS_FOLDERS = (os.path.join(sys.prefix, ""), os.path.join(sys.base_prefix, ""))
 
 
 class Observation(NamedTuple):
@@ -65,11 +66,12 @@ class Observer:
         questions |= {f"package:{name}" for name in _packages_of(accesses.installed) - {*self._keyed_packages}}
         self._hooks.users_paths |= accesses.behind_own_links
         inputs = [access for access in accesses.inputs() if self._is_input(access)]
-        only_run = {one.path for one in inputs if one.kind == "read" and one.count <= self._hooks.code_reads[one.path]}
+        reads = (access for access in inputs if access.kind == "read")
+        only_run = {read.path for read in reads if read.count <= self._hooks.code_reads[read.path]}
         for access in inputs:
             kind = _QUESTIONS[access.kind]
             kind = view if view and kind == "file" and access.path in only_run else kind
-            questions.update(f"{kind}:{one}" for one in self._spellings(access.path, accesses))
+            questions.update(f"{kind}:{spelling}" for spelling in self._spellings(access.path, accesses))
         answers = {question: self.probes.answer(question) for question in sorted(questions)}
         # It comes after the answers, so that they are of the state that the model saw.
         is_steady = all(map(accesses.is_steady, inputs))
@@ -85,9 +87,7 @@ class Observer:
         path = f"{access.path}/"
         if path.startswith(self._own_folders) or "/__pycache__/" in path:
             return False
-        if access.kind == "listing" and access.count <= self._hooks.import_listings[access.path] * bool(
-            self._supervised
-        ):
+        if access.kind == "listing" and self._supervised and access.count <= self._hooks.import_listings[access.path]:
             return False
         if access.kind == "claim" and access.count <= self._hooks.idle_claims[access.path]:
             return False
@@ -95,9 +95,7 @@ class Observer:
             return False
         if path.startswith(self._root) or access.path in self._hooks.users_paths:
             return True
-        if OF_THE_SYSTEM.match(path) or path.startswith(
-            tuple(os.path.join(one, "") for one in {sys.prefix, sys.base_prefix})
-        ):
+        if OF_THE_SYSTEM.match(path) or path.startswith(_PYTHONS_FOLDERS):
             return False
         if access.kind == "claim":  # Native code and other programs make temporary files under random names.
             return bool(access.state) or (access.by_subprocess and not path.startswith(self._temporary_folders))
@@ -118,9 +116,7 @@ class Observer:
     def _may_have_read_unseen(self) -> bool:
         """Without system calls, any library beyond the stage's own tools may read files in native code."""
         files = (str(getattr(sys.modules.get(name), "__file__", "")) for name in self._hooks.users_packages)
-        return self._hooks.unseen_reader is not None or any(
-            is_installed(file) or file.endswith(".so") for file in files
-        )
+        return self._hooks.has_unseen_reader or any(is_installed(file) or file.endswith(".so") for file in files)
 
 
 def _packages_of(paths: set[str]) -> set[str]:

@@ -23,7 +23,7 @@ from toolchain.spec.source_code import SourceCode, View
 
 EVERY_VARIABLE = "*"
 WHOLE_ENVIRONMENT = "env:"
-"""Its answer is one digest of all variables, from which no single value can be guessed."""
+"""The answer to this question is one digest of all variables, from which no single value can be guessed."""
 # These say which terminal, login or cache a command came from, and differ without anybody having chosen so.
 _OF_THE_SESSION = re.compile(r"(_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|WINDOWID|STY)$|(TERM|TMUX|SSH_|XDG_SESSION_|LOWERIT_)")
 QUESTION = r"(file|code|model|folder|link|env|package|source):"
@@ -143,7 +143,7 @@ class Probes:
 
             return msgspec.json.encode(read_code(files.read(path) or b"", view))
 
-        stats = [(one, os.stat(one)) for one in (path, _PARSER)]
+        stats = [(source, os.stat(source)) for source in (path, _PARSER)]
         return msgspec.json.decode(self._memo.recall(f"{view} {sys.version} {path}", stats, parse), type=SourceCode)
 
     def _link(self, subject: str) -> str:

@@ -49,7 +49,7 @@ class PythonHooks:
         """How often each Python file was opened only to run it, or to quote it in a stack trace."""
         self.idle_claims: Counter[str] = Counter()
         """How often each name was made by a call that ends alike whether it was taken or not."""
-        self.unseen_reader: str | None = None
+        self.has_unseen_reader = False
         self._tools = {PACKAGE, *keyed_packages}
         self._ask = ask
         self._accesses = accesses
@@ -65,11 +65,11 @@ class PythonHooks:
             "tempfile.mkdtemp": self._on_idle_claim,
         }
         handlers |= {event: functools.partial(self._on_change, event) for event in _CHANGES}
-        handlers |= {event: functools.partial(self._on_program, event) for event in _STARTS_A_PROGRAM}
+        handlers |= dict.fromkeys(_STARTS_A_PROGRAM, self._on_program)
         if self._accesses:
-            handlers |= {event: functools.partial(self._on_unseen_reader, event) for event in _UNSEEN_READERS}
+            handlers |= dict.fromkeys(_UNSEEN_READERS, self._on_unseen_reader)
             handlers["socket.connect"] = self._on_connection
-            self._spy(__import__("_posixsubprocess"), "fork_exec", functools.partial(self._on_unseen_reader, "fork"))
+            self._spy(__import__("_posixsubprocess"), "fork_exec", self._on_unseen_reader)
 
         def audit(event: str, arguments: tuple[Any, ...]) -> None:
             if event in handlers:
@@ -90,7 +90,8 @@ class PythonHooks:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
         """Finds nothing, but looks where the module could be, since a file that appears there changes the import."""
-        if self._is_on and not self._is_ours(name) and self._asked_by_user():
+        is_ours = package_of(name) in self._tools or package_of(name) in sys.stdlib_module_names
+        if self._is_on and not is_ours and self._asked_by_user():
             self._guarded(self._on_package, name)
             for folder in sys.path if path is None else path:
                 stem = os.path.join(folder, name.rpartition(".")[2])
@@ -161,10 +162,10 @@ class PythonHooks:
     def _on_idle_claim(self, path: Any) -> None:
         with_absolute(lambda spelt: self.idle_claims.update([normalized(spelt)]), path)
 
-    def _on_program(self, event: str, *_: Any) -> None:
+    def _on_program(self, *_: Any) -> None:
         """Nothing shows which variables a program reads, so all count for one that the user's own file starts."""
         if self._accesses:
-            self._on_unseen_reader(event)
+            self._on_unseen_reader()
         callers = (frame for frame in frames() if package_of(module_of(frame)) not in sys.stdlib_module_names)
         caller = next(callers, None)
         if self._asked_by_user() and not (caller and is_installed(caller.f_code.co_filename)):
@@ -172,7 +173,7 @@ class PythonHooks:
 
     def _on_connection(self, connection: Any, address: Any) -> None:
         if connection.family in NETWORKS:
-            self._on_unseen_reader("socket.connect")
+            self._on_unseen_reader()
 
     def _note_users_path(self, spelt: str) -> None:
         if not is_installed(spelt) and self._asked_by_user():
@@ -198,13 +199,9 @@ class PythonHooks:
             if self._accesses and package not in self._tools and self._asked_by_user():
                 self.users_packages.add(package)
 
-    def _on_unseen_reader(self, event: str, *_: Any) -> None:
+    def _on_unseen_reader(self, *_: Any) -> None:
         if self._asked_by_user():
-            self.unseen_reader = event
-
-    def _is_ours(self, module: str) -> bool:
-        package = module.partition(".")[0]
-        return package in self._tools or package in sys.stdlib_module_names
+            self.has_unseen_reader = True
 
     def _asked_by_user(self) -> bool:
         """Whether the user's code is on the stack. A tool that it calls acts for it, unless that is being imported."""

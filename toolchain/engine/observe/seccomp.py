@@ -16,6 +16,7 @@ class Call(NamedTuple):
     """What a system call does, and the positions of its arguments."""
 
     effect: str
+    """For a call that needs no more than its path noted, the method of Accesses that does so."""
     folder: int | None
     path: int
     flags: int | None = None
@@ -35,49 +36,49 @@ _CALLS: dict[str, tuple[int | None, int | None, Call]] = {
     "openat": (257, 56, Call("open", 0, 1, 2)),
     "openat2": (437, 437, Call("open_how", 0, 1, 2)),
     "creat": (85, None, Call("create", None, 0)),
-    "stat": (4, None, Call("look", None, 0)),
-    "lstat": (6, None, Call("look", None, 0)),
-    "newfstatat": (262, 79, Call("look", 0, 1, 3)),
-    "statx": (332, 291, Call("look", 0, 1, 2)),
-    "access": (21, None, Call("look", None, 0)),
-    "faccessat": (269, 48, Call("look", 0, 1)),
-    "faccessat2": (439, 439, Call("look", 0, 1)),
-    "readlink": (89, None, Call("look", None, 0)),
-    "readlinkat": (267, 78, Call("look", 0, 1)),
+    "stat": (4, None, Call("looked_up", None, 0)),
+    "lstat": (6, None, Call("looked_up", None, 0)),
+    "newfstatat": (262, 79, Call("looked_up", 0, 1, 3)),
+    "statx": (332, 291, Call("looked_up", 0, 1, 2)),
+    "access": (21, None, Call("looked_up", None, 0)),
+    "faccessat": (269, 48, Call("looked_up", 0, 1)),
+    "faccessat2": (439, 439, Call("looked_up", 0, 1)),
+    "readlink": (89, None, Call("looked_up", None, 0)),
+    "readlinkat": (267, 78, Call("looked_up", 0, 1)),
     "execve": (59, 221, Call("execute", None, 0)),
     "execveat": (322, 281, Call("execute", 0, 1)),
     "chdir": (80, 49, Call("enter", None, 0)),
-    "mkdir": (83, None, Call("make_folder", None, 0)),
-    "mkdirat": (258, 34, Call("make_folder", 0, 1)),
+    "mkdir": (83, None, Call("made_folder", None, 0)),
+    "mkdirat": (258, 34, Call("made_folder", 0, 1)),
     "rename": (82, None, Call("rename", None, 0)),
     "renameat": (264, 38, Call("rename", 0, 1)),
     "renameat2": (316, 276, Call("rename", 0, 1, 4)),
     "link": (86, None, Call("hard_link", None, 0)),
     "linkat": (265, 37, Call("hard_link", 0, 1)),
-    "symlink": (88, None, Call("make_link", None, 1)),
-    "symlinkat": (266, 36, Call("make_link", 1, 2)),
-    "mknod": (133, None, Call("make_file", None, 0)),
-    "mknodat": (259, 33, Call("make_file", 0, 1)),
-    "unlink": (87, None, Call("remove", None, 0)),
-    "unlinkat": (263, 35, Call("remove", 0, 1)),
-    "rmdir": (84, None, Call("remove", None, 0)),
+    "symlink": (88, None, Call("made_link", None, 1)),
+    "symlinkat": (266, 36, Call("made_link", 1, 2)),
+    "mknod": (133, None, Call("made_file", None, 0)),
+    "mknodat": (259, 33, Call("made_file", 0, 1)),
+    "unlink": (87, None, Call("removed", None, 0)),
+    "unlinkat": (263, 35, Call("removed", 0, 1)),
+    "rmdir": (84, None, Call("removed", None, 0)),
     "connect": (42, 203, Call("connect", None, 1)),
     # Each of these fails if its path is missing, and so tells whether it is.
-    "truncate": (76, 45, Call("look", None, 0)),
-    "chmod": (90, None, Call("look", None, 0)),
-    "fchmodat": (268, 53, Call("look", 0, 1)),
-    "fchmodat2": (452, 452, Call("look", 0, 1)),
-    "chown": (92, None, Call("look", None, 0)),
-    "lchown": (94, None, Call("look", None, 0)),
-    "fchownat": (260, 54, Call("look", 0, 1)),
-    "utime": (132, None, Call("look", None, 0)),
-    "utimes": (235, None, Call("look", None, 0)),
-    "utimensat": (280, 88, Call("look", 0, 1)),
-    "statfs": (137, 43, Call("look", None, 0)),
-    "getxattr": (191, 8, Call("look", None, 0)),
-    "lgetxattr": (192, 9, Call("look", None, 0)),
-    "listxattr": (194, 11, Call("look", None, 0)),
-    "llistxattr": (195, 12, Call("look", None, 0)),
+    "truncate": (76, 45, Call("looked_up", None, 0)),
+    "chmod": (90, None, Call("looked_up", None, 0)),
+    "fchmodat": (268, 53, Call("looked_up", 0, 1)),
+    "fchmodat2": (452, 452, Call("looked_up", 0, 1)),
+    "chown": (92, None, Call("looked_up", None, 0)),
+    "lchown": (94, None, Call("looked_up", None, 0)),
+    "fchownat": (260, 54, Call("looked_up", 0, 1)),
+    "utime": (132, None, Call("looked_up", None, 0)),
+    "utimes": (235, None, Call("looked_up", None, 0)),
+    "utimensat": (280, 88, Call("looked_up", 0, 1)),
+    "statfs": (137, 43, Call("looked_up", None, 0)),
+    "getxattr": (191, 8, Call("looked_up", None, 0)),
+    "lgetxattr": (192, 9, Call("looked_up", None, 0)),
+    "listxattr": (194, 11, Call("looked_up", None, 0)),
+    "llistxattr": (195, 12, Call("looked_up", None, 0)),
 }
 # For each machine: its column above, its AUDIT_ARCH, and the number of seccomp(2).
 _MACHINES = {"x86_64": (0, 0xC000003E, 317), "aarch64": (1, 0xC00000B7, 277)}
@@ -98,7 +99,7 @@ def install_filter() -> int:
     if not _SECCOMP or kernel < (5, 5):
         raise OSError("this is not Linux 5.5 or later on x86-64 or AArch64")
     libc, instructions = ctypes.CDLL(None, use_errno=True), _program()
-    code = ctypes.create_string_buffer(b"".join(struct.pack("=HBBI", *one) for one in instructions))
+    code = ctypes.create_string_buffer(b"".join(struct.pack("=HBBI", *fields) for fields in instructions))
     program = struct.pack("HP", len(instructions), ctypes.addressof(code))
     # From 5.19 on, a signal need not interrupt a call that is being looked at.
     flags = _NEW_LISTENER | (_WAIT_KILLABLE if kernel >= (5, 19) else 0)
@@ -130,7 +131,8 @@ def _program() -> list[tuple[int, int, int, int]]:
     program += [(_IF_EQUAL, 0, 1, _IO_URING_SETUP), (_RETURN, 0, 0, _NO_SUCH_CALL)]
     for number, call in _BY_NUMBER.items():
         body = [notify]
-        if call.effect == "look" and call.flags is not None:  # With AT_EMPTY_PATH it asks about a file that is open.
+        # With AT_EMPTY_PATH it asks about a file that is open.
+        if call.effect == "looked_up" and call.flags is not None:
             body = [(_LOAD, 0, 0, 16 + 8 * call.flags), (_IF_ANY_BIT, 0, 1, _AT_EMPTY_PATH), allow, notify]
         program += [(_IF_EQUAL, 0, len(body), number), *body]
     return [*program, allow]

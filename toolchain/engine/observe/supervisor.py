@@ -67,8 +67,6 @@ class Supervisor:
         second = (None, 1) if call.folder is None else (2, 3)
         foreign = thread != self._pid and not os.path.exists(f"/proc/{self._pid}/task/{thread}")
         match call.effect:
-            case "look":
-                accesses.looked_up(path, foreign)
             case "open":
                 accesses.opened(path, arguments[call.flags or 0], foreign)
             case "open_how":
@@ -80,16 +78,8 @@ class Supervisor:
             case "enter":
                 accesses.looked_up(path, foreign)
                 accesses.entered(path)
-            case "make_folder":
-                accesses.made_folder(path, foreign)
-            case "make_file":
-                accesses.made_file(path, foreign)
-            case "make_link":
-                accesses.made_link(path, foreign)
             case "hard_link":
                 accesses.hard_linked_to(path, _path(notification, *second), foreign)
-            case "remove":
-                accesses.removed(path, foreign)
             case "rename":
                 destination, flags = _path(notification, *second), arguments[call.flags] if call.flags else 0
                 if flags & _RENAME_EXCHANGE:
@@ -97,6 +87,8 @@ class Supervisor:
                 elif flags:  # It refuses to replace a file, so the destination may keep its content.
                     accesses.looked_up(destination, foreign)
                 accesses.renamed(path, destination, foreign)
+            case method:
+                getattr(accesses, method)(path, foreign)
 
 
 class Supervised:

@@ -5,11 +5,11 @@ So uses are kept from the server's start on, each under the module that made it,
 module that it imports, at any depth. Once one of their answers has changed, the process must run no more actions.
 """
 
-import contextlib
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 
 from toolchain.engine.cache.digests import Memo
 from toolchain.engine.cache.packages import Packages
@@ -37,11 +37,9 @@ class ToolUse:
     def is_steady(self) -> bool:
         return _CHANGED not in self._answers.values()
 
-    @contextlib.contextmanager
-    def noting(self, stage: str, *, ignored: str | None = None, is_observed: bool = False) -> Iterator[None]:
+    def noting(self, stage: str, *, ignored: str | None = None, is_observed: bool = False) -> AbstractContextManager:
         self._variables = dict(os.environ)  # A tool may change them.
-        with self._hooks.noting(stage, self._new, ignored=ignored, is_observed=is_observed):
-            yield
+        return self._hooks.noting(stage, self._new, ignored=ignored, is_observed=is_observed)
 
     def note_opened_by_programs(self, stage: str, paths: Iterable[str]) -> None:
         self._new += self._hooks.opened_by_programs(stage, paths)

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
-from torch.fx import Interpreter, Node
+from torch.fx import Node
 
 from toolchain.data.samples import copied
 from toolchain.fx import graphs
+from toolchain.fx.layer_values import run_watched
 from toolchain.internals import fx
 from toolchain.internals.trees import tree_map
 from toolchain.spec.errors import UserError
@@ -133,16 +134,9 @@ def _kept(program: ExportedProgram, dropped: set[str]) -> dict[Node, None]:
 
 
 def _values(program: ExportedProgram, sample: list[Any]) -> dict[Node, Any]:
-    stored, leaves, values = program.state_dict | program.constants, iter(sample), {}
+    stored, leaves, values = program.state_dict | program.constants, iter(sample), dict[Node, Any]()
     specs = program.graph_signature.input_specs
     arguments = [next(leaves) if spec.kind == InputKind.USER_INPUT else stored[spec.target] for spec in specs]
-
-    class Recorder(Interpreter):
-        def run_node(self, node: Node) -> Any:
-            value = super().run_node(node)
-            values[node] = copied(value)  # The next layer may work in place.
-            return value
-
-    with torch.no_grad():
-        Recorder(program.graph_module).run(*copied(arguments))
+    # Each value is copied, since the next layer may work in place.
+    run_watched(program.graph_module, arguments, lambda node, value: values.update({node: copied(value)}))
     return values

@@ -1,6 +1,6 @@
 """What each layer of the exported graph has become in a later graph, and what it computes there."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -33,13 +33,22 @@ def _dequantized(node: Node) -> Node:
 def values_at(module: GraphModule, nodes: dict[str, Node], inputs: tuple[Any, ...]) -> dict[str, np.ndarray]:
     wanted, values = set(nodes.values()), {}
 
-    class Recorder(Interpreter):
+    def see(node: Node, value: Any) -> None:
+        if node in wanted and torch.is_tensor(value):
+            values[node] = as_array(value).copy()  # The next layer may work in place.
+
+    run_watched(module, inputs, see)
+    return {name: values[node] for name, node in nodes.items() if node in values}
+
+
+def run_watched(module: GraphModule, inputs: Iterable[Any], see: Callable[[Node, Any], None]) -> None:
+    """Calls the module on a copy of the inputs, and shows `see` each node's value."""
+
+    class Watcher(Interpreter):
         def run_node(self, node: Node) -> Any:
             value = super().run_node(node)
-            if node in wanted and torch.is_tensor(value):
-                values[node] = as_array(value).copy()  # The next layer may work in place.
+            see(node, value)
             return value
 
     with torch.no_grad():
-        Recorder(module).run(*copied(inputs))
-    return {name: values[node] for name, node in nodes.items() if node in values}
+        Watcher(module).run(*copied(inputs))

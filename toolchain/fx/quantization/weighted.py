@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Interpreter, Node
+from torch.fx import GraphModule, Node
 
-from toolchain.data.samples import copied
 from toolchain.fx.editing import constant
+from toolchain.fx.layer_values import run_watched
 
 aten = torch.ops.aten
 RELUS = (aten.relu.default, aten.relu_.default)
@@ -47,16 +47,9 @@ def store(node: Node, position: int, value: torch.Tensor) -> None:
 
 def watch(module: GraphModule, samples: Iterable[tuple[Any, ...]], see: Callable[[Node, Any], None]) -> None:
     """Runs the samples, and shows `see` each node's value. The module's state is left as it was."""
-
-    class Watcher(Interpreter):
-        def run_node(self, node: Node) -> Any:
-            value = super().run_node(node)
-            see(node, value)
-            return value
-
     state = [(buffer, buffer.clone()) for buffer in module.buffers()]
     with torch.no_grad():
         for sample in samples:
-            Watcher(module).run(*copied(sample))
+            run_watched(module, sample, see)
         for buffer, first in state:
             buffer.copy_(first)

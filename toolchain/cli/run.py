@@ -13,7 +13,7 @@ from doit.task import Task
 
 from toolchain.cli.doit.builds import Builds
 from toolchain.cli.doit.help import LIST_OF_VERBS, help_on
-from toolchain.cli.doit.options import RUN_OPTIONS, build_options, given
+from toolchain.cli.doit.options import SHARED_OPTIONS, VERB_OPTIONS, build_options, given
 from toolchain.cli.doit.parsing import asks_for_help, options_and_words
 from toolchain.cli.errors import complain, guarded
 from toolchain.cli.loader import Loader
@@ -33,7 +33,8 @@ class Run(Command):
         super().__init__(**kwargs)
         self._loader = task_loader
         self._kwargs = kwargs
-        self.cmd_options = (*DoitCmdBase.base_options, *task_loader.cmd_options, *DoitsRun.cmd_options, *RUN_OPTIONS)
+        doits_own = (*DoitCmdBase.base_options, *task_loader.cmd_options, *DoitsRun.cmd_options)
+        self.cmd_options = (*doits_own, *SHARED_OPTIONS, *VERB_OPTIONS)
 
     def parse_execute(self, in_args: list[str]) -> int:
         # After a task of the user's, -h may be that task's own option.

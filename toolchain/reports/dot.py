@@ -3,24 +3,23 @@
 import json
 from collections.abc import Callable, Iterator
 
+from toolchain.engine.cache.action import Record
 from toolchain.engine.graph.step import Step, declared_name
 from toolchain.engine.graph.task import Task
 
-OutputsOf = Callable[[Task], list[str]]
 
-
-def dot(tasks: list[Task], outputs_of: OutputsOf, is_cached: Callable[[Step], bool]) -> Iterator[str]:
+def dot(tasks: list[Task], cached: Callable[[Step], Record | None]) -> Iterator[str]:
     """A box for each step, whatever the number of its tasks, and a note for each file. Bold files are in build/."""
     by_step: dict[Step, list[Task]] = {}
     for task in tasks:
         by_step.setdefault(task.step, []).append(task)
     nodes = {step: f"step{number}" for number, step in enumerate(by_step)}
-    outputs = {step: outputs_of(own[0]) for step, own in by_step.items()}
+    outputs = {step: (cached(step) or own[0]).outputs for step, own in by_step.items()}
     yield "digraph lowerit {"
     yield "  rankdir=LR; node [shape=note];"
     for step, own in by_step.items():
         node, layout = nodes[step], own[0].layout
-        colour = "palegreen" if is_cached(step) else "khaki"
+        colour = "palegreen" if cached(step) else "khaki"
         names = "\n".join(task.name for task in own)
         yield f"  {node} [shape=box, style=filled, fillcolor={colour}, label={_quoted(names)}];"
         for need in own[0].needs if not step.feeds else ():

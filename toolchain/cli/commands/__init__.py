@@ -1,5 +1,6 @@
 """The commands that lowerit adds to doit. doit loads this module to print its help, so the work is imported late."""
 
+import importlib
 from typing import Any
 
 from doit.cmd_base import Command
@@ -36,6 +37,10 @@ class OurCommand(Command):
         (self._read_dodo(params) if self.reads_dodo else watch_variables()).refuse_unread()
         return params, words
 
+    def execute(self, params: dict[str, Any], words: list[str]) -> Any:
+        """Unless a command overrides this, its work is `run` in the module of its name."""
+        return importlib.import_module(f"{__name__}.{self.name}").run(params, words)
+
     def _read_dodo(self, params: Any) -> Variables:
         from toolchain.cli.loader import Loader
 
@@ -52,11 +57,6 @@ class Explain(OurCommand):
     doc_purpose = "say what would run, and which ingredient of its key changed"
     doc_usage = "[SELECTOR ...]"
 
-    def execute(self, params: dict[str, Any], words: list[str]) -> int:
-        from toolchain.cli.commands.explain import explain
-
-        return explain(words or ["test"])
-
 
 class Watch(OurCommand):
     doc_purpose = "build selectors again whenever something that they depend on changes"
@@ -68,31 +68,16 @@ class Watch(OurCommand):
         watch_variables().refuse_unread()
         return {}, in_args
 
-    def execute(self, params: dict[str, Any], words: list[str]) -> int:
-        from toolchain.cli.commands.watch import watch
-
-        return watch(words)
-
 
 class Crosscheck(OurCommand):
     doc_purpose = "execute Ethos-U cases on two runners, and compare their outputs"
     doc_usage = "[--runners A,B] [SELECTOR ...]"
     cmd_options = (option("runners", str, "two of simulator, qemu and fvp", "simulator,fvp"),)
 
-    def execute(self, params: dict[str, Any], words: list[str]) -> int:
-        from toolchain.cli.commands.crosscheck import crosscheck
-
-        return crosscheck(words or ["execute"], params["runners"])
-
 
 class Doctor(OurCommand):
     doc_purpose = "say what works on this machine, and how to get the rest"
     reads_dodo = False
-
-    def execute(self, params: dict[str, Any], words: list[str]) -> int:
-        from toolchain.cli.commands.doctor import doctor
-
-        return doctor()
 
 
 class Gc(OurCommand):

@@ -2,6 +2,7 @@
 
 import io
 import sys
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -42,7 +43,8 @@ class _OnBothRunners(Build):
         return [chain for chain in chains if "execute" in chain.tasks]
 
 
-def crosscheck(selectors: list[str], pair_of_runners: str) -> int:
+def run(params: dict[str, Any], words: list[str]) -> int:
+    selectors, pair_of_runners = words or ["execute"], params["runners"]
     known, names = runners_of("ethos-u"), pair_of_runners.lower().replace(",", " ").split()
     if len(names) != 2 or len(known.keys() & names) != 2:
         raise UsageError(f"--runners {pair_of_runners}: name two of {', '.join(known)}, as in simulator,qemu")

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -32,7 +33,7 @@ _PACKAGES = ("torch", "executorch", "tosa-tools", "ethos-u-vela", "ai-ml-sdk-mod
 _STATES = {"pass": "ok", "not-run": "missing"}
 
 
-def doctor() -> int:
+def run(params: dict[str, Any], words: list[str]) -> int:
     printer = Printer(sys.stdout)
     printer.line("Building a small model on each kind of target...\n")
     rows = [*_packages(), _cache(), *_workspace(), *_team(), *_trials()]

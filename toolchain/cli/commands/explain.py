@@ -1,6 +1,7 @@
 """`doit explain`."""
 
 import sys
+from typing import Any
 
 from toolchain.config.workspace import Workspace
 from toolchain.engine.graph.goal import together
@@ -13,9 +14,9 @@ from toolchain.spec.errors import ERROR
 _MOST_STEPS_SHOWN_IN_FULL = 40
 
 
-def explain(selectors: list[str]) -> int:
+def run(params: dict[str, Any], words: list[str]) -> int:
     context = open_context(Workspace("."))
-    goals = [plan_goal(selector, context) for selector in selectors]
+    goals = [plan_goal(selector, context) for selector in words or ["test"]]
     preview, printer = Preview(context.scheduler), Printer(sys.stdout)
     tasks = preview.tasks_of(together(goal.build() for goal in goals))
     explained = [(task.name, preview.explain(task)) for task in tasks]

@@ -9,7 +9,6 @@ from toolchain.cli.errors import complain
 from toolchain.config.workspace import Workspace
 from toolchain.engine.graph.goal import together
 from toolchain.engine.graph.preview import Preview
-from toolchain.engine.graph.task import Task
 from toolchain.goals.context import Options, open_context
 from toolchain.goals.main import plan_goal
 from toolchain.reports.dot import dot
@@ -27,11 +26,6 @@ class Graph(OurCommand):
         context = open_context(Workspace("."), Options(of_verbs=verb_options(params)))
         goals = [plan_goal(selector, context) for selector in words or ["test"]]
         preview = Preview(context.scheduler)
-
-        def outputs_of(task: Task) -> list[str]:
-            record = preview.record(task.step)
-            return list(record.outputs if record else task.outputs)
-
         tasks = preview.tasks_of(together(goal.build() for goal in goals))
-        Printer(sys.stdout).line("\n".join(dot(tasks, outputs_of, lambda step: preview.record(step) is not None)))
+        Printer(sys.stdout).line("\n".join(dot(tasks, preview.record)))
         return max((complain(error.message, ERROR) for goal in goals for error in goal.model_errors()), default=0)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import watchfiles
 
@@ -17,7 +18,7 @@ from toolchain.spec.errors import BAD_USAGE, UsageError
 _WAKE_MILLISECONDS = 200
 
 
-def watch(words: list[str]) -> int:
+def run(params: dict[str, Any], words: list[str]) -> int:
     root = Path.cwd()
     paths, first = _paths(root), True
     try:

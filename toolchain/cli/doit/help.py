@@ -1,6 +1,6 @@
 """What `doit help` and `doit VERB --help` say of the verbs."""
 
-from toolchain.cli.doit.options import RUN_OPTIONS, VERB_OPTIONS
+from toolchain.cli.doit.options import SHARED_OPTIONS
 from toolchain.goals.verbs import VERBS
 
 LIST_OF_VERBS = "".join(f"\n      {name:<10}{verb.purpose}" for name, verb in VERBS.items())
@@ -15,8 +15,7 @@ _DOITS_OPTIONS = (
 def help_on(name: str) -> str:
     verb = VERBS[name]
     options = [(f"--{one.name}{'' if one.is_flag else ' VALUE'}", one.purpose) for one in verb.options]
-    common = (one for one in RUN_OPTIONS if one not in VERB_OPTIONS)
-    options += [(f"--{one['long']}{'' if one['type'] is bool else ' VALUE'}", one["help"]) for one in common]
+    options += [(f"--{one['long']}{'' if one['type'] is bool else ' VALUE'}", one["help"]) for one in SHARED_OPTIONS]
     lines = [f"usage: doit {name}[:MODEL][:CASE][:TARGET] ... [OPTIONS]", "", f"{name}: {verb.purpose}"]
     lines += ["* is a wildcard, and `doit list --all` shows what can be selected.", ""]
     return "\n".join([*lines, *(f"  {option:<22}{purpose}" for option, purpose in (*options, *_DOITS_OPTIONS))])

@@ -17,14 +17,13 @@ VERB_OPTIONS = tuple(
     for name, verb in VERBS.items()
     for one in verb.options
 )
-RUN_OPTIONS = (
+SHARED_OPTIONS = (
     _TIMEOUT,
     option("strict", bool, "any not-run fails the run", False),
     option("shard", str, "I/N: only the Ith of N parts of the cases, from 1"),
     option("trace", bool, "write a Chrome trace of the run to build/trace.json", False),
-    *VERB_OPTIONS,
 )
-"""Those that `run` has beyond doit's own."""
+"""The options that every verb has beyond doit's own."""
 
 
 def given(params: Any, name: str) -> Any:

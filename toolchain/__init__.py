@@ -23,20 +23,13 @@ __all__ = [
     "depends_on",
 ]
 
-_HOMES = {
-    "Case": "spec.case",
-    "Expect": "spec.expect",
-    "ExpectedFailure": "spec.expect",
-    "Quantization": "spec.quantization",
-    "Streams": "spec.case",
-    "assert_passes": "cli.pytest_api",
-    "assert_wrapper_is_current": "cli.pytest_api",
-    "depends_on": "spec.case",
-}
+# A name is taken from the first of these that has it, so a model's file never loads pytest.
+_HOMES = ("spec.expect", "spec.quantization", "spec.case", "cli.pytest_api")
 
 
 def __getattr__(name: str) -> Any:
     """Imports a public name on demand, so that importing one layer does not load the others."""
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'toolchain' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"toolchain.{_HOMES[name]}"), name)
+    modules = (importlib.import_module(f"toolchain.{home}") for home in _HOMES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))

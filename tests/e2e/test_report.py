@@ -9,8 +9,8 @@ from playwright.sync_api import expect, sync_playwright
 from support.space import Space
 
 from toolchain.config.workspace import Workspace
-from toolchain.reports.details import Details
 from toolchain.reports.pages import render
+from toolchain.reports.run_record import Details
 from toolchain.spec.result import Result
 
 MARKUP = "</script><img src=x onerror=alert(1)>|*"

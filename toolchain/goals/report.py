@@ -11,9 +11,8 @@ from toolchain.goals.test import Test
 from toolchain.plan.annotations import outline_of
 from toolchain.plan.chain import Chain
 from toolchain.plan.rules import tool_versions
-from toolchain.reports.details import Details
 from toolchain.reports.pages import write_reports
-from toolchain.reports.run_record import RunRecord
+from toolchain.reports.run_record import Details, RunRecord
 from toolchain.spec.diagnosis import Diagnosis
 from toolchain.spec.result import Result
 

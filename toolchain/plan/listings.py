@@ -40,7 +40,9 @@ class Listings:
             listing = self._show(task, report, shown[model]) if report else None
             if record and record.limitation:
                 warn_once("observation", describe_limitation(record.limitation))
-            self._listed[model] = self._checked(model, listing) if listing else None
+            if listing and (mistake := self._mistake_in(model, listing)):
+                self.misnamed_targets[model], listing = mistake, None
+            self._listed[model] = listing
         return {model: self._listed[model] for model in models}
 
     def _show(self, task: Task, report: bytes, shown: bytes | None) -> Listing:
@@ -65,20 +67,18 @@ class Listings:
                 if entry.is_dir() and (entry.name not in new or old.get(entry.name) != new[entry.name]):
                     folder.withdraw(f"{task.folder}/{entry.name}", ALL_OF_A_CASE)
 
-    def _checked(self, model: str, listing: Listing) -> Listing | None:
+    def _mistake_in(self, model: str, listing: Listing) -> str | None:
         """A misspelt target would otherwise mean that a case, or an expectation, quietly never applies."""
         names = self._workspace.targets.names
         lines = {pattern: case.line for case in reversed(listing.cases) for pattern in case.target_patterns()}
         for pattern, line in lines.items():
             if not any(matches(pattern, name) for name in names):
                 place = self._workspace.models[model] + (f":{line}" if line else "")
-                self.misnamed_targets[model] = f"{place}: no target matches {pattern}.{suggestion(pattern, names)}"
-                return None
+                return f"{place}: no target matches {pattern}.{suggestion(pattern, names)}"
         for (case, target), tuning in self._planner.tunings(model).items():
             if problem := self._why_untunable(listing, case, target, tuning):
-                self.misnamed_targets[model] = f"{tuning_path(self._workspace.models[model])}: {problem}"
-                return None
-        return listing
+                return f"{tuning_path(self._workspace.models[model])}: {problem}"
+        return None
 
     def _why_untunable(self, listing: Listing, name: str, target: str, tuning: Tuning) -> str | None:
         cases, targets = {case.name: case for case in listing.cases if not case.test}, self._workspace.targets

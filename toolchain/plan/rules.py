@@ -53,7 +53,9 @@ class Rules:
     def _rule(self, stage: Stage, runner_name: str | None = None, accelerator: str | None = None) -> Rule:
         runner = RUNNERS[runner_name] if runner_name else None
         declared = stage.tools + runner.tools if runner else stage.tools
-        tools = self._identities(declared.packages)
+        tools = {
+            _TOOL_NAMES.get(name, name): self._packages.identity(name) for name in dict.fromkeys(declared.packages)
+        }
         tools["python"] = _PYTHON
         tools["lowerit"] = self._code.digest(_module(stage), _CHILD, *([run_module(runner.name)] if runner else []))
         if "executorch" in declared.packages:
@@ -73,9 +75,6 @@ class Rules:
             reuses_worker=_speedups() == "on" and not (stage.runs_users_code or leaves_state),
             report=stage.report[0] if stage.report else None,
         )
-
-    def _identities(self, packages: Iterable[str]) -> dict[str, str]:
-        return {_TOOL_NAMES.get(name, name): self._packages.identity(name) for name in dict.fromkeys(packages)}
 
 
 def inspect_installation() -> Installation:

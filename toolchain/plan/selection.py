@@ -51,8 +51,9 @@ def select(selector: Selector, workspace: Workspace, list_models: Callable[[list
         known = [*workspace.models, *(workspace.targets.names if len(parts) == 1 else ())]
         what = "model or target" if len(parts) == 1 else "model"
         raise NoMatchError(f"{selector.text}: no {what} matches {model}.{suggestion(model, known)}")
-    if len(parts) == 3:
-        _require_target(selector, workspace)
+    if len(parts) == 3 and not _matching(parts[2], workspace.targets.names):
+        hint = suggestion(parts[2], workspace.targets.names)
+        raise NoMatchError(f"{selector.text}: no target matches {parts[2]}.{hint}")
 
     listings = list_models(models)
     usable = {name: listing for name, listing in listings.items() if listing and (name == model or not listing.slow)}
@@ -85,12 +86,6 @@ def select(selector: Selector, workspace: Workspace, list_models: Callable[[list
 
 def _matching(pattern: str, names: list[str]) -> list[str]:
     return [name for name in names if matches(pattern, name)]
-
-
-def _require_target(selector: Selector, workspace: Workspace) -> None:
-    pattern, names = selector.parts[-1], workspace.targets.names
-    if not _matching(pattern, names):
-        raise NoMatchError(f"{selector.text}: no target matches {pattern}.{suggestion(pattern, names)}")
 
 
 def _means_target(selector: Selector, rivals: list[str], rival_kind: str, workspace: Workspace) -> bool:

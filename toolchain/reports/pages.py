@@ -9,8 +9,8 @@ import msgspec
 
 from toolchain.config.workspace import BUILD, REPORT_FOLDER, Workspace
 from toolchain.engine.graph.build_folder import BuildFolder
-from toolchain.reports.details import Details
 from toolchain.reports.markup import page_templates
+from toolchain.reports.run_record import Details
 from toolchain.spec.names import unescape
 from toolchain.spec.result import Result, Verdict
 

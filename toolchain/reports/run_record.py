@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from toolchain.engine import files
@@ -13,11 +14,20 @@ from toolchain.engine.graph.scheduler import Scheduler
 from toolchain.engine.graph.step import Outcome
 from toolchain.engine.graph.task import Task
 from toolchain.engine.warnings import warnings_given
-from toolchain.reports.details import Details
 from toolchain.reports.last_run import TRACE, LastRun, remove_last_run, write_last_run
 from toolchain.reports.summary import action_tally, print_summary
 from toolchain.reports.text import Printer
 from toolchain.spec.result import ActionReport, Result
+
+
+class Details(Struct, frozen=True):
+    """What the HTML page shows beyond the results themselves."""
+
+    results: dict[str, dict[str, Any]] = {}
+    """By the name of a result."""
+    outlines: dict[str, Any] = {}
+    """Targets share their case's outline, which is most of the data."""
+    tools: dict[str, str] = {}
 
 
 class RunRecord:
@@ -60,11 +70,11 @@ class RunRecord:
         return LastRun(1, actions, list(self.results.values()), self.status, seconds, warnings_given())
 
     def write_trace(self) -> None:
-        from toolchain.reports.trace import Trace
+        from toolchain.reports.trace import describe_critical_path, encode_trace
 
-        trace = Trace(self._started, self._settled())
-        files.write(f"{self._root}/{TRACE}", trace.encode())
-        self.closing_lines += (trace.describe_critical_path(), f"Wrote {TRACE}")
+        settled = self._settled()
+        files.write(f"{self._root}/{TRACE}", encode_trace(self._started, settled))
+        self.closing_lines += (describe_critical_path(settled), f"Wrote {TRACE}")
 
     def print_and_write(self, run: LastRun) -> None:
         printer = Printer(self.stream)

@@ -14,8 +14,8 @@ from toolchain.engine.observe.probes import Probes
 from toolchain.plan.selection import Selection
 from toolchain.plan.shard_sources import changed_since, describe_source
 from toolchain.plan.shards import Shard
-from toolchain.reports.details import Details
 from toolchain.reports.last_run import LastRun
+from toolchain.reports.run_record import Details
 from toolchain.spec.errors import UsageError
 
 FORMAT = 1

@@ -22,12 +22,13 @@ _TALLY |= {"skipped": "skipped", "not-run": "not run"}
 
 def print_summary(printer: Printer, run: LastRun, verbs: dict[str, str], unreached: int) -> None:
     """`verbs` gives, by the name of each result, the verb that produced it."""
+    remarkable = [result for result in run.results if result.verdict in _WITHOUT_A_PROBLEM and not result.test]
     if len(run.results) > MOST_ROWS_OF_SINGLE_CASES:
         _table_of_counts(printer, run.results)
-        _remarks_by_text(printer, run.results)
+        _remarks_by_text(printer, remarkable)
     elif run.results:
         _table_of_cases(printer, run.results)
-        _remarks(printer, run.results)
+        _remarks(printer, remarkable)
     elif run.actions:
         _table_of_stages(printer, run)
     _problems(printer, run.results, verbs)
@@ -143,7 +144,7 @@ def _remarks(printer: Printer, results: list[Result]) -> None:
     """What a case that passed would still want its author to know."""
     groups: dict[tuple[str, tuple[tuple[str, str], ...]], list[str]] = {}
     for result in results:
-        if result.verdict in _WITHOUT_A_PROBLEM and not result.test and (items := _notes(result)):
+        if items := _notes(result):
             groups.setdefault((f"{result.model}:{result.case}", tuple(items)), []).append(result.target or "")
     for (name, notes), targets in groups.items():
         printer.line(f"\n{name} on {', '.join(targets)}")
@@ -155,7 +156,7 @@ def _remarks_by_text(printer: Printer, results: list[Result]) -> None:
     """Prints each remark once, with the results that it is about."""
     groups: dict[tuple[str, str], list[Result]] = {}
     for result in results:
-        for remark in result.remarks if result.verdict in _WITHOUT_A_PROBLEM and not result.test else ():
+        for remark in result.remarks:
             groups.setdefault(remark, []).append(result)
     for remark, members in groups.items():
         more = len(members) - _MOST_NAMED_RESULTS

@@ -21,6 +21,7 @@ class SweepReport:
         self.sweep = sweep
         self.results = results
         self.rows = rows_of(sweep.configurations, results)
+        self._notes = ["Cycles leave out the operators on the CPU."] if any(row.cpu_ops for row in self.rows) else []
         self._templates = page_templates(workspace, "sweep")
 
     def target_file(self, name: str) -> bytes:
@@ -37,7 +38,7 @@ class SweepReport:
             "rows": self.rows,
             "plotted": plotted,
             "budget": budgets.pop() if len(budgets) == 1 else None,
-            "notes": self._notes(),
+            "notes": self._notes,
             "marks": _marks,
             "targets": {name: text.decode() for name, text in targets.items()},
             "x": Axis([(row.ram_bytes or 0) / 1024 for row in plotted], _PLOT_LEFT, _PLOT_RIGHT),
@@ -52,8 +53,9 @@ class SweepReport:
     def print(self, printer: Printer, selector: str) -> None:
         heading = ("configuration", *COST_HEADING, "marks", "not verified")
         printer.line(f"\n{self.sweep.model}:{self.sweep.case}")
-        printer.table(heading, list(map(_cells, self.rows)))
-        for note in self._notes():
+        cells = [(row.name, *figure_cells(row.cost, row.cpu_ops), _marks(row), row.reason) for row in self.rows]
+        printer.table(heading, cells)
+        for note in self._notes:
             printer.line(f"note: {note}")
         printer.line(f"\nThe plot is in {BUILD}/{self.sweep.folder}/index.html")
         if row := fastest(self.rows):
@@ -63,15 +65,8 @@ class SweepReport:
         else:
             printer.line("No configuration passes.")
 
-    def _notes(self) -> list[str]:
-        return ["Cycles leave out the operators on the CPU."] if any(row.cpu_ops for row in self.rows) else []
-
 
 def _marks(row: Row) -> str:
     rank = "best" if row.best else "best for its NPU" if row.best_for_npu else None
     budget = {True: "within budget", False: "over budget", None: None}[row.within_budget] if row.verified else None
     return ", ".join(filter(None, (rank, budget)))
-
-
-def _cells(row: Row) -> tuple[str, ...]:
-    return row.name, *figure_cells(row.cost, row.cpu_ops), _marks(row), row.reason

@@ -14,52 +14,50 @@ _CRITICAL = "critical path"
 Settled = tuple[Task, Outcome]
 
 
-class Trace:
-    def __init__(self, origin: float, settled: list[Settled]) -> None:
-        self._origin = origin
-        self._settled = settled
+def _critical_path(settled: list[Settled]) -> list[Settled]:
+    """The longest chain of steps that need each other: with any number of workers, the run takes this long."""
+    longest: dict[str, list[Settled]] = {}
+    for task, outcome in settled:
+        path = max((longest.get(need.name, []) for need in task.needs), key=_seconds, default=[])
+        longest[task.name] = [*path, (task, outcome)] if outcome.span.seconds else path
+    return max(longest.values(), key=_seconds, default=[])
 
-    def critical_path(self) -> list[Settled]:
-        """The longest chain of steps that need each other: with any number of workers, the run takes this long."""
-        longest: dict[str, list[Settled]] = {}
-        for task, outcome in self._settled:
-            path = max((longest.get(need.name, []) for need in task.needs), key=_seconds, default=[])
-            longest[task.name] = [*path, (task, outcome)] if outcome.span.seconds else path
-        return max(longest.values(), key=_seconds, default=[])
 
-    def describe_critical_path(self) -> str:
-        if not (path := self.critical_path()):
-            return "Nothing ran, so there is no critical path."
-        stages = ", ".join(f"{task.owner.stage} {outcome.span.seconds:.2f}" for task, outcome in path)
-        return f"Critical path, to {path[-1][0].name}: {_seconds(path):.2f} s ({stages})."
+def describe_critical_path(settled: list[Settled]) -> str:
+    if not (path := _critical_path(settled)):
+        return "Nothing ran, so there is no critical path."
+    stages = ", ".join(f"{task.owner.stage} {outcome.span.seconds:.2f}" for task, outcome in path)
+    return f"Critical path, to {path[-1][0].name}: {_seconds(path):.2f} s ({stages})."
 
-    def encode(self) -> bytes:
-        path = self.critical_path()
-        critical = [task.name for task, _ in path]
-        processes = {_CRITICAL: 1, _HERE: 2}
-        lanes: dict[int, list[int]] = {}
-        events = [self._event(*step) | {"cat": _CRITICAL, "pid": processes[_CRITICAL], "tid": 1} for step in path]
-        for task, outcome in sorted(self._settled, key=lambda step: step[1].span.started):
-            event = self._event(task, outcome)
-            process = processes.setdefault(outcome.span.worker or _HERE, len(processes) + 1)
-            event |= {"cat": task.owner.stage, "pid": process, "tid": _lane(lanes.setdefault(process, []), event)}
-            event["args"] = {
-                "outcome": outcome.status,
-                "needs": [need.name for need in task.needs],
-                "needs_workspace": task.step.rule.observed,
-                "critical": task.name in critical,
-            }
-            events.append(event)
-        events += (
-            {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}} for name, pid in processes.items()
-        )
-        facts = {"format": 1, "critical_path": critical}
-        return msgspec.json.encode({"traceEvents": events, "displayTimeUnit": "ms", "otherData": facts}) + b"\n"
 
-    def _event(self, task: Task, outcome: Outcome) -> dict[str, Any]:
-        started = max(0.0, outcome.span.started - self._origin)
-        start, end = round(started * 1e6), round((started + outcome.span.seconds) * 1e6)
-        return {"ph": "X", "name": task.name, "ts": start, "dur": end - start, "args": {}}
+def encode_trace(origin: float, settled: list[Settled]) -> bytes:
+    path = _critical_path(settled)
+    critical = [task.name for task, _ in path]
+    processes = {_CRITICAL: 1, _HERE: 2}
+    lanes: dict[int, list[int]] = {}
+    events = [_event(origin, *step) | {"cat": _CRITICAL, "pid": processes[_CRITICAL], "tid": 1} for step in path]
+    for task, outcome in sorted(settled, key=lambda step: step[1].span.started):
+        event = _event(origin, task, outcome)
+        process = processes.setdefault(outcome.span.worker or _HERE, len(processes) + 1)
+        event |= {"cat": task.owner.stage, "pid": process, "tid": _lane(lanes.setdefault(process, []), event)}
+        event["args"] = {
+            "outcome": outcome.status,
+            "needs": [need.name for need in task.needs],
+            "needs_workspace": task.step.rule.observed,
+            "critical": task.name in critical,
+        }
+        events.append(event)
+    events += (
+        {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}} for name, pid in processes.items()
+    )
+    facts = {"format": 1, "critical_path": critical}
+    return msgspec.json.encode({"traceEvents": events, "displayTimeUnit": "ms", "otherData": facts}) + b"\n"
+
+
+def _event(origin: float, task: Task, outcome: Outcome) -> dict[str, Any]:
+    started = max(0.0, outcome.span.started - origin)
+    start, end = round(started * 1e6), round((started + outcome.span.seconds) * 1e6)
+    return {"ph": "X", "name": task.name, "ts": start, "dur": end - start, "args": {}}
 
 
 def _seconds(path: list[Settled]) -> float:

@@ -29,7 +29,7 @@ def read_arrays(file: Path, names: Sequence[str], orders: Orders) -> Iterator[tu
     """Yields an array for each input, and any labels. `names` are those of the model's tensor inputs."""
     if file.suffix.lower() == ".pt":
         for tensors in _pt_samples(file):
-            labels = tensors.pop() if len(tensors) == len(names) + 1 and _is_integer(tensors[-1]) else None
+            labels = tensors.pop() if len(tensors) == len(names) + 1 and not tensors[-1].is_floating_point() else None
             yield [TensorRows(tensor) for tensor in tensors], labels
     elif file.suffix.lower() == ".npy":
         with file.open("rb") as stream:
@@ -90,10 +90,6 @@ def _whole_array(archive: zipfile.ZipFile, key: str) -> np.ndarray:
     check_bytes(archive.getinfo(f"{key}.npy").file_size, MOST_BYTES_AT_ONCE, "give fewer labels")
     with archive.open(f"{key}.npy") as stream:
         return np.asarray(np.load(stream))
-
-
-def _is_integer(tensor: torch.Tensor) -> bool:
-    return not tensor.is_floating_point()
 
 
 def _pt_samples(file: Path) -> list[Tensors]:

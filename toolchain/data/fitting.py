@@ -1,6 +1,5 @@
 """Makes arrays into tensors like the example's where that has only one meaning, and otherwise says what to do."""
 
-from collections.abc import Iterator
 from typing import Any, Protocol
 
 import torch
@@ -47,12 +46,9 @@ def count_samples(columns: list[Rows], wanted: Tensors) -> int:
     return counts[0] if counts else 1
 
 
-def side_by_side(columns: list[Rows], wanted: Tensors) -> Iterator[Tensors]:
-    for _ in range(count_samples(columns, wanted)):
-        yield [
-            _cast(column.take(like.numel()).reshape(like.shape), like)
-            for column, like in zip(columns, wanted, strict=True)
-        ]
+def take_sample(columns: list[Rows], wanted: Tensors) -> Tensors:
+    pairs = zip(columns, wanted, strict=True)
+    return [_cast(column.take(like.numel()).reshape(like.shape), like) for column, like in pairs]
 
 
 def check_like_example(sample: Any, example: Any) -> str | None:

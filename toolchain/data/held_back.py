@@ -25,16 +25,21 @@ def digest(call: Call) -> bytes:
     return hashed.digest()
 
 
-def choose(calibration: Path) -> tuple[set[int], set[int]]:
-    """Returns the numbers of the calls to judge by, and of those that calibration must then leave out."""
+def _streams(calls: Iterable[Call]) -> list[list[tuple[int, bytes]]]:
+    """For each stream, the number and the digest of each of its calls."""
     streams: list[list[tuple[int, bytes]]] = []
-    for number, call in enumerate(read_samples(calibration)):
+    for number, call in enumerate(calls):
         if not call.continues:
             streams.append([])
         streams[-1].append((number, digest(call)))
+    return streams
+
+
+def choose(calibration: Path) -> tuple[set[int], set[int]]:
+    """Returns the numbers of the calls to judge by, and of those that calibration must then leave out."""
     # A sample without state is a stream of one call. Its copies leave calibration with it.
     copies: dict[tuple[bytes, ...], list[list[int]]] = {}
-    for stream in streams:
+    for stream in _streams(read_samples(calibration)):
         numbers, digests = zip(*stream, strict=True)
         copies.setdefault(digests, []).append(list(numbers))
     distinct = list(copies.values())
@@ -62,12 +67,7 @@ def picked(path: Path, numbers: Collection[int], *, wanted: bool) -> Iterator[Ca
 
 def count_unseen(held_out: Iterable[Call], calibration: Iterable[Call]) -> int:
     """Counts the held-out samples that calibration lacks. It is 0 if the others, which flatter a model, are more."""
-    seen = set(map(digest, calibration))
-    streams: list[list[bool]] = []
-    for call in held_out:
-        if not call.continues:
-            streams.append([])
-        streams[-1].append(digest(call) not in seen)
+    seen, streams = set(map(digest, calibration)), _streams(held_out)
     # Streams that differ may still share their silent frames.
-    unseen = sum(len(stream) for stream in streams if any(stream))
+    unseen = sum(len(stream) for stream in streams if any(hashed not in seen for _, hashed in stream))
     return unseen if 2 * unseen >= sum(map(len, streams)) else 0

@@ -23,13 +23,13 @@ from toolchain.data.fitting import (
     check_like_example,
     count_samples,
     describe,
-    side_by_side,
+    take_sample,
 )
 from toolchain.data.labels import flat
 from toolchain.data.limits import SampleLimit
 from toolchain.data.media_files import Image, Sound
 from toolchain.data.media_scales import MediaScales
-from toolchain.data.signature import Signature
+from toolchain.data.signature import Signature, parameters_of
 from toolchain.internals.trees import tree_leaves, tree_structure, tree_unflatten
 from toolchain.spec.case import Streams
 from toolchain.spec.errors import DataError, mistakes_in
@@ -61,7 +61,7 @@ class Reader:
         self._unread_calibration = calibration
         self._columns = ColumnOrder(lambda: _first_header(self._unread_calibration))
         self._array_orders: data_files.Orders = {}
-        self._scales = MediaScales(prepare is not None and _takes_two(prepare), warn)
+        self._scales = MediaScales(_takes_two(prepare), warn)
         self._checked_channels = {1}
         self.labels: list[Any] = []
         """A label for each sample that was last read, or None where it has none."""
@@ -175,7 +175,7 @@ class Reader:
         for columns, labels in _explaining(data_files.read_arrays(file, names, self._array_orders), file):
             labels = label if labels is None else labels
             if self._prepare is None:
-                yield from self._from_columns(columns, labels, str(file), data_files.explained(file))
+                yield from _explaining(self._from_columns(columns, labels), file)
                 continue
             # A file that is all the data holds a sample in each row, and one among many holds one sample.
             count, skipped = (columns[0].shape[0], 1) if is_alone and columns[0].shape else (1, 0)
@@ -218,18 +218,18 @@ class Reader:
 
     def _from_tensors(self, arguments: Sample, label: Any, place: str, advice: str | None = None) -> Labelled:
         columns: list[Rows] = [TensorRows(leaf) for leaf in tree_leaves(arguments) if torch.is_tensor(leaf)]
-        return self._from_columns(columns, label, place, _naming(place, advice))
+        with _naming(place, advice):
+            yield from self._from_columns(columns, label)
 
-    def _from_columns(self, columns: list[Rows], labels: Any, place: str, explaining: Any) -> Labelled:
+    def _from_columns(self, columns: list[Rows], labels: Any) -> Labelled:
         """Arrays hold the tensors alone; the other arguments are the example's."""
         wanted = [self._leaves[at] for at in self._tensors]
         if len(columns) == len(every := [at for at, leaf in enumerate(self._leaves) if torch.is_tensor(leaf)]):
             columns = [column for at, column in zip(every, columns, strict=True) if at not in self._fed]
-        with explaining:
-            self._limit.expect(count := count_samples(columns, wanted))
-            own_labels = _each_label(labels, count, "it")
-            for number, (tensors, label) in enumerate(zip(side_by_side(columns, wanted), own_labels, strict=True)):
-                yield self._whole(dict(zip(self._tensors, tensors, strict=True)), f"sample {number}"), label
+        self._limit.expect(count := count_samples(columns, wanted))
+        for number, label in enumerate(_each_label(labels, count, "it")):
+            tensors = take_sample(columns, wanted)
+            yield self._whole(dict(zip(self._tensors, tensors, strict=True)), f"sample {number}"), label
 
     def _whole(self, values: dict[int, Any], place: str) -> Sample:
         for at, leaf in values.items():
@@ -272,12 +272,10 @@ def _count_values(arguments: Sample) -> int:
     return sum(leaf.numel() for leaf in tree_leaves(arguments) if torch.is_tensor(leaf))
 
 
-def _takes_two(function: Callable[..., Any]) -> bool:
-    with contextlib.suppress(ValueError):  # One that is built in has no signature.
-        parameters = inspect.signature(function).parameters.values()
-        required = [parameter.kind for parameter in parameters if parameter.default is parameter.empty]
-        return required.count(inspect.Parameter.POSITIONAL_OR_KEYWORD) == 2
-    return False
+def _takes_two(function: Callable[..., Any] | None) -> bool:
+    parameters = parameters_of(function).values()
+    required = [parameter.kind for parameter in parameters if parameter.default is parameter.empty]
+    return required.count(inspect.Parameter.POSITIONAL_OR_KEYWORD) == 2
 
 
 def _each_label(labels: Any, count: int, place: str) -> list[Any]:
@@ -293,12 +291,10 @@ def _each_label(labels: Any, count: int, place: str) -> list[Any]:
 
 def _labelled_at_the_end(stream: Labelled, label: Any) -> Labelled:
     """A stream's class can be known only once all of it has been heard."""
-    last = next(stream, None)
-    for item in stream:
-        assert last is not None
-        yield last
-        last = item
-    if last:
+    if last := next(stream, None):
+        for item in stream:
+            yield last
+            last = item
         yield last[0], last[1] if label is None else label
 
 

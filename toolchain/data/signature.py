@@ -14,7 +14,7 @@ from toolchain.spec.errors import DataError
 class Signature:
     def __init__(self, example: Any, forward: Callable[..., Any] | None = None) -> None:
         """A dict names the parameters of `forward` if its keys are theirs. Any other is one argument."""
-        parameters = _parameters(forward)
+        parameters = parameters_of(forward)
         self._defaults: dict[str, Any] = {}
         self._keys: list[Any] = list(example) if isinstance(example, Mapping) else []
         self._order: list[str] = []
@@ -65,9 +65,9 @@ class Positional(torch.nn.Module):
         return self.model(*arguments[:split], **dict(zip(self.keywords, arguments[split:], strict=True)))
 
 
-def _parameters(forward: Callable[..., Any] | None) -> Mapping[str, inspect.Parameter]:
+def parameters_of(function: Callable[..., Any] | None) -> Mapping[str, inspect.Parameter]:
     try:
-        return inspect.signature(forward).parameters if forward else {}
+        return inspect.signature(function).parameters if function else {}
     except ValueError:  # Built into torch, such as torch.div.
         return {}
 

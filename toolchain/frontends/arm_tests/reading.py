@@ -115,11 +115,8 @@ class Reading:
             raise InexpressibleError("it compares outputs of a stage other than the last, or in a way of its own")
         self._executes = True
         if arguments.get("compare_outputs", True):
-            runs = (
-                [inputs]
-                if inputs
-                else [next(self._tester.generate_random_inputs()) for _ in range(arguments.get("num_runs", 1))]
-            )
+            count = 1 if inputs else arguments.get("num_runs", 1)
+            runs = [inputs or next(self._tester.generate_random_inputs()) for _ in range(count)]
             tolerances = (arguments.get("atol", 1e-3), arguments.get("rtol", 1e-3), arguments.get("qtol", 0))
             self._found["closeness"] += [Closeness(self._sample(tuple(run)), *map(float, tolerances)) for run in runs]
 

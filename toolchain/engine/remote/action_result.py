@@ -82,21 +82,17 @@ class Listed(Struct, frozen=True):
         record = manifest.record
         if (manifest.format, manifest.key, manifest.uploaded) != (FORMAT, key, self.record):
             raise RefusedError("a record that is not this action's")
-        if not all(is_plain_name(name) and re.match(_DIGEST, digest) for name, digest in record.outputs.items()):
-            raise RefusedError("a malformed record")
+        are_plain = all(is_plain_name(name) and re.match(_DIGEST, digest) for name, digest in record.outputs.items())
         questions = (question for asked in (record.observed, *manifest.other_questions) for question in asked)
-        if not all(re.match(QUESTION, question) for question in questions):
+        if not are_plain or not all(re.match(QUESTION, question) for question in questions):
             raise RefusedError("a malformed record")
         return manifest
 
 
 def variant_key(key: str, observed: dict[str, str]) -> str:
     """The key itself leads to the newest record. Each record that observed something is also kept under this one."""
-    return (
-        digest_lines([key, *(f"{question}\0{answer}" for question, answer in sorted(observed.items()))])
-        if observed
-        else key
-    )
+    answers = [f"{question}\0{answer}" for question, answer in sorted(observed.items())]
+    return digest_lines([key, *answers]) if observed else key
 
 
 def encode(record: Record, manifest: str, sizes: dict[str, int]) -> bytes:

@@ -8,12 +8,14 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from concurrent.futures import Future, wait
+from typing import TypeVar
 
 from toolchain.engine.remote.transport import UnavailableError
 
 Value = TypeVar("Value")
 Meter = Callable[[Iterable[bytes]], Iterator[bytes]]
+_Inbox = queue.SimpleQueue[Callable[[], None]]
 
 # A transfer may take this long, and this long for each byte, before it counts as slow.
 _FAIR_SECONDS = 0.5
@@ -22,25 +24,16 @@ _FIRST_PAUSE_SECONDS = 120.0
 _POLL_SECONDS = 0.1
 
 
-class _TransferThread:
-    """A reusable daemon thread. A pool's threads would keep the process from ending."""
+def _start_thread() -> _Inbox:
+    """A reusable daemon thread, which calls what is put in its inbox. A pool's would keep the process from ending."""
 
-    def __init__(self) -> None:
-        self._work: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._done = threading.Lock()
-        self._done.acquire()
-        threading.Thread(target=self._serve, daemon=True).start()
-
-    def begin(self, work: Callable[[], None]) -> None:
-        self._work.put(work)
-
-    def wait(self, seconds: float) -> bool:
-        return self._done.acquire(timeout=seconds)
-
-    def _serve(self) -> None:
+    def serve() -> None:
         while True:
-            self._work.get()()
-            self._done.release()
+            inbox.get()()
+
+    inbox = _Inbox()
+    threading.Thread(target=serve, daemon=True).start()
+    return inbox
 
 
 class CircuitBreaker:
@@ -53,7 +46,7 @@ class CircuitBreaker:
         self._resume_at = 0.0
         self._pause = _FIRST_PAUSE_SECONDS
         self._under_way = 0
-        self._idle: list[_TransferThread] = []
+        self._idle: list[_Inbox] = []
         self._lock = threading.Lock()
 
     @property
@@ -62,13 +55,13 @@ class CircuitBreaker:
 
     def wait_for(self, transfer: Callable[[Meter], Value]) -> Value:
         """`transfer` passes what it moves through the meter that it is given."""
-        ended: dict[str, Any] = {}
+        outcome, is_abandoned = Future[Value](), False
         fair_until = time.monotonic() + _FAIR_SECONDS
 
         def meter(chunks: Iterable[bytes]) -> Iterator[bytes]:
             nonlocal fair_until
             for chunk in chunks:
-                if "abandoned" in ended:
+                if is_abandoned:
                     raise UnavailableError
                 # Time that was saved early on does not excuse a stall later.
                 fair_until = min(fair_until + len(chunk) / _FAIR_BYTES_PER_SECOND, time.monotonic() + self._most)
@@ -76,35 +69,33 @@ class CircuitBreaker:
 
         def work() -> None:
             try:
-                ended["value"] = transfer(meter)
+                outcome.set_result(transfer(meter))
             except BaseException as error:
-                ended["error"] = error
+                outcome.set_exception(error)
 
         with self._lock:
-            thread = self._idle.pop() if self._idle else _TransferThread()
+            inbox = self._idle.pop() if self._idle else _start_thread()
             self._under_way += 1
-        thread.begin(work)
+        inbox.put(work)
         concurrent = 1
-        while not (is_done := thread.wait(_POLL_SECONDS)):
+        while not (is_done := outcome in wait([outcome], _POLL_SECONDS).done):
             concurrent = max(concurrent, self._under_way)
             if self.is_open or time.monotonic() - fair_until > self._left:
                 break
         with self._lock:
             self._under_way -= 1
-            self._idle += [thread] * is_done
+            self._idle += [inbox] * is_done
             if not self.is_open:  # Transfers that wait side by side cost the build that time once.
                 self._left = min(
                     self._most, self._left + min(_FAIR_SECONDS, fair_until - time.monotonic()) / concurrent
                 )
         if not is_done:
-            ended["abandoned"] = True
+            is_abandoned = True
             self._open()
             raise UnavailableError(f"it has kept the build waiting for {self._most:g} s")
-        if isinstance(ended.get("error"), UnavailableError):
+        if isinstance(outcome.exception(), UnavailableError):
             self._open()
-        if "error" in ended:
-            raise ended["error"]
-        return ended["value"]  # type: ignore[no-any-return]
+        return outcome.result()
 
     def _open(self) -> None:
         """The pause doubles each time, so that a long run tries again ever more rarely."""

@@ -43,19 +43,15 @@ class Server:
 
     def get(self, path: str) -> Chunks | None:
         response = self._request("GET", path)
-        if response.status == 200:
-            return _body(response)
-        _discard(response)
-        _require_absent(response.status)
-        return None
+        if response.status != 200:
+            _discard(response)
+        return _body(response) if _is_found(response.status) else None
 
     def size(self, path: str) -> int | None:
         response = self._request("HEAD", path)
         _discard(response)
-        if response.status != 200:
-            _require_absent(response.status)
         length = response.headers.get("Content-Length", "")
-        return int(length) if response.status == 200 and length.isdecimal() else None
+        return int(length) if _is_found(response.status) and length.isdecimal() else None
 
     def put(self, path: str, chunks: Callable[[], Iterator[bytes]], size: int) -> None:
         response = self._request("PUT", path, _Repeatable(chunks), {"Content-Length": str(size)})
@@ -123,9 +119,10 @@ def _discard(response: urllib3.BaseHTTPResponse) -> None:
         response.read(_LONGEST_ERROR_PAGE)
 
 
-def _require_absent(status: int) -> None:
-    if status != 404:
+def _is_found(status: int) -> bool:
+    if status not in (200, 404):
         raise UnavailableError(_answered(status))
+    return status == 200
 
 
 def _answered(status: int) -> str:

@@ -61,12 +61,6 @@ class Connector:
     def _address(self) -> str:
         return os.path.join(self._folder, self._name)
 
-    def start(self) -> None:
-        """Begins loading the libraries, without waiting for them."""
-        with self._starting:
-            if self._name not in sockets.running(self._name):
-                self._spawn()
-
     def exchange(self, request: Request, *, warm: bool, on_progress: OnProgress) -> Reply | None:
         """None when the server went away first, as it does when it retires or is killed."""
         for _ in range(1 + _MOST_REPLACEMENTS):
@@ -111,11 +105,14 @@ class Connector:
             if connection.connect_ex(self._address + ".sock") == 0:
                 return connection
             connection.close()
-            self.start()
+            with self._starting:
+                if self._name not in sockets.running(self._name):
+                    self._spawn()
             time.sleep(0.01)
         raise ActionError(f"the fork server did not start within {_START_UP_SECONDS} s; see {self._address}.log")
 
     def _spawn(self) -> None:
+        """Begins loading the libraries, without waiting for them."""
         if self._process is not None:
             status = self._process.poll()
             if status is None:

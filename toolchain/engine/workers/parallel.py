@@ -50,9 +50,8 @@ def _locked_if_free(folder: str) -> Iterator[bool]:
 
 def _in_forks(function: Callable[[Item], Value], items: Iterator[Item], count: int) -> Iterator[Value]:
     """Items and values are pickled here, since torch would have multiprocessing put each tensor in shared memory."""
-    _inherited[:] = [function]
     pending: collections.deque[tuple[Item, Future[bytes | None]]] = collections.deque()
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"))
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _inherited.append, (function,))
 
     def oldest() -> Value:
         item, future = pending.popleft()
@@ -68,13 +67,12 @@ def _in_forks(function: Callable[[Item], Value], items: Iterator[Item], count: i
             yield oldest()
     finally:
         pool.shutdown(cancel_futures=True)
-        _inherited.clear()
 
 
 def _call(item: bytes) -> bytes | None:
     """A call that raises is repeated in the action's own process, where the error has its class and its stack."""
     with contextlib.suppress(Exception):
-        return pickle.dumps(_inherited[0](pickle.loads(item)))
+        return pickle.dumps(_inherited[-1](pickle.loads(item)))
     return None
 
 

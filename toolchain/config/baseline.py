@@ -58,7 +58,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 
 def _accuracy(result: Result) -> float | None:
     """A result has no figure both when it is exact and when it is NaN, and only the first is good."""
-    if any(one.check == "overall" and one.snr_db is None and one.max_error != 0 for one in result.comparisons):
+    if any(pair.check == "overall" and pair.snr_db is None and pair.max_error != 0 for pair in result.comparisons):
         return _NO_RESEMBLANCE_DB
     return None if result.snr_db is None else round(result.snr_db, 1)
 

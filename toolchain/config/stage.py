@@ -26,11 +26,11 @@ class Stage(Struct, frozen=True, kw_only=True, eq=False):
     per: Literal["model", "case", "target"] = "target"
     """What one step of it is for, and so the folder that its files go to."""
     backend: str | None = None
-    """It runs only for this backend. Stages for different backends may share a name."""
+    """The stage runs only for this backend. Stages for different backends may share a name."""
     when: Callable[[Setup], object] | None = None
-    """It runs only if this is true. Later stages then do without its files."""
+    """The stage runs only if this is true. Later stages then do without its files."""
     on_request: bool = False
-    """It runs only where a goal adds it, and that goal gives its parameters."""
+    """The stage runs only where a goal adds it, and that goal gives its parameters."""
 
     takes: tuple[str | Latest, ...] = ()
     """Files of earlier stages. `delegate-N.tosa` stands for every such file, whatever its number."""
@@ -42,9 +42,9 @@ class Stage(Struct, frozen=True, kw_only=True, eq=False):
     runs_users_code: bool = False
     uses_runner: bool = False
     leaves_state: bool = False
-    """It leaves threads or other state behind, so its process must not run another action."""
+    """The stage leaves threads or other state behind, so its process must not run another action."""
     light: bool = False
-    """It needs no torch, so it runs in a fork server that starts at once."""
+    """The stage needs no torch, so it runs in a fork server that starts at once."""
 
     shows: tuple[str, ...] = ()
     """The files that it makes and that are copied to build/."""
@@ -63,7 +63,7 @@ class Stage(Struct, frozen=True, kw_only=True, eq=False):
 
     @property
     def taken(self) -> set[str]:
-        return {name for one in self.takes for name in (one.of if isinstance(one, Latest) else (one,))}
+        return {name for source in self.takes for name in (source.of if isinstance(source, Latest) else (source,))}
 
     def files(self, backend: str | None = None) -> list[str]:
         names = (*self.shows, *self.makes)
@@ -77,7 +77,7 @@ class Pipeline:
         self.stages = stages
         made: set[str] = set()
         for stage in stages:
-            if unknown := {one for one in stage.takes if isinstance(one, str)} - made:
+            if unknown := {source for source in stage.takes if isinstance(source, str)} - made:
                 raise ValueError(f"the stage {stage.name} takes {min(unknown)}, which no earlier stage makes")
             made.update(stage.files())
 

@@ -50,5 +50,5 @@ class Workspace:
     def templates(self, folder: str) -> dict[str, bytes]:
         """The built-in ones of a folder, with the workspace's own in their place and beside them."""
         folders = (built_in_folder("templates") / folder, self.root / "templates" / folder)
-        paths = {str(path.relative_to(one)): path for one in folders for path in sorted(one.rglob("[!.]*"))}
+        paths = {str(path.relative_to(top)): path for top in folders for path in sorted(top.rglob("[!.]*"))}
         return {name: path.read_bytes() for name, path in paths.items() if path.is_file()}

@@ -40,9 +40,9 @@ class Bundle(Test):
         return [Constant.of(prefix + name, data) for name, data in self.context.workspace.templates(folder).items()]
 
     def _identifiers(self) -> dict[CaseName, str]:
-        """They do not depend on the selector, so models that are not selected are listed too if they could collide."""
+        """Identifiers do not depend on the selector, so other models are listed too if they could collide."""
         selected = {pick.model for pick in self.selection.picks}
-        models = [one for one in self.context.workspace.models if any(may_collide(one, other) for other in selected)]
+        models = [name for name in self.context.workspace.models if any(may_collide(name, other) for other in selected)]
         listings = self.context.listings.of(models).items()
         return distinct_identifiers(
             (model, case.name) for model, listing in listings if listing for case in listing.cases

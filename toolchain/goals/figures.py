@@ -44,7 +44,7 @@ class _WithFigures(Build):
             chain
             for chain in self.chains
             if self.stage in chain.tasks
-            and all(one in outcomes and outcomes[one].record for one in chain.tasks.values())
+            and all(task in outcomes and outcomes[task].record for task in chain.tasks.values())
         ]
 
 
@@ -62,7 +62,7 @@ class Quantize(_WithFigures):
             pairs = list(evidence.compare("quantization", "float", "quantized"))
         except MismatchError:
             return None
-        decibels = ([one.distance.snr_db for one in pairs if one.held_out == held_out] for held_out in (False, True))
+        decibels = ([pair.distance.snr_db for pair in pairs if pair.held_out == held_out] for held_out in (False, True))
         top1 = evidence.top1
         return (
             *(f"{min(values):.1f} dB" if values else "" for values in decibels),

@@ -40,7 +40,7 @@ def _add_details(details: Details, chain: Chain, goal: Build) -> None:
     scheduler, case = goal.context.scheduler, f"{chain.setup.model}/{chain.setup.case.name}"
     if case not in details.outlines:
         layers, sources = outline_of(chain, scheduler)
-        details.outlines[case] = [msgspec.to_builtins(one) | {"source": sources.get(one.node)} for one in layers]
+        details.outlines[case] = [msgspec.to_builtins(layer) | {"source": sources.get(layer.node)} for layer in layers]
     diagnosis = goal.diagnoses.get(chain) if isinstance(goal, Test) else None
     snr_db, own = (diagnosis.snr_db, ["diagnosis.json"]) if isinstance(diagnosis, Diagnosis) else ({}, [])
     files = [path for task in chain.tasks.values() for path in scheduler.folder.files_of(task)]

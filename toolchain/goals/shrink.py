@@ -37,7 +37,7 @@ class Shrink(Test):
         yield from super().build()
         outcomes = yield []
         found = yield from together(self._shrink(chain, outcomes) for chain in self.chains)
-        self._found = {chain.name: one for chain, one in zip(self.chains, found, strict=True)}
+        self._found = {chain.name: ending for chain, ending in zip(self.chains, found, strict=True)}
 
     def fails_the_run(self, result: Result) -> bool:
         return self._layers(result) is None
@@ -64,7 +64,7 @@ class Shrink(Test):
 
         def attempt(reduction: Reduction) -> Rounds[Reduced]:
             reduced, found = yield from self._trial(chain, setup, reduction)
-            if found and _is_same(found, failure):
+            if found and _essence(found) == _essence(failure):
                 failures[reduction] = found
                 return reduced
             return replace(reduced, layers=())
@@ -75,12 +75,12 @@ class Shrink(Test):
         reduction = yield from smallest(whole, reduced, attempt)
         plain = replace(setup, build=setup.build.with_rules(RuleChoice()))
         _, unrepaired = yield from self._trial(chain, plain, reduction, "plain")
-        needs_rewrites = not (unrepaired and _is_same(unrepaired, failure))
+        needs_rewrites = unrepaired is None or _essence(unrepaired) != _essence(failure)
         tools = tool_versions(task.step.rule for task in chain.tasks.values())
         params = Shrunk(
             reduction, failures[reduction], needs_rewrites, setup.target.name, setup.expect, setup.build, tools
         )
-        templates = [Constant.of(*one) for one in self.context.workspace.templates("shrink").items()]
+        templates = [Constant.of(*template) for template in self.context.workspace.templates("shrink").items()]
         task = self.context.planner.add(chain.after_export(setup, None), "shrink", params, templates)
         yield [task]
         return task
@@ -114,13 +114,10 @@ def _failure(chain: Chain, outcomes: Outcomes) -> Failure | None:
     return None
 
 
-def _is_same(one: Failure, other: Failure) -> bool:
+def _essence(failure: Failure) -> tuple[str | None, ...]:
     """Sizes and the names of nodes change as a model shrinks, so only the first words of a crash must stay."""
-
-    def words(failure: Failure) -> str:
-        return re.sub(r"\S*[\d_]\S*|\W", "", failure.message)[:_LETTERS_OF_A_CRASH] if failure.stage else ""
-
-    return (one.blame, one.stage, one.raised, words(one)) == (other.blame, other.stage, other.raised, words(other))
+    words = re.sub(r"\S*[\d_]\S*|\W", "", failure.message)[:_LETTERS_OF_A_CRASH] if failure.stage else ""
+    return failure.blame, failure.stage, failure.raised, words
 
 
 def _for_trials(setup: Setup) -> Setup:

@@ -79,15 +79,15 @@ class Sweep(Test):
         for accelerator in grid.npus:
             base = _nearest([pick.target for pick in picks], accelerator)
             lowered_in = f"{case.folder}/" + folder_of(f"{base.name}.{npu_dialect(accelerator)}")
-            for one in configurations(grid, accelerator, base):
-                case.configurations[one.name] = one
+            for variant in configurations(grid, accelerator, base):
+                case.configurations[variant.name] = variant
                 # An FVP's ELF is built for one configuration, so a sweep cannot use it.
-                setup = replace(planner.setup(Pick(model, listed, one.target)), forced_runner=simulator.RUNNER)
+                setup = replace(planner.setup(Pick(model, listed, variant.target)), forced_runner=simulator.RUNNER)
                 if tuning := planner.tunings(model).get((listed.name, base.name)):
                     setup = setup.tuned(replace(tuning, vela_flags=()))  # Vela's options are what a sweep varies.
                 chain = planner.chain(setup, "lower", lowered_in, base.name)
                 # The folder is below the lowering's, so that its files are withdrawn when those change.
-                chain.folder, chain.owner = f"{lowered_in}/{folder_of(one.name)}", one.name
+                chain.folder, chain.owner = f"{lowered_in}/{folder_of(variant.name)}", variant.name
                 chains.append(planner.extend(chain, "compile", "check"))
         return case, chains
 

@@ -69,8 +69,9 @@ VERBS = {
         ),
     ),
 }
+_ON_REQUEST = [stage for stage in PIPELINE.stages if stage.on_request]
 _STAGE_VERBS = {f"_{stage.name}": Verb("build:Build", stage.name) for stage in PIPELINE.stages if not stage.on_request}
-_STAGE_VERBS |= {f"_{one.name}": VERBS[one.name] for one in PIPELINE.stages if one.on_request and one.name in VERBS}
+_STAGE_VERBS |= {f"_{stage.name}": VERBS[stage.name] for stage in _ON_REQUEST if stage.name in VERBS}
 EVERY_VERB = VERBS | _STAGE_VERBS | {"_list": Verb("build:Build", "list"), "_check": VERBS["test"]}
 """The public verbs, and the private verb of each stage, such as `_compile`."""
 
@@ -102,7 +103,8 @@ def for_file(path: str) -> str | None:
         return ":".join((_verb_of(makers[0]), *folders[:3])) if makers else None
     per = ("model", "case", "target")[len(folders) - 1]
     stages = [stage for stage in PIPELINE.stages if stage.per == per and f"_{stage.name}" in EVERY_VERB]
-    makers = [one for one in stages if declared_name(name) in (*one.shows, one.goal_writes, f"{one.name}.log")]
+    declared = declared_name(name)
+    makers = [stage for stage in stages if declared in (*stage.shows, stage.goal_writes, f"{stage.name}.log")]
     verb = _verb_of(makers[-1]) if makers else ("_list", "export", "lower")[len(folders) - 1]
     return ":".join((verb, *folders, *[ANY] * (3 - len(folders))))
 

@@ -30,7 +30,8 @@ class Chain(Struct, eq=False):
     def branch(self, setup: Setup, before: str, trial: tuple[str, str]) -> "Chain":
         """A chain that shares the stages up to `before`, and from there on has other settings and shows no files."""
         stages = self.stages[: list(self.tasks).index(before)]
-        return Chain(setup, self.folder, self.owner, stages, {one.name: self.tasks[one.name] for one in stages}, trial)
+        tasks = {stage.name: self.tasks[stage.name] for stage in stages}
+        return Chain(setup, self.folder, self.owner, stages, tasks, trial)
 
     def after_export(self, setup: Setup, trial: tuple[str, str] | None) -> "Chain":
         return Chain(setup, self.folder, self.owner, self.stages[:1], {"export": self.tasks["export"]}, trial)
@@ -38,7 +39,8 @@ class Chain(Struct, eq=False):
     def is_unreached(self, outcomes: Outcomes) -> bool:
         """Whether the build stopped before this chain had either failed or come to its end."""
         found = [outcomes.get(self.tasks[stage.name]) for stage in self.stages if not stage.on_request]
-        return not any(one and one.error for one in found) and not all(one and one.record for one in found)
+        has_failed = any(outcome and outcome.error for outcome in found)
+        return not has_failed and not all(outcome and outcome.record for outcome in found)
 
 
 def trial_name(settings: object) -> str:

@@ -56,7 +56,7 @@ def layout_of(stage: Stage, skipped: tuple[Stage, ...] = ()) -> Layout:
     own_files = frozenset(stage.files())
     if stage.subfolder:
         return Layout(stage.name, unread=own_files, subfolder=stage.subfolder)
-    skipped = tuple(one for one in skipped if one.per == stage.per)
+    skipped = tuple(earlier for earlier in skipped if earlier.per == stage.per)
     outdates = shown_by([*PIPELINE.made_from(stage), *skipped])
     if stage.goal_writes:
         outdates |= _goals_file(stage) | ({RESULT} if stage.per == "target" else set())
@@ -64,5 +64,5 @@ def layout_of(stage: Stage, skipped: tuple[Stage, ...] = ()) -> Layout:
     if stage.per == "case" and stage.when:
         outdates = frozenset()
     read = {*stage.shows, *(name for other in PIPELINE.stages for name in other.taken), *(stage.report or ())[:1]}
-    excludes = frozenset(name for one in skipped for name in one.shows)
+    excludes = frozenset(name for earlier in skipped for name in earlier.shows)
     return Layout(stage.name, frozenset(stage.shows), outdates, own_files - read, excludes=excludes)

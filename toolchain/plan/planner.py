@@ -70,7 +70,7 @@ class Planner:
             if stage.when is None or stage.when(setup):
                 self._add(chain, stage, stage.params(setup) if stage.params else None, (), skipped)
                 skipped = ()
-            elif all(one.per != stage.per for one in chain.stages):  # Or an earlier stage has outdated it already.
+            elif all(done.per != stage.per for done in chain.stages):  # Or an earlier stage has outdated it already.
                 skipped += (stage,)
         return chain
 
@@ -154,7 +154,7 @@ def _stages(first: str, last: str, backend: str) -> list[Stage]:
 @functools.cache
 def _wiring(stage: Stage, earlier: tuple[Stage, ...], backend: str) -> list[tuple[str, frozenset[str], str | None]]:
     """For each of the stage's feeds: the earlier stage, its files, and the name that the one file is read under."""
-    makers: Mapping[str, str] = {name: one.name for one in earlier for name in one.files(backend)}
+    makers: Mapping[str, str] = {name: maker.name for maker in earlier for name in maker.files(backend)}
     plain: dict[str, list[str]] = {}
     renamed: list[tuple[str, frozenset[str], str | None]] = []
     for taken in stage.takes:

@@ -66,8 +66,8 @@ def select(selector: Selector, workspace: Workspace, list_models: Callable[[list
         case, target = (ANY, parts[1]) if means_target else (parts[1], ANY)
 
     targets = [workspace.targets[name] for name in _matching(target, workspace.targets.names)]
-    cases = [(name, one) for name, listing in usable.items() for one in listing.cases if matches(case, one.name)]
-    picks = [Pick(name, one, target) for name, one in cases for target in targets if one.runs_on(target)]
+    cases = [(name, listed) for name in usable for listed in usable[name].cases if matches(case, listed.name)]
+    picks = [Pick(name, listed, target) for name, listed in cases for target in targets if listed.runs_on(target)]
     if not picks and all(listings.values()):
         if not usable:
             raise NoMatchError(
@@ -76,11 +76,11 @@ def select(selector: Selector, workspace: Workspace, list_models: Callable[[list
         if not cases:
             known = [*case_names, *(workspace.targets.names if len(parts) == 2 else ())]
             raise NoMatchError(f"{selector.text}: no case of {model} matches {case}.{suggestion(case, known)}")
-        patterns = sorted({pattern for _, one in cases for pattern in one.targets or ()})
+        patterns = sorted({pattern for _, listed in cases for pattern in listed.targets or ()})
         raise NoMatchError(
             f"{selector.text}: no selected case has the target {target}; they have {', '.join(patterns)}"
         )
-    selected = {name: one for name, one in listings.items() if name in usable or not one}
+    selected = {name: listing for name, listing in listings.items() if name in usable or not listing}
     return Selection(picks, selected, (model, case, target))
 
 

@@ -21,7 +21,7 @@ class Shard(Struct, frozen=True):
         return cls(int(found[1]), int(found[2]))
 
     def holds(self, model: str, case: str) -> bool:
-        """It goes by name alone, so a case's targets stay with its export, and a new case moves no other."""
+        """The split goes by name alone, so a case's targets stay with its export, and a new case moves no other."""
         return int(digest_lines([model, case])[:12], 16) % self.count == self.index - 1
 
     def __str__(self) -> str:

@@ -75,11 +75,10 @@ def _differences(old: Entry | None, new: Entry | None, limits: Thresholds) -> It
 
 
 def _accuracy(old: Entry, new: Entry, limits: Thresholds) -> Iterator[tuple[str, str, str, Kind]]:
-    was, now = (
-        _AS_GOOD_AS_EXACT_DB if one.snr_db is None else min(one.snr_db, _AS_GOOD_AS_EXACT_DB) for one in (old, new)
-    )
+    figures = (old.snr_db, new.snr_db)
+    was, now = (_AS_GOOD_AS_EXACT_DB if snr_db is None else min(snr_db, _AS_GOOD_AS_EXACT_DB) for snr_db in figures)
     if was != now:
-        before, after = ("exact" if one.snr_db is None else f"{one.snr_db:.1f} dB" for one in (old, new))
+        before, after = ("exact" if snr_db is None else f"{snr_db:.1f} dB" for snr_db in figures)
         yield "vs float", before, after, _kind(round(was - now, 1), limits.snr_db)
     if old.top1 is not None and old.top1 != new.top1:
         if new.top1 is None:

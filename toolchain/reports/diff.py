@@ -18,7 +18,7 @@ class Diff(Struct, frozen=True):
     compared: int
     changes: list[Change]
     tools: dict[str, tuple[str, str]]
-    """Those whose versions differ: then and now."""
+    """The tools whose versions differ: then and now."""
     messages: dict[str, str]
     """For each result that has one."""
 
@@ -41,7 +41,7 @@ class Diff(Struct, frozen=True):
 
 def print_diff(printer: Printer, diff: Diff) -> None:
     if diff.changes:
-        rows = [(one.kind, one.result, one.what, one.before, one.after) for one in diff.changes]
+        rows = [(change.kind, change.result, change.what, change.before, change.after) for change in diff.changes]
         printer.line()
         printer.table(("kind", "result", "what", "baseline", "now"), rows)
     for name, message in diff.causes.items():

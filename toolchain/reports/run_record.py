@@ -44,7 +44,7 @@ class RunRecord:
         self.figures: list[tuple[Sequence[str], Sequence[Sequence[str]]]] = []
         """The heading and rows of each table that goes above the summary."""
         self.results_of_sections: list[Result] = []
-        """These go to last-run.json, but not into the summary."""
+        """These results go to last-run.json, but not into the summary."""
         self.closing_lines: list[str] = []
         self._root = root
         self._started = time.monotonic()

@@ -76,13 +76,13 @@ def load_shards(places: list[Path], probes: Probes) -> list[ShardFile]:
         raise UsageError(f"there is no shard-I-of-N.json in {', '.join(map(str, places))}; `--shard I/N` writes one")
     shards = {path: load_versioned(path, ShardFile, FORMAT, "a shard's results") for path in dict.fromkeys(paths)}
     first, found = paths[0], dict[int, Path]()
-    for path, one in shards.items():
-        if one.shard.count != shards[first].shard.count:
+    for path, file in shards.items():
+        if file.shard.count != shards[first].shard.count:
             raise UsageError(f"{first} and {path} split the cases into different numbers of shards")
-        if one.selection != shards[first].selection:
+        if file.selection != shards[first].selection:
             raise UsageError(f"{first} and {path} are of different selectors, models or cases")
-        if found.setdefault(one.shard.index, path) != path:
-            raise UsageError(f"{found[one.shard.index]} and {path} are both the shard {one.shard}")
+        if found.setdefault(file.shard.index, path) != path:
+            raise UsageError(f"{found[file.shard.index]} and {path} are both the shard {file.shard}")
     count = shards[first].shard.count
     if len(found) < count:
         missing = next(index for index in range(1, count + 1) if index not in found)
@@ -110,7 +110,8 @@ def merged(shards: list[ShardFile]) -> Summary:
     summaries = [shard.summary for shard in shards]
     runs = [summary.run for summary in summaries]
     results = {result.name: result for run in runs for result in run.results}
-    actions = {(one.stage, one.model, one.case, one.target, one.task): one for run in runs[::-1] for one in run.actions}
+    reported = (action for run in runs[::-1] for action in run.actions)
+    actions = {(action.stage, action.model, action.case, action.target, action.task): action for action in reported}
     whole = LastRun(
         actions=list(actions.values()),
         results=sorted(results.values(), key=lambda result: positions.get(result.name, math.inf)),

@@ -15,6 +15,7 @@ _MOST_OPERATORS_IN_A_CELL = 3
 _MOST_NAMED_RESULTS = 3
 _WITHOUT_A_PROBLEM = ("pass", "expected-failure")
 _ALWAYS = ("ran", "cached")
+_OUTCOMES = (*_ALWAYS, "fetched", "failed")
 _VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 _TALLY = {"pass": "passed", "fail": "failed", "error": "in error", "expected-failure": "failed as expected"}
 _TALLY |= {"skipped": "skipped", "not-run": "not run"}
@@ -33,17 +34,15 @@ def print_summary(printer: Printer, run: LastRun, verbs: dict[str, str], unreach
         _table_of_stages(printer, run)
     _problems(printer, run.results, verbs)
 
-    verdicts = Counter(result.verdict for result in run.results)
-    tally = [printer.paint(f"{verdicts[one]} {_TALLY[one]}", one) for one in _VERDICTS if verdicts[one]]
+    counts = Counter(result.verdict for result in run.results)
+    tally = [printer.paint(f"{counts[verdict]} {_TALLY[verdict]}", verdict) for verdict in _VERDICTS if counts[verdict]]
     tally += [f"{unreached} not reached"] if unreached else []
     printer.line(f"\n{', '.join(tally)}. {action_tally(run)}" if tally else f"\n{action_tally(run)}")
 
 
 def action_tally(run: LastRun) -> str:
-    outcomes = Counter(action.outcome for action in run.actions)
-    counts = [
-        f"{outcomes[one]} {one}" for one in ("ran", "cached", "fetched", "failed") if outcomes[one] or one in _ALWAYS
-    ]
+    outcomes = Counter[str](action.outcome for action in run.actions)
+    counts = [f"{outcomes[kind]} {kind}" for kind in _OUTCOMES if outcomes[kind] or kind in _ALWAYS]
     return f"Actions: {', '.join(counts)}, in {run.seconds:.2f} s."
 
 
@@ -94,14 +93,14 @@ def _table_of_counts(printer: Printer, results: list[Result]) -> None:
         ran_on = ", ".join(sorted({member.ran_on for member in members if member.ran_on}))
         rows.append((*names, *(str(counts[verdict] or "") for verdict in _VERDICTS), ran_on, *_worst(members)))
     printer.table(("model", "target", *_VERDICTS, "ran on", "vs float", *COST_HEADING), rows)
-    if any(len(members) > 1 and any(one.cost for one in members) for members in groups.values()):
+    if any(len(members) > 1 and any(member.cost for member in members) for members in groups.values()):
         printer.line("Each figure is the worst among the cases of its row.")
 
 
 def _worst(results: list[Result]) -> tuple[str, ...]:
-    snr_db = min((one.snr_db for one in results if one.snr_db is not None), default=None)
+    snr_db = min((result.snr_db for result in results if result.snr_db is not None), default=None)
     cost = Cost.worst_of([result.cost for result in results if result.cost])
-    operators = sorted({name for one in results for name in one.cpu_ops})
+    operators = sorted({name for result in results for name in result.cpu_ops})
     *figures, on_cpu = figure_cells(cost, operators[:_MOST_OPERATORS_IN_A_CELL])
     more = len(operators) - _MOST_OPERATORS_IN_A_CELL
     return "" if snr_db is None else f"{snr_db:.1f} dB", *figures, f"{on_cpu} and {more} more" if more > 0 else on_cpu
@@ -111,7 +110,8 @@ def _table_of_stages(printer: Printer, run: LastRun) -> None:
     counts = Counter[tuple[str, str]]((action.stage, action.outcome) for action in run.actions)
     stages = dict.fromkeys(action.stage for action in run.actions)
     rows = [
-        (stage, *(str(counts[stage, one]) for one in _ALWAYS), str(counts[stage, "fetched"] or "")) for stage in stages
+        (stage, *(str(counts[stage, kind]) for kind in _ALWAYS), str(counts[stage, "fetched"] or ""))
+        for stage in stages
     ]
     printer.table(("stage", *_ALWAYS, "fetched"), rows)
     folders = {
@@ -122,11 +122,11 @@ def _table_of_stages(printer: Printer, run: LastRun) -> None:
 
 def _notes(result: Result) -> list[tuple[str, str]]:
     items = result.remarks
-    fallbacks = {(one.source, one.operator): one for one in reversed(result.fallbacks)}
-    for one in list(reversed(fallbacks.values()))[:_MOST_FALLBACKS]:
-        reason = one.reason or "the partitioner gave no reason"
-        items.append(("cpu", f"{one.operator}{place(one.module, one.source)}: {reason}"))
-        items += [("fix", one.fix)] if one.fix else []
+    fallbacks = {(fallback.source, fallback.operator): fallback for fallback in reversed(result.fallbacks)}
+    for fallback in list(reversed(fallbacks.values()))[:_MOST_FALLBACKS]:
+        reason = fallback.reason or "the partitioner gave no reason"
+        items.append(("cpu", f"{fallback.operator}{place(fallback.module, fallback.source)}: {reason}"))
+        items += [("fix", fallback.fix)] if fallback.fix else []
     if len(fallbacks) > _MOST_FALLBACKS:
         items.append(("cpu", f"{len(fallbacks) - _MOST_FALLBACKS} more are in {result.dir}/result.json"))
     return items

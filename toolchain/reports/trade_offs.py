@@ -14,7 +14,7 @@ class Row(Struct, kw_only=True):
     memory_mode: str | None
     verdict: str
     verified: bool
-    """It was executed, and every check but the budget held."""
+    """The program was executed, and every check but the budget held."""
     reason: str
     cycles: int | None
     seconds: float | None

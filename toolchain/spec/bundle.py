@@ -9,7 +9,7 @@ from toolchain.spec.target import BundleOptions
 
 TEMPLATE_PREFIX = "template "
 FIRMWARE_PREFIX = "firmware "
-"""These tell the templates, and the sources of the test firmware, from the other inputs of the stage."""
+"""The prefixes tell the templates, and the sources of the test firmware, from the other inputs of the stage."""
 
 
 class Bundle(Struct, frozen=True):
@@ -106,4 +106,4 @@ class Program(Struct, frozen=True, kw_only=True):
     """Pairs of an output and the input that it feeds."""
     sequence_calls: int = 0
     driver_call: DriverCall | None = None
-    """It is None for a program that needs ExecuTorch's runtime."""
+    """The call is None for a program that needs ExecuTorch's runtime."""

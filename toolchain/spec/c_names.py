@@ -37,8 +37,8 @@ def distinct_identifiers(cases: Iterable[CaseName]) -> dict[CaseName, str]:
 
 def may_collide(model: str, other: str) -> bool:
     """Whether a case of one model could get the identifier of a case of the other."""
-    one, another = (identifier(name, "default").upper() + "_" for name in (model, other))
-    return one.startswith(another) or another.startswith(one)
+    prefix, another = (identifier(name, "default").upper() + "_" for name in (model, other))
+    return prefix.startswith(another) or another.startswith(prefix)
 
 
 def _joined(model: str, case: str) -> str:

@@ -17,7 +17,7 @@ CASES_FILE = "cases.json"
 
 class ListedCase(Struct, frozen=True, omit_defaults=True):
     name: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_+-][A-Za-z0-9_.+-]*\Z")]
-    """It becomes a folder, and a listing may come from a shared cache."""
+    """The name becomes a folder, and a listing may come from a shared cache."""
     line: int | None = None
     targets: tuple[str, ...] | None = None
     expect: Expect = Expect()
@@ -27,7 +27,7 @@ class ListedCase(Struct, frozen=True, omit_defaults=True):
     has_metric: bool = False
     without_rules: tuple[str, ...] = ()
     has_samples: bool = False
-    """It has calibration or held-out data, which must not go to a shared cache."""
+    """The case has calibration or held-out data, which must not go to a shared cache."""
 
     def runs_on(self, target: Target) -> bool:
         if self.test:  # It brings a configuration of its own, so it says nothing about a target that extends its own.

@@ -45,10 +45,8 @@ class Quantization:
         fields = {
             "ranges": ranges,
             "precision": precision,
-            "by_type": {
-                f"{one.__module__}:{one.__qualname__}": chosen for one, chosen in rules if isinstance(one, type)
-            },
-            "by_name": {one: chosen for one, chosen in rules if isinstance(one, str)},
+            "by_type": {f"{key.__module__}:{key.__qualname__}": rule for key, rule in rules if isinstance(key, type)},
+            "by_name": {key: rule for key, rule in rules if isinstance(key, str)},
             "quantized_io": bool(quantized_io),
         }
         self.choices = msgspec.convert(fields, Choices)

@@ -227,7 +227,7 @@ class Result(Struct, kw_only=True):
     @property
     def snr_db(self) -> float | None:
         """What was executed against float, on the worst output; None if they are equal, or nothing was executed."""
-        overall = (one.snr_db for one in self.comparisons if one.check == "overall")
+        overall = (comparison.snr_db for comparison in self.comparisons if comparison.check == "overall")
         return min((figure for figure in overall if figure is not None), default=None)
 
 

@@ -49,7 +49,8 @@ def _fields(node: ast.AST) -> list[object]:
     def flat(value: object) -> object:
         return [*map(flat, value)] if isinstance(value, list) else ... if isinstance(value, ast.AST) else value
 
-    return [type(node).__name__, *((name, flat(one)) for name, one in ast.iter_fields(node) if one not in (None, []))]
+    fields = [(name, flat(field)) for name, field in ast.iter_fields(node) if field not in (None, [])]
+    return [type(node).__name__, *fields]
 
 
 def _names(tree: ast.AST) -> set[str]:
@@ -60,9 +61,9 @@ def _names(tree: ast.AST) -> set[str]:
 
 
 def _drop_settings(tree: ast.Module) -> None:
-    imports = [one for one in tree.body if isinstance(one, ast.ImportFrom) and one.module == "toolchain"]
-    others = ast.Module([one for one in tree.body if one not in imports], [])
-    ours = {alias.name for one in imports for alias in one.names if not alias.asname} - _bound_in(others)
+    imports = [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module == "toolchain"]
+    others = ast.Module([statement for statement in tree.body if statement not in imports], [])
+    ours = {alias.name for statement in imports for alias in statement.names if not alias.asname} - _bound_in(others)
 
     def is_plain(value: ast.AST) -> bool:
         return all(
@@ -73,20 +74,20 @@ def _drop_settings(tree: ast.Module) -> None:
 
     for call in ast.walk(tree) if "Case" in ours else ():
         if isinstance(call, ast.Call) and getattr(call.func, "id", None) == "Case":
-            dropped = [one for one in call.keywords if one.arg in _SETTINGS and is_plain(one.value)]
-            call.keywords = [one for one in call.keywords if one not in dropped]
+            dropped = [keyword for keyword in call.keywords if keyword.arg in _SETTINGS and is_plain(keyword.value)]
+            call.keywords = [keyword for keyword in call.keywords if keyword not in dropped]
             # Exporting refuses that limit without labels.
-            if any(_sets_top1_drop(node) for one in dropped for node in ast.walk(one)):
+            if any(_sets_top1_drop(node) for keyword in dropped for node in ast.walk(keyword)):
                 call.keywords.append(ast.keyword("max_top1_drop", ast.Constant(True)))
-    for one in others.body:
-        if isinstance(one, ast.Assign) and ast.unparse(one.targets[0]) == "ModelQuantization" and is_plain(one.value):
-            rest = [other for other in tree.body if other is not one]
-            if len(one.targets) == 1 and "ModelQuantization" not in _names(ast.Module(rest, [])):
+    for node in others.body:
+        if isinstance(node, ast.Assign) and [*map(ast.unparse, node.targets)] == ["ModelQuantization"]:
+            rest = [other for other in tree.body if other is not node]
+            if is_plain(node.value) and "ModelQuantization" not in _names(ast.Module(rest, [])):
                 tree.body = rest
-    unused = _SETTING_CLASSES - _names(ast.Module([one for one in tree.body if one not in imports], []))
-    for one in imports:
-        one.names = [alias for alias in one.names if alias.name not in unused or alias.asname]
-    tree.body = [one for one in tree.body if one not in imports or one.names]  # type: ignore[attr-defined]
+    unused = _SETTING_CLASSES - _names(ast.Module([node for node in tree.body if node not in imports], []))
+    for statement in imports:
+        statement.names = [alias for alias in statement.names if alias.name not in unused or alias.asname]
+    tree.body = [node for node in tree.body if node not in imports or node.names]  # type: ignore[attr-defined]
 
 
 def _sets_top1_drop(node: ast.AST) -> bool:

@@ -77,6 +77,6 @@ def _compare(chains: tuple[Chain, Chain], scheduler: Scheduler) -> tuple[str, st
             return "fail", f"on the {chain.setup.runner.name}: {executed.compiled_fault}"
         outputs.append(np.load(io.BytesIO(scheduler.read(execute, "compiled.npz") or b"")))
     pairs = [(outputs[0][name], outputs[1][name]) for name in outputs[0].files]
-    total = sum(one.size for one, _ in pairs)
-    differing = sum(int(np.count_nonzero((one != other) & ((one == one) | (other == other)))) for one, other in pairs)
+    total = sum(a.size for a, _ in pairs)
+    differing = sum(int(np.count_nonzero((a != b) & ((a == a) | (b == b)))) for a, b in pairs)
     return ("fail", f"{differing} of {total} values differ") if differing else ("pass", f"all {total} values are equal")

@@ -91,7 +91,7 @@ def _team() -> Iterator[Row]:
 
 
 class _OnDefaultRunner(Test):
-    """It ignores LOWERIT_RUNNER, since the other runners are optional and have rows of their own."""
+    """This goal ignores LOWERIT_RUNNER, since the other runners are optional and have rows of their own."""
 
     def plan(self) -> list[Chain]:
         planner = self.context.planner

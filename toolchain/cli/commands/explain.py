@@ -19,8 +19,8 @@ def run(params: dict[str, Any], words: list[str]) -> int:
     goals = [plan_goal(selector, context) for selector in words or ["test"]]
     preview, printer = Preview(context.scheduler), Printer(sys.stdout)
     tasks = preview.tasks_of(together(goal.build() for goal in goals))
-    explained = [(task.name, preview.explain(task)) for task in tasks]
-    if rows := [(name, one.text) for name, one in explained if one.has_news or len(tasks) <= _MOST_STEPS_SHOWN_IN_FULL]:
+    states, shows_all = [(task.name, preview.explain(task)) for task in tasks], len(tasks) <= _MOST_STEPS_SHOWN_IN_FULL
+    if rows := [(name, state.text) for name, state in states if state.has_news or shows_all]:
         printer.table(("step", "state"), rows)
     cached = sum(preview.record(task.step) is not None for task in tasks)
     printer.line(f"\n{cached} of {len(tasks)} steps are cached.")

@@ -67,7 +67,7 @@ def _paths(root: Path) -> set[str]:
         }
         for stamp in scheduler.folder.stamps(""):
             questions = stamp.current.observed if stamp.current else ()
-            paths |= {str(root / one.partition(":")[2]) for one in questions if one.startswith(OF_A_FILE)}
+            paths |= {str(root / asked.partition(":")[2]) for asked in questions if asked.startswith(OF_A_FILE)}
     except UsageError:
         pass  # The build reports it, and the file at fault is watched already.
     return {path for path in paths if os.path.exists(path) and Path(path) not in (root, root / BUILD)}

@@ -24,7 +24,7 @@ class Builds:
         self._workspace = workspace
         self._options = options
         self._goals: list[Build] = []
-        given = (one for verb in VERBS.values() for one in verb.options if one.name in options.of_verbs)
+        given = (option for verb in VERBS.values() for option in verb.options if option.name in options.of_verbs)
         prints_a_file = any(option.prints_a_file for option in given)
         if prints_a_file:
             _ignore_own_output(workspace)
@@ -42,7 +42,7 @@ class Builds:
         return status == 0
 
     def digest_of_the_last(self) -> str:
-        """It changes whenever one of the files of the last build does."""
+        """The digest changes whenever one of the files of the last build does."""
         outcomes = self._goals[-1].context.scheduler.outcomes
         made = {task.name: outcome.record.outputs for task, outcome in outcomes.items() if outcome.record}
         return digest_bytes(msgspec.json.encode(made, order="sorted"))
@@ -62,8 +62,9 @@ class Builds:
         from toolchain.engine.cache.garbage import keep_within
 
         schedulers = {goal.context.scheduler for goal in self._goals}
-        new = (one for scheduler in schedulers for one in scheduler.outcomes.values() if one.status != "cached")
-        added = {digest for outcome in new if outcome.record for digest in outcome.record.blobs}
+        outcomes = (outcome for scheduler in schedulers for outcome in scheduler.outcomes.values())
+        new = (outcome.record for outcome in outcomes if outcome.record and outcome.status != "cached")
+        added = {digest for record in new for digest in record.blobs}
         limit = parse_size(self._workspace.settings.cache_size)
         with contextlib.suppress(OSError):  # The cache may be read-only, or its disk full.
             if schedulers and (done := keep_within(schedulers.pop().builder.store, limit, added)):
@@ -80,7 +81,7 @@ class Builds:
         selectors = [goal.selector.verb for goal in self._goals]
         selectors += (repr(context.planner.model_file(model)) for whole in wholes for model in whole.listings)
         selectors += (
-            repr(one) for whole in wholes for model in whole.listings if (one := context.planner.tunings(model))
+            repr(tunings) for whole in wholes for model in whole.listings if (tunings := context.planner.tunings(model))
         )
         targets = {pick.target.name: pick.target for whole in wholes for pick in whole.picks}
         sources = sources_of(context.scheduler.outcomes, targets.values(), context.scheduler.builder.probes)

@@ -14,8 +14,9 @@ _DOITS_OPTIONS = (
 
 def help_on(name: str) -> str:
     verb = VERBS[name]
-    options = [(f"--{one.name}{'' if one.is_flag else ' VALUE'}", one.purpose) for one in verb.options]
-    options += [(f"--{one['long']}{'' if one['type'] is bool else ' VALUE'}", one["help"]) for one in SHARED_OPTIONS]
+    options = [(f"--{option.name}{'' if option.is_flag else ' VALUE'}", option.purpose) for option in verb.options]
+    for shared in SHARED_OPTIONS:
+        options.append((f"--{shared['long']}{'' if shared['type'] is bool else ' VALUE'}", shared["help"]))
     lines = [f"usage: doit {name}[:MODEL][:CASE][:TARGET] ... [OPTIONS]", "", f"{name}: {verb.purpose}"]
     lines += ["* is a wildcard, and `doit list --all` shows what can be selected.", ""]
     return "\n".join([*lines, *(f"  {option:<22}{purpose}" for option, purpose in (*options, *_DOITS_OPTIONS))])

@@ -13,9 +13,9 @@ from toolchain.spec.errors import UsageError
 _TIMEOUT = option("timeout", float, "seconds for one action")
 BUILD_OPTIONS = (opt_always, opt_num_process, _TIMEOUT)
 VERB_OPTIONS = tuple(
-    option(one.name, bool if one.is_flag else str, f"for {name}: {one.purpose}")
+    option(declared.name, bool if declared.is_flag else str, f"for {name}: {declared.purpose}")
     for name, verb in VERBS.items()
-    for one in verb.options
+    for declared in verb.options
 )
 SHARED_OPTIONS = (
     _TIMEOUT,
@@ -47,4 +47,5 @@ def build_options(params: Any) -> Options:
 
 
 def verb_options(params: Any) -> dict[str, str]:
-    return {one.name: params[one.name] for verb in VERBS.values() for one in verb.options if params.get(one.name)}
+    names = (declared["name"] for declared in VERB_OPTIONS)
+    return {name: params[name] for name in names if params.get(name)}

@@ -39,7 +39,7 @@ def guard_deps(
     update_deps = task.update_deps
 
     def note_and_update(deps: dict[str, Any]) -> None:
-        files, names = ([str(one) for one in deps.get(kind, ())] for kind in ("file_dep", "task_dep"))
+        files, names = ([str(dependency) for dependency in deps.get(kind, ())] for kind in ("file_dep", "task_dep"))
         selectors.extend(filter(None, (*map(for_dependency, files), *map(as_selector, names))))
         update_deps(deps | {"task_dep": [name for name in names if not as_selector(name)]})
 

@@ -42,7 +42,7 @@ class _ActionResult(Struct, rename="camel"):
 
 
 class Manifest(Struct, frozen=True):
-    """It names the key and every output, so a record that was moved, or has lost a file, does not match it."""
+    """A manifest names the key and every output, so a record that was moved, or has lost a file, does not match it."""
 
     key: str
     record: Record

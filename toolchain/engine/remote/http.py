@@ -126,7 +126,7 @@ def _is_found(status: int) -> bool:
 
 
 def _answered(status: int) -> str:
-    """It is put in our own words, since the server's could repeat the credentials that we sent."""
+    """The status is put in our own words, since the server's could repeat the credentials that we sent."""
     hint = "; see LOWERIT_REMOTE_TOKEN, or LOWERIT_REMOTE_USER and _PASSWORD" if status == 401 else ""
     return f"it answered {status} {http.client.responses.get(status, '')}{hint}"
 
@@ -140,8 +140,8 @@ def _as_unavailable() -> Iterator[None]:
         causes: list[BaseException] = [error]
         while cause := causes[-1].__cause__ or causes[-1].__context__:
             causes.append(cause)
-        reasons = (getattr(one, "verify_message", None) or getattr(one, "strerror", None) for one in causes)
+        reasons = (getattr(cause, "verify_message", None) or getattr(cause, "strerror", None) for cause in causes)
         reason = next(filter(None, reasons), f"the connection broke ({type(causes[-1]).__name__})")
         of_proxy = (urllib3.exceptions.ProxyError, urllib3.exceptions.LocationValueError)
-        prefix = "its proxy: " if any(isinstance(one, of_proxy) for one in causes) else ""
+        prefix = "its proxy: " if any(isinstance(cause, of_proxy) for cause in causes) else ""
         raise UnavailableError(prefix + reason) from None

@@ -97,7 +97,7 @@ class Transfers:
 
 
 transfers_to = functools.cache(Transfers)
-"""It is shared by the whole process, so that a command with several builds waits for a dead server only once."""
+"""The whole process shares these, so that a command with several builds waits for a dead server only once."""
 
 
 def _limited(chunks: Iterator[bytes], limit: int) -> Iterator[bytes]:

@@ -11,7 +11,7 @@ Chunks = Generator[bytes, None, None]
 
 
 class UnavailableError(Exception):
-    """It is down, too slow, or will not let us read. The message holds no credential."""
+    """The shared cache is down, too slow, or will not let us read. The message holds no credential."""
 
 
 class WriteRefusedError(Exception):

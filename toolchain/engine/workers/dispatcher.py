@@ -26,9 +26,9 @@ class _Child:
     pid: int
     channel: socket.socket
     connection: socket.socket | None
-    """It is None while a warm worker is idle."""
+    """A warm worker has no connection while it is idle."""
     supervisor: Supervisor | None
-    """It is None for a warm worker, which runs no user's code."""
+    """A warm worker has no supervisor, since it runs no user's code."""
     since: float
     """When it was given its connection, or became idle."""
 
@@ -43,7 +43,7 @@ class Dispatcher:
         self._children: dict[int, _Child] = {}
         self._idle: list[_Child] = []
         self._sockets: set[socket.socket] = {listener}
-        """Those that no child may inherit, besides the other children's."""
+        """The sockets that no child may inherit, besides the other children's."""
         self._handlers: dict[int, Callable[[int], None]] = {}
         self._poll = select.poll()
 
@@ -60,9 +60,8 @@ class Dispatcher:
         last_busy = time.monotonic()
         while self._listening or self._children:
             # A handler may close a descriptor, whose number another may then take.
-            ready = [
-                (one, self._handlers[one], events) for one, events in self._poll.poll(1000 * min(idle_seconds, 60))
-            ]
+            polled = self._poll.poll(1000 * min(idle_seconds, 60))
+            ready = [(descriptor, self._handlers[descriptor], events) for descriptor, events in polled]
             for descriptor, handler, events in ready:
                 if self._handlers.get(descriptor) is handler:
                     handler(events)
@@ -109,8 +108,8 @@ class Dispatcher:
         if not kind or not self._listening:  # The client tries again with the server that replaces us.
             connection.close()
             return
-        one = (self._hand_over(connection) if kind == WARM else None) or self._fork(connection, kind == WARM)
-        self._watch(connection.fileno(), lambda _: self._on_hang_up(one), select.POLLHUP)
+        process = (self._hand_over(connection) if kind == WARM else None) or self._fork(connection, kind == WARM)
+        self._watch(connection.fileno(), lambda _: self._on_hang_up(process), select.POLLHUP)
 
     def _hand_over(self, connection: socket.socket) -> _Child | None:
         """The worker that was busy last gets it, so that those which are not needed grow old and are retired."""
@@ -140,24 +139,25 @@ class Dispatcher:
             finally:
                 os._exit(1)
         theirs.close()
-        one = self._children[pid] = _Child(pid, ours, connection, None if warm else Supervisor(pid, ours), since)
-        self._watch(ours.fileno(), lambda _: self._on_message(one))
-        return one
+        process = self._children[pid] = _Child(pid, ours, connection, None if warm else Supervisor(pid, ours), since)
+        self._watch(ours.fileno(), lambda _: self._on_message(process))
+        return process
 
-    def _on_message(self, one: _Child) -> None:
+    def _on_message(self, process: _Child) -> None:
         try:
-            if one.supervisor:
-                one.supervisor.on_message()
-            elif one.channel.recv(1, socket.MSG_DONTWAIT) == IDLE:
-                self._set_idle(one)
+            if process.supervisor:
+                process.supervisor.on_message()
+            elif process.channel.recv(1, socket.MSG_DONTWAIT) == IDLE:
+                self._set_idle(process)
             else:
                 raise ConnectionError
         except BlockingIOError:
             return
         except OSError:
-            self._forget(one.channel.fileno())
-        if one.supervisor and (listener := one.supervisor.listener) is not None and listener not in self._handlers:
-            self._watch(listener, functools.partial(self._on_system_call, one.supervisor))
+            self._forget(process.channel.fileno())
+        supervisor = process.supervisor
+        if supervisor and supervisor.listener is not None and supervisor.listener not in self._handlers:
+            self._watch(supervisor.listener, functools.partial(self._on_system_call, supervisor))
 
     def _set_idle(self, worker: _Child) -> None:
         if worker.connection:
@@ -172,13 +172,13 @@ class Dispatcher:
         else:
             self._forget(supervisor.listener)
 
-    def _on_hang_up(self, one: _Child) -> None:
+    def _on_hang_up(self, process: _Child) -> None:
         """The client has its answer, gave up or died. Only a worker that has said that it is idle lives on."""
-        if one.supervisor is None:
-            self._on_message(one)
-        if one.connection:
-            self._forget(one.connection.fileno())
-            _kill(one.pid)
+        if process.supervisor is None:
+            self._on_message(process)
+        if process.connection:
+            self._forget(process.connection.fileno())
+            _kill(process.pid)
 
     def _on_signal(self, wake_up: socket.socket) -> None:
         wake_up.recv(4096)
@@ -189,20 +189,20 @@ class Dispatcher:
                     os.killpg(pid, signal.SIGKILL)
                 self._on_exit(self._children.pop(pid), os.waitstatus_to_exitcode(status))
 
-    def _on_exit(self, one: _Child, exit_code: int) -> None:
-        self._idle = [worker for worker in self._idle if worker is not one]
-        self._forget(one.channel.fileno())
-        self._forget(one.supervisor.listener if one.supervisor else None)
-        if one.connection:
-            self._forget(one.connection.fileno())
-            reply = Reply(exit_code=exit_code, seconds=time.monotonic() - one.since)
+    def _on_exit(self, process: _Child, exit_code: int) -> None:
+        self._idle = [worker for worker in self._idle if worker is not process]
+        self._forget(process.channel.fileno())
+        self._forget(process.supervisor.listener if process.supervisor else None)
+        if process.connection:
+            self._forget(process.connection.fileno())
+            reply = Reply(exit_code=exit_code, seconds=time.monotonic() - process.since)
             with contextlib.suppress(OSError):
-                one.connection.send(msgspec.json.encode(reply) + b"\n", socket.MSG_DONTWAIT)
-        _close(one)
+                process.connection.send(msgspec.json.encode(reply) + b"\n", socket.MSG_DONTWAIT)
+        _close(process)
 
 
-def _close(one: _Child) -> None:
-    for end in (one.channel, one.connection, one.supervisor):
+def _close(process: _Child) -> None:
+    for end in (process.channel, process.connection, process.supervisor):
         if end:
             end.close()
 

@@ -11,7 +11,7 @@ _SMALLEST_BYTES = 4 << 20
 
 @contextlib.contextmanager
 def collapsing_meanwhile() -> Iterator[None]:
-    """It takes a second, on another core. Linux before 6.1 refuses, which does no harm."""
+    """Collapsing the pages takes a second, on another core. Linux before 6.1 refuses, which does no harm."""
     thread = threading.Thread(target=_collapse)
     thread.start()
     try:
@@ -25,6 +25,6 @@ def _collapse() -> None:
     with open("/proc/self/maps", "rb") as maps:
         regions = [line.split() for line in maps]
     for addresses, permissions, _, _, _, *name in regions:
-        start, end = (int(one, 16) for one in addresses.split(b"-"))
+        start, end = (int(address, 16) for address in addresses.split(b"-"))
         if permissions == b"rw-p" and name in ([], [b"[heap]"]) and end - start >= _SMALLEST_BYTES:
             madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)

@@ -32,7 +32,7 @@ class Request(Struct):
     cache: str
     keyed_packages: tuple[str, ...]
     build: str
-    """It is new for each build, and so tells a warm worker when to look for edits to what it has loaded."""
+    """This name is new for each build, and so tells a warm worker when to look for edits to what it has loaded."""
     fit_server: str | None
     """The server whose sources were found unchanged earlier in this build."""
     cores: int = 1

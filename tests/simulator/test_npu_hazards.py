@@ -63,7 +63,8 @@ def test_a_block_dependency_that_vela_sets_too_high_is_lowered_no_further_than_i
     (hazard,) = find_hazards(racy)
     assert hazard.kind == "block dependency"
     repaired, examined, _ = outcome(graph.serialize(), accelerator)
-    assert (repaired.sites, examined.held_back, examined.faults) == ((), (hazard.offset,), ())
+    assert (repaired.sites, examined.faults) == ((), ())
+    assert [applied.node for applied in examined.held_back] == [f"the command at {hazard.offset:#08x}"]
     cured = examined.build.payload
     (place,) = np.flatnonzero(np.frombuffer(racy, np.uint8) != np.frombuffer(cured, np.uint8))
     assert not find_hazards(cured)

@@ -21,6 +21,7 @@ from toolchain.data.signature import Signature
 from toolchain.frontends.python_file import PythonFile
 from toolchain.spec.case import Streams
 from toolchain.spec.errors import UserError
+from toolchain.spec.stage_reports import Scores
 
 ROWS = np.arange(6, dtype=np.float32).reshape(3, 2)
 
@@ -135,13 +136,13 @@ def test_another_sample_rate_is_refused_unless_the_function_takes_it(tmp_path):
 
 def test_labels_as_names_or_whole_floats(tmp_path):
     save_outputs(tmp_path / "float.npz", [[np.zeros((1, 3))]] * 4)
-    scores = Outputs(tmp_path / "float.npz")
-    assert class_numbers([2.0, "0", torch.tensor([1])], scores, None).tolist() == [2, 0, 1]
-    assert class_numbers(["yes", "go", "no"], scores, None).tolist() == [2, 0, 1]
-    assert class_numbers(["yes", None, "yes"], scores, ["yes", "no", "go"]).tolist() == [0, -1, 0]
+    scores = Outputs(tmp_path / "float.npz"), Scores(3, axis=1)
+    assert class_numbers([2.0, "0", torch.tensor([1])], *scores, None).tolist() == [2, 0, 1]
+    assert class_numbers(["yes", "go", "no"], *scores, None).tolist() == [2, 0, 1]
+    assert class_numbers(["yes", None, "yes"], *scores, ["yes", "no", "go"]).tolist() == [0, -1, 0]
     for labels, cause in (([0.5, 0, 0], "whole numbers"), (["yes", "no", "no"], "classes=")):
         with pytest.raises(UserError, match=cause):
-            class_numbers(labels, scores, None)
+            class_numbers(labels, *scores, None)
 
 
 @pytest.mark.parametrize(
@@ -279,9 +280,11 @@ def test_class_folders_that_are_numbers(tmp_path, folders, count, classes, expec
     save_outputs(tmp_path / "float.npz", [[np.zeros((1, count))]] * (1 + len(labels)))
     if isinstance(expected, str):
         with pytest.raises(UserError, match=f"{expected}.*classes="):
-            class_numbers(labels, Outputs(tmp_path / "float.npz"), classes)
+            class_numbers(labels, Outputs(tmp_path / "float.npz"), Scores(count, axis=1), classes)
     else:
-        assert class_numbers(labels, Outputs(tmp_path / "float.npz"), classes).tolist() == expected
+        assert (
+            class_numbers(labels, Outputs(tmp_path / "float.npz"), Scores(count, axis=1), classes).tolist() == expected
+        )
 
 
 @pytest.mark.parametrize("text", ["cat\ndog", "Pets\n\nLabel\ncat\ndog\n", ",0\n0,cat\n1,dog", '"cat"\r\n"dog"'])

@@ -3,7 +3,6 @@
 Nothing changes until a match has succeeded, so the driver alone owns the order, what is left out and what is recorded.
 """
 
-import importlib
 import inspect
 import pkgutil
 from collections.abc import Callable, Iterable, Sequence
@@ -65,8 +64,11 @@ def summary_of(function: Callable[..., Any]) -> str:
 def rules_in(package: str, path: Iterable[str]) -> tuple[Rule, ...]:
     """The rules of a package, by the names of its files and then in the order in which each defines them."""
     found: dict[str, Rule] = {}
-    for name in sorted(module.name for module in pkgutil.iter_modules(path)):
-        for rule in vars(importlib.import_module(f"{package}.{name}")).values():
+    names = sorted(module.name for module in pkgutil.iter_modules(path))
+    # The package imports them itself, or every stage that imports this module would depend on all rules' imports.
+    home = __import__(package, {"__name__": package}, fromlist=names)
+    for name in names:
+        for rule in vars(getattr(home, name)).values():
             if isinstance(rule, Rule) and found.setdefault(rule.name, rule) is not rule:
                 raise ValueError(f"two rules are named {rule.name}")
     return tuple(found.values())

@@ -103,13 +103,13 @@ OUTCOMES = {
     "one_score": ("quantization", "has float's top class for"),
     "indices": ("quantization", "other indices than float"),
     **dict.fromkeys(("right_indices", "example", "example_waived", "calibration_alone", "same_data"), (None, "")),
-    **dict.fromkeys(("silenced:u55", "decoded:u55", "ring", "settled", "exacting", "zero_example"), (None, "")),
+    **dict.fromkeys(("silenced:u55", "decoded:u55", "ring", "settled", "exacting", "zero_example:u55"), (None, "")),
     "silenced:stock": ("rewrite", "even with its rounding taken out"),
     "labels_of_calibration": ("quantization", "over 1 below float's 100%"),
     "targets_of_calibration": (None, ""),
     "expected_on_the_cpu:u55": ("placement", "without_rules=['wide_stride']"),
     "race:u55": (None, ""),
-    "race:stock": ("compiler", "block dependency"),
+    "race:stock": ("compiler", "has a hazard"),
     "growing": ("state", "the state in total is still growing"),
     "one_call": ("state", "no held-out stream has a second call"),
     "instructions": ("budget", "the budget for cpu_instructions was not measured"),
@@ -216,4 +216,4 @@ def test_the_reason_of_a_rule_that_cannot_help_is_the_advice(judged):
 
 def test_a_misspelt_rule_is_named(space):
     space.model('CASES = {"a": Case(torch.neg, (torch.ones(2),), without_rules=["wide_strid"])}')
-    assert "wide_strid, which is no rule. Did you mean wide_stride?" in space.doit("test", status=2).output
+    assert "wide_strid, which is no rule. Did you mean wide_stride" in space.doit("test", status=2).result["message"]

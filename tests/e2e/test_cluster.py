@@ -66,7 +66,8 @@ def finish(process, space):
 def test_two_workers_give_the_same_bytes_as_a_local_build(local, dask, client):
     run = client.doit(*SELECTORS, "--trace")
     assert (run.report["results"], client.built_files()) == (local.results, local.built_files())
-    assert workers_of(run.report) == {"ant", "bee"} and "WARNING" not in run.output
+    assert "WARNING" not in run.output, run.output
+    assert workers_of(run.report) == {"ant", "bee"}
     assert {"ant", "bee"} < {
         event["args"].get("name") for event in json.loads((client / "build/trace.json").read_text())["traceEvents"]
     }

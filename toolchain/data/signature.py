@@ -61,8 +61,13 @@ class Positional(torch.nn.Module):
         self.keywords = keywords
 
     def forward(self, *arguments: Any) -> Any:
-        split = len(arguments) - len(self.keywords)
-        return self.model(*arguments[:split], **dict(zip(self.keywords, arguments[split:], strict=True)))
+        positional, named = split_arguments(arguments, self.keywords)
+        return self.model(*positional, **named)
+
+
+def split_arguments(arguments: tuple[Any, ...], keywords: list[str]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    split = len(arguments) - len(keywords)
+    return arguments[:split], dict(zip(keywords, arguments[split:], strict=True))
 
 
 def parameters_of(function: Callable[..., Any] | None) -> Mapping[str, inspect.Parameter]:

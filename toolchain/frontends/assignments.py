@@ -13,19 +13,22 @@ class Assignments:
         self._before = self._attributes()
 
     def undo(self) -> tuple[list[str], list[str]]:
-        """Puts back what was there at first. Returns the names of the buffers and of the other attributes."""
-        buffers: list[str] = []
-        others: list[str] = []
-        known = dict(self._model.named_buffers(remove_duplicate=False))
-        for name, value in self._attributes().items():
-            if (first := self._before.get(name, _ABSENT)) is not value and _holds_tensors(value):
-                (buffers if name in known and torch.is_tensor(first) else others).append(name)
-                owner, _, attribute = name.rpartition(".")
-                if first is _ABSENT:
-                    delattr(self._model.get_submodule(owner), attribute)
-                else:
-                    setattr(self._model.get_submodule(owner), attribute, first)
-        return buffers, others
+        """Puts back what was there at first. Returns the names of the buffers and of the other tensors.
+
+        A module that keeps a tensor may also have noted that it has one, so all its attributes go back together.
+        """
+        now, known = self._attributes(), dict(self._model.named_buffers(remove_duplicate=False))
+        changed = [name for name, value in now.items() if self._before.get(name, _ABSENT) is not value]
+        tensors = [name for name in changed if _holds_tensors(now[name])]
+        owners = {name.rpartition(".")[0] for name in tensors}
+        for name in changed:
+            owner, _, attribute = name.rpartition(".")
+            if owner in owners and name in self._before:
+                setattr(self._model.get_submodule(owner), attribute, self._before[name])
+            elif owner in owners:
+                delattr(self._model.get_submodule(owner), attribute)
+        buffers = [name for name in tensors if name in known and torch.is_tensor(self._before.get(name))]
+        return buffers, [name for name in tensors if name not in buffers]
 
     def _attributes(self) -> dict[str, Any]:
         found = dict(self._model.named_buffers(remove_duplicate=False))

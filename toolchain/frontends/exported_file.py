@@ -13,7 +13,7 @@ from toolchain.data.signature import Positional, Signature
 from toolchain.frontends.source import LoadedCase
 from toolchain.fx.graphs import all_nodes, grid_of, load_graph, runnable
 from toolchain.internals.trees import tree_leaves
-from toolchain.spec.errors import DataError, UserError
+from toolchain.spec.errors import TORCHSCRIPT_ADVICE, DataError, UserError
 from toolchain.spec.listing import ListedCase, Listing
 
 _INT8_LEVELS, _INT16_LEVELS = 2**8, 2**16
@@ -43,6 +43,8 @@ def load_program(path: Path) -> ExportedProgram:
     with path.open("rb") as file:
         if not zipfile.is_zipfile(file):
             raise UserError(f"{path.name} is not a .pt2 archive, or is cut short; write it with torch.export.save")
+        if any(name.endswith("/constants.pkl") for name in zipfile.ZipFile(file).namelist()):
+            raise UserError(f"{path.name} holds TorchScript. {TORCHSCRIPT_ADVICE}")
     try:
         return load_graph(path)
     except Exception as error:

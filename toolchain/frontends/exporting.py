@@ -1,5 +1,6 @@
 """Exports a loaded case, and writes its graph, its samples and the float model's outputs."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from toolchain.data.samples import copied, evaluate
 from toolchain.engine.job import Job
 from toolchain.frontends.assignments import Assignments
 from toolchain.frontends.case_data import CaseData
-from toolchain.frontends.source import LoadedCase
+from toolchain.frontends.own_classes import flatten_own_classes, register_dataclasses
+from toolchain.frontends.source import LoadedCase, refuse_torchscript
 from toolchain.fx import graphs, outline, output_kinds
 from toolchain.internals.speedups import tracing
 from toolchain.internals.trees import leaf_names, tree_leaves, tree_structure, tree_unflatten
@@ -21,6 +23,7 @@ from toolchain.spec.errors import DataError, UserError
 from toolchain.spec.stage_reports import Exported, Scores
 
 _NARROW_FLOATS_WIDEST_FIRST = (torch.float16, torch.bfloat16)
+_PLAIN_OUTPUTS = (torch.Tensor, int, float, str, type(None))
 
 
 def export_case(job: Job, subject: LoadedCase, source_lines: outline.SourceLines | None = None) -> None:
@@ -33,7 +36,9 @@ def export_case(job: Job, subject: LoadedCase, source_lines: outline.SourceLines
     if subject.has_streams and _assigns_buffers(subject, assignments):
         program = torch.export.export(subject.module, copied(subject.inputs), strict=False)
     else:
-        program = subject.exported or tracing.export(subject.module, copied(subject.inputs))
+        program = subject.exported or _traced(subject)
+    if subject.has_streams:
+        assignments.undo()
 
     state = list(graphs.state_buffers(program)) if subject.has_streams else []
     feedback = _checked_feedback(subject, outputs[0]) if subject.feedback else ()
@@ -67,7 +72,20 @@ def export_case(job: Job, subject: LoadedCase, source_lines: outline.SourceLines
     )
     job.write_json("export.json", facts)
     graphs.mark_origins(program)
+    flatten_own_classes(program)
     graphs.save_graph(program, job.outputs / "exported.pt2")
+
+
+def _traced(subject: LoadedCase) -> ExportedProgram:
+    """Strict export comes first, since ExecuTorch's own tools use it. The other kind takes more of Python."""
+    try:
+        return tracing.export(subject.module, copied(subject.inputs))
+    except Exception:
+        if subject.has_streams:  # One of ExecuTorch's tests must end as it does in their harness.
+            with contextlib.suppress(Exception):
+                return torch.export.export(subject.module, copied(subject.inputs), strict=False)
+        refuse_torchscript(*subject.module.modules())
+        raise
 
 
 def _first_outputs(subject: LoadedCase) -> list[list[Any]]:
@@ -79,6 +97,11 @@ def _first_outputs(subject: LoadedCase) -> list[list[Any]]:
         if subject.is_compared:
             raise
         return []
+    if register_dataclasses(outputs[0]):
+        outputs = [tree_leaves(outputs[0])]
+    if foreign := [output for output in outputs[0] if not isinstance(output, _PLAIN_OUTPUTS)]:
+        advice = "return its tensors in a tuple, a dict or a dataclass, or turn off the option that asks for it"
+        raise UserError(f"the model returns a {type(foreign[0]).__name__}, which export cannot take apart; {advice}")
     if not any(isinstance(output, torch.Tensor) for output in outputs[0]):
         raise UserError("the model returns no tensor, so there would be nothing to check")
     return outputs

@@ -14,9 +14,11 @@ import torch
 
 from toolchain.data.labels import given_labels
 from toolchain.data.reader import Reader
-from toolchain.data.signature import Positional, Signature
+from toolchain.data.samples import copied
+from toolchain.data.signature import Positional, Signature, split_arguments
 from toolchain.frontends.exported_file import exported_case, load_program
-from toolchain.frontends.source import Function, LoadedCase, import_file, seed_everything
+from toolchain.frontends.own_classes import register_dataclasses
+from toolchain.frontends.source import Function, LoadedCase, import_file, refuse_torchscript, seed_everything
 from toolchain.spec.case import Case
 from toolchain.spec.errors import DataError, UserError, mistakes_in
 from toolchain.spec.listing import ListedCase, Listing
@@ -115,7 +117,12 @@ class PythonFile:
         elif inputs is None:
             raise DataError("a Case needs inputs, unless its model is an exported program that holds them")
         else:
+            refuse_torchscript(model)
+            register_dataclasses(inputs)
             signature = Signature(inputs, model.function if isinstance(model, Function) else model.forward)
+            if isinstance(model, Function):
+                with contextlib.suppress(Exception):  # The first real call reports it.
+                    model.adopt_networks(*split_arguments(copied(signature.example), signature.keywords))
             # What torch.export gave was put in its mode before it was exported, and refuses to be again.
             with contextlib.suppress(NotImplementedError):
                 model.eval()
@@ -166,6 +173,7 @@ def _made(model: Any) -> Any:
         return load_program(Path(model))
     if isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
         return model
+    refuse_torchscript(model)
     if not _makes_a_module(model):
         return Function(model)
     made = model()

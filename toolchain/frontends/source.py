@@ -1,5 +1,6 @@
 """What `list` and `export` need of a model file, whatever its kind."""
 
+import contextlib
 import importlib.machinery
 import importlib.util
 import os
@@ -13,7 +14,9 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from torch.nn.modules.module import register_module_forward_pre_hook
 
+from toolchain.spec.errors import TORCHSCRIPT_ADVICE, UserError
 from toolchain.spec.listing import Listing
 
 # One name for all: it ends up in exported graphs, and a file's own name could shadow the standard library.
@@ -59,6 +62,30 @@ class Function(torch.nn.Module):
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         return self.function(*arguments, **keywords)
+
+    def adopt_networks(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        """Makes submodules of the networks that the function calls, so that their weights and state are the model's."""
+        networks, buffers = torch.nn.ModuleList(), list[tuple[torch.Tensor, torch.Tensor]]()
+
+        def adopt(module: torch.nn.Module, inputs: Any) -> None:
+            if module not in networks.modules():
+                with contextlib.suppress(NotImplementedError):  # What torch.export gave refuses to change its mode.
+                    module.eval()
+                if module.state_dict() or list(module.buffers()):
+                    networks.append(module)
+                    buffers.extend((buffer, buffer.clone()) for buffer in module.buffers())
+
+        with torch.no_grad(), torch.random.fork_rng(devices=()), register_module_forward_pre_hook(adopt):
+            self.function(*arguments, **keywords)
+            for buffer, first in buffers:
+                buffer.copy_(first)
+        if networks:
+            self.networks = networks
+
+
+def refuse_torchscript(*modules: Any) -> None:
+    if any(isinstance(module, torch.jit.ScriptModule | torch.jit.ScriptFunction) for module in modules):
+        raise UserError(f"the model is TorchScript, or has a part that is. {TORCHSCRIPT_ADVICE}")
 
 
 def seed_everything(seed: int) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.fx import Node, Proxy
+from torch.fx import Graph, Node, Proxy
 from torch.fx.node import map_arg
 from torch.fx.operator_schemas import normalize_function
 from torch.fx.proxy import GraphAppendingTracer
@@ -26,7 +26,22 @@ def arguments(node: Node) -> dict[str, Any]:
 
 
 def shape(node: Node) -> tuple[int, ...]:
-    return tuple(node.meta["val"].shape)
+    """Of an operator with several results, the first's."""
+    value = node.meta["val"]
+    return tuple((value[0] if isinstance(value, tuple | list) else value).shape)
+
+
+def gives_only_its_first(node: Node) -> bool:
+    """Whether any further results of the operator, such as the indices of a maximum, go unread."""
+    return all(user.args[1] == 0 or not user.users for user in node.users if user.target is operator.getitem)
+
+
+def reshaped(x: Any, *sizes: int) -> Any:
+    return torch.ops.aten.reshape.default(x, list(sizes))
+
+
+def permuted(x: Any, *order: int) -> Any:
+    return torch.ops.aten.permute.default(x, list(order))
 
 
 def listed(value: Any, length: int) -> list[int]:
@@ -70,10 +85,17 @@ def erase_unused(node: Node) -> None:
 
 
 def replace(node: Node, function: Callable[..., Any], *values: Any) -> None:
-    """Puts what `function` computes in the node's place. Each tensor among `values` becomes a constant."""
+    """Puts what `function` computes in the node's place. Each tensor among `values` becomes a constant.
+
+    Of an operator with several results, the function computes the first.
+    """
     inputs = node.all_input_nodes
     values = tuple(constant(node, value) if torch.is_tensor(value) else value for value in values)
-    node.replace_all_uses_with(insert(node, function, *values))
+    result = insert(node, function, *values)
+    for item in list(node.users) if isinstance(node.meta.get("val"), tuple | list) else ():
+        item.replace_all_uses_with(result)
+        node.graph.erase_node(item)
+    node.replace_all_uses_with(result)
     node.graph.erase_node(node)
     for source in inputs:
         erase_unused(source)
@@ -103,6 +125,13 @@ def insert(node: Node, function: Callable[..., Any], *values: Any) -> Node:
         before.meta |= {key: node.meta[key] for key in _PROVENANCE if key in node.meta}
         _infer_value(before)
     return result.node
+
+
+def on_the_cpu(graph: Graph, like: torch.Tensor) -> None:
+    """Gives new nodes values like an old one's. The quantizer refuses a graph that seems to lie on two devices."""
+    for node in graph.nodes:
+        if torch.is_tensor(value := node.meta.get("val")) and value.device.type == "meta":
+            node.meta["val"] = like.new_empty(value.shape, dtype=value.dtype)
 
 
 def _infer_value(node: Node) -> None:

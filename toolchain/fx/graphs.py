@@ -19,6 +19,7 @@ from toolchain.spec.stage_reports import Grid, NonFiniteWeight
 # Every later stage carries `stack_trace` along, so it is where a node keeps the name that it had at export.
 _ORIGIN = 'File "exported.pt2", line 1, in {}'
 _ORIGIN_PATTERN = re.compile(_ORIGIN.format(r"([\w.]+)"))
+_MOST_ROUNDS = 4
 
 
 def all_nodes(module: GraphModule) -> Iterator[tuple[str, Node]]:
@@ -35,6 +36,11 @@ def operator_name(node: Node) -> str | None:
         return None
     namespace, name = node.target.namespace, node.target.__name__
     return name if name.startswith(f"{namespace}.") else f"{namespace}.{name}"
+
+
+def short_name(node: Node) -> str:
+    """A name such as `add` or `add_`. It is empty for bookkeeping."""
+    return (operator_name(node) or ".").split(".")[1]
 
 
 def is_quantization(node: Node) -> bool:
@@ -155,6 +161,10 @@ def apply_rules(driver: Driver, phase: Phase, module: GraphModule) -> bool:
                 yield origin(node) or name, node
 
     has_changed = driver.run(phase, sites)
+    # What one rule makes may have the form of an earlier rule. Those for quantized graphs only add to their form.
+    for _ in range(_MOST_ROUNDS if has_changed and phase != "quantized" else 0):
+        if not driver.run(phase, sites):
+            break
     for submodule in module.modules() if has_changed else ():
         if isinstance(submodule, GraphModule):
             submodule.recompile()

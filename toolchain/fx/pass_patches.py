@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable
 
+from torch.export import ExportedProgram
 from torch.fx import Node
 
 from toolchain.fx.graphs import origin
@@ -13,8 +14,9 @@ Patch = Callable[[Callable[[Node], None]], contextlib.AbstractContextManager[Non
 
 
 class PassPatches(contextlib.ExitStack):
-    def __init__(self) -> None:
+    def __init__(self, program: ExportedProgram) -> None:
         super().__init__()
+        self.program = program
         self.stored_state: list[str] | None = None
         """If it is a list, the program holds the start values of its buffers, and their names are put in."""
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from toolchain.spec.errors import DataError, UserError, suggestion
+from toolchain.spec.errors import TORCHSCRIPT_ADVICE, DataError, UserError, suggestion
 from toolchain.spec.expect import Expect
 from toolchain.spec.quantization import Quantization
 
@@ -48,6 +48,8 @@ class Case:
         is_exported = hasattr(model, "graph_signature") or (
             isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".pt2")
         )
+        if isinstance(model, str | os.PathLike) and not is_exported:
+            raise UserError(f"a Case takes no model file but a .pt2, and {model} is none. {TORCHSCRIPT_ADVICE}")
         if not callable(model) and not is_exported:
             raise UserError(f"a Case's model is a torch.nn.Module or a function, not {type(model).__name__}")
         self.model = model

@@ -9,6 +9,11 @@ NotRunReason = Literal["missing-tool", "unsupported"]
 FAILURE, ERROR, BAD_USAGE, INTERRUPTED = 1, 2, 3, 130
 """The exit statuses."""
 
+TORCHSCRIPT_ADVICE = (
+    "Export takes no TorchScript: make the network from its Python class and fill it with `load_state_dict`, "
+    "or give a .pt2 from torch.export.save"
+)
+
 Mistake = Literal["data", "code"]
 """A crash that is the user's own doing. One in `data` is never excused; one in `code` only if the case names it."""
 

@@ -37,9 +37,12 @@ class Calibration:
         """Runs a model with state in closed loop, and leaves it in its start state."""
         return evaluate(module, self._program.call_spec.in_spec, calls, self.state.buffers)
 
+    def every_argument(self) -> Iterator[tuple[Any, ...]]:
+        return graphs.as_arguments(self._program, self.calls())
+
     def few_arguments(self) -> Iterator[tuple[Any, ...]]:
         """Gives enough samples for statistics."""
-        return graphs.as_arguments(self._program, islice(self.calls(), _SAMPLES_FOR_STATISTICS))
+        return islice(self.every_argument(), _SAMPLES_FOR_STATISTICS)
 
     def first_outputs(self, module: GraphModule) -> list[list[Any]]:
         """Gives the outputs of the first calls. A model with state needs several, to show what it carries."""

@@ -7,7 +7,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from toolchain.fx.editing import arguments
-from toolchain.fx.graphs import operator_name
+from toolchain.fx.graphs import short_name
 from toolchain.fx.quantization.calibration import Calibration
 from toolchain.fx.quantization.weighted import store, stored
 from toolchain.spec.errors import DataError
@@ -57,7 +57,7 @@ def _huge_constants(module: GraphModule) -> Iterator[tuple[Node, int]]:
 
 
 def _kind(node: Node) -> str:
-    return (operator_name(node) or ".").split(".")[1].removesuffix("_")
+    return short_name(node).removesuffix("_")
 
 
 def _is_huge(tensor: Any) -> bool:

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from toolchain.data.samples import CaseSamples, evaluate
-from toolchain.fx import calibrated_rewrites, graphs, rewrites
+from toolchain.fx import calibrated_rewrites, elementwise, graphs, rewrites
 from toolchain.fx.output_kinds import user_outputs
 from toolchain.fx.quantization import schemes, unrounded
 from toolchain.fx.quantization.bias_correction import correct_bias
@@ -20,7 +20,7 @@ from toolchain.fx.quantization.equalization import equalize
 from toolchain.fx.quantization.masks import bring_into_range
 from toolchain.fx.quantization.tables import narrow_tables
 from toolchain.fx.quantization.ties import rounding_ties_as_tosa
-from toolchain.internals import lowering
+from toolchain.internals import lookup_tables, lowering
 from toolchain.internals.speedups import tracing
 from toolchain.internals.speedups.passes import faster_passes
 from toolchain.rules import Driver
@@ -87,11 +87,11 @@ class Quantizer:
         for name, tuning in _TUNINGS.items():
             if (setting := getattr(params, name)) is not None and setting is not False:
                 tuning(calibration)
+        self._float_outputs = calibration.first_outputs(self.module) if params.streams else []
         self._driver.run("calibration", lambda: [("", calibration)])
-        with faster_passes():
+        with faster_passes(), lookup_tables.quantizing(elementwise.LOOKUP):
             quantizer = schemes.quantizer_for(params, self._program.graph_module, calibration.widened)
             if params.streams:
-                self._float_outputs = calibration.first_outputs(self.module)
                 self.module = lowering.quantize_with(quantizer, self.module, self._check_and_calibrate)
             else:
                 self.module = lowering.quantize(quantizer, self.module, calibration, params.qat, params.fold)
@@ -100,6 +100,7 @@ class Quantizer:
     def finish(self) -> tuple[ExportedProgram, Quantized]:
         """These rules come after the outputs were taken, so that the `lowering` check holds them to account too."""
         graphs.apply_rules(self._driver, "quantized", self.module)
+        elementwise.expand(self.module.graph)
         quantized = tracing.export(tracing.ready_to_export(self.module), self._example)
         names = (graphs.operator_name(node) or "" for _, node in graphs.all_nodes(quantized.graph_module))
         return quantized, Quantized(

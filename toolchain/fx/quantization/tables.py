@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import GraphModule, Node
 
-from toolchain.fx.editing import arguments, replace
+from toolchain.fx.editing import arguments, on_the_cpu, replace
 from toolchain.fx.quantization.calibration import Calibration
 
 aten = torch.ops.aten
@@ -31,10 +31,7 @@ def narrow(module: GraphModule, forms: dict[Node, Callable[[Node], None]]) -> No
     for node, form in forms.items():
         like = node.meta["val"]
         form(node)
-        for new in module.graph.nodes:
-            # The quantizer refuses a graph whose values seem to lie on two devices.
-            if torch.is_tensor(value := new.meta.get("val")) and value.device.type == "meta":
-                new.meta["val"] = like.new_empty(value.shape, dtype=value.dtype)
+        on_the_cpu(module.graph, like)
     module.recompile()
 
 

@@ -20,6 +20,11 @@ from toolchain.rules import Found, rewrite
 
 aten = torch.ops.aten
 _FILLS = (aten.zero_.default, aten.copy_.default, aten.fill_.Tensor, aten.fill_.Scalar)
+_KNOWN_IN_PLACE = (
+    *(aten.add_.Tensor, aten.sub_.Tensor, aten.mul_.Tensor, aten.div_.Tensor, aten.relu_.default),
+    *(aten.hardtanh_.default, aten.hardswish_.default, aten.silu_.default, aten.leaky_relu_.default),
+    *(aten.dropout_.default, aten.index_put_.default, aten.index_copy_.default, *_FILLS),
+)
 _REPLACES = "replaces"
 """Marks a new tensor with those that it replaces, newest first, each with the numbers of the elements written to."""
 PutBack = Callable[[Any, Any], Any]
@@ -43,7 +48,7 @@ def assignment_as_concatenation(node: Node) -> Found:
     if not ((is_state and _is_part(views)) or _has_later_readers(aliases, node, is_state)):
         return None
     steps = list(filter(None, map(_put_back, views[:-1])))
-    if len(steps) < len(views) - 1 or not (node.target in _FILLS or _without_writing(node)):
+    if len(steps) < len(views) - 1 or not (node.target in _FILLS or without_writing(node)):
         return "this write in place is to no plain slice; build the result with torch.cat"
 
     def concatenate() -> None:
@@ -75,6 +80,34 @@ def read_before_assignment(node: Node) -> Found:
             break
         earliest = earliest if is_erased(older) else older
     return None if earliest is source else replacement(node, node.target, earliest, *node.args[1:])
+
+
+@rewrite()
+def write_in_place_as_new_tensor(node: Node) -> Found:
+    """Most operators that work in place, such as `sigmoid_` or `clamp_`, are not quantized, and stay on the CPU."""
+    if node.target in _KNOWN_IN_PLACE or not writes_over_a_spent_tensor(node):
+        return None
+
+    def compute_anew() -> None:
+        node.replace_all_uses_with(_written_value(node))
+        erase_unused(node)
+
+    return compute_anew
+
+
+def writes_over_a_spent_tensor(node: Node) -> bool:
+    """Whether the node works in place on memory that no input or buffer has, and that nothing else reads later."""
+    if not node.args or written_arguments(node) != [node.args[0]] or not isinstance(node.args[0], Node):
+        return False
+    if (
+        not without_writing(node)
+        or not torch.is_tensor(node.meta.get("val"))
+        or torch.Tag.inplace_view in node.target.tags
+    ):
+        return False
+    base = _down_to_its_memory(node.args[0])[-1]
+    aliases = [alias for alias in (base, *_views_of(base)) if alias < node]
+    return base.op == "call_function" and not _has_later_readers(aliases, node, False)
 
 
 def _seen_through(views: list[Node]) -> torch.Tensor:
@@ -144,7 +177,7 @@ def _has_later_readers(aliases: list[Node], write: Node, is_state: bool) -> bool
     return any(user > write for alias in aliases[is_state and write.args[0] is aliases[0] :] for user in alias.users)
 
 
-def _without_writing(node: Node) -> Any:
+def without_writing(node: Node) -> Any:
     """The operator that computes the same into a new tensor, as `add` does for `add_`."""
     name, _, overload = node.target.__name__.partition(".")
     name = name.replace("__i", "__", 1) if name.startswith("__i") else name.removesuffix("_")
@@ -160,7 +193,7 @@ def _written_value(node: Node) -> Node:
         if (known := constant_value(source) if isinstance(source, Node) else torch.tensor(source)) is not None:
             return constant(node, known.to(like.dtype).expand(like.shape))
         return insert(node, lambda given: _like(given, source.meta["val"], like), source)
-    pure = _without_writing(node)
+    pure = without_writing(node)
     result = insert(node, lambda *args: pure(*args[:-1], **args[-1]), target, *node.args[1:], node.kwargs)
     return insert(node, lambda given: _like(given, result.meta["val"], like), result)
 

@@ -8,7 +8,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from toolchain.fx.editing import arguments, constant, erase_unused, replacement, shape
-from toolchain.fx.graphs import operator_name
+from toolchain.fx.graphs import operator_name, short_name
 from toolchain.internals.fx import is_changed, is_view, is_whole_program, written_arguments
 from toolchain.rules import Found, rewrite
 
@@ -26,7 +26,7 @@ def constant_subgraph(node: Node) -> Found:
     is_plain_view = is_view(node) and not written_arguments(node) and node.target not in CASTS
     if not (is_tensor and node.users) or is_plain_view or node.target == operator.getitem:
         return None
-    if _short_name(node) in (*_FILLS, *_NEED_ONLY_A_SHAPE) or (value := constant_value(node)) is None:
+    if short_name(node) in (*_FILLS, *_NEED_ONLY_A_SHAPE) or (value := constant_value(node)) is None:
         return None
     return replacement(node, lambda stored: stored, value)
 
@@ -65,10 +65,6 @@ def constant_value(node: Node) -> Any:
         return _evaluate(node)
 
 
-def _short_name(node: Node) -> str:
-    return (operator_name(node) or ".").split(".")[1]
-
-
 def _is_constant(node: Node) -> bool:
     """Constants are folded in the graph's order, so this looks back only through views and fills."""
     if node.op == "get_attr":
@@ -77,7 +73,7 @@ def _is_constant(node: Node) -> bool:
         is_ours = (operator_name(node) or "").startswith("aten.")
         if not is_ours or torch.Tag.nondeterministic_seeded in node.target.tags:
             return False
-        if _short_name(node) in _NEED_ONLY_A_SHAPE:
+        if short_name(node) in _NEED_ONLY_A_SHAPE:
             return True
     for source in node.all_input_nodes:
         # It may work in place on a value that is its alone.
@@ -93,7 +89,7 @@ def _is_private(node: Node) -> bool:
 
 def _may_be_constant(node: Node) -> bool:
     """Any other operator would have been folded already, so the search need not go on through the whole model."""
-    is_left_alone = _short_name(node) in (*_FILLS, *_NEED_ONLY_A_SHAPE) or not torch.is_tensor(node.meta.get("val"))
+    is_left_alone = short_name(node) in (*_FILLS, *_NEED_ONLY_A_SHAPE) or not torch.is_tensor(node.meta.get("val"))
     return (
         node.op == "get_attr" or is_left_alone or is_view(node) or node.target == operator.getitem or is_changed(node)
     )
@@ -102,7 +98,7 @@ def _may_be_constant(node: Node) -> bool:
 def _evaluate(node: Node) -> Any:
     if node.op == "get_attr":
         return operator.attrgetter(node.target)(node.graph.owning_module)
-    if _short_name(node) in _NEED_ONLY_A_SHAPE:
+    if short_name(node) in _NEED_ONLY_A_SHAPE:
         like = torch.empty(shape(node.args[0]), dtype=node.args[0].meta["val"].dtype)
         return node.target(like, *node.args[1:], **node.kwargs)
     args, kwargs = map_arg((node.args, node.kwargs), _evaluate)

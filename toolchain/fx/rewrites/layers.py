@@ -1,6 +1,5 @@
-"""Convolutions and norms, in forms that the quantizer or the partitioner does not know."""
+"""Convolutions, in forms that the quantizer or the partitioner does not know."""
 
-import math
 from typing import Any
 
 import torch
@@ -38,25 +37,3 @@ def padding_by_name(node: Node) -> Found:
         return _WITH_NUMBERS[node.target](x, weight, bias, stride, padding, dilation, given["groups"])
 
     return replacement(node, convolve, given["input"], given["weight"], given["bias"])
-
-
-@rewrite()
-def batch_norm_without_statistics(node: Node) -> Found:
-    """A batch norm with `track_running_stats=False` crashes the quantizer.
-
-    It is a group norm with a group for each channel, over the batch as one image.
-    """
-    if node.target != aten.batch_norm.default or (given := arguments(node))["running_mean"] is not None:
-        return None
-    batch, channels, *others = shape(node)
-
-    def norm(x: Any, weight: Any, bias: Any) -> Any:
-        rows = aten.reshape.default(x, [batch, channels, math.prod(others)])
-        if batch > 1:
-            rows = aten.reshape.default(aten.permute.default(rows, [1, 0, 2]), [1, channels, -1])
-        rows = aten.group_norm.default(rows, channels, weight, bias, given["eps"])
-        if batch > 1:
-            rows = aten.permute.default(aten.reshape.default(rows, [channels, batch, -1]), [1, 0, 2])
-        return aten.reshape.default(rows, list(shape(node)))
-
-    return replacement(node, norm, given["input"], given["weight"], given["bias"])

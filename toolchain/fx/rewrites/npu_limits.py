@@ -1,4 +1,4 @@
-"""Strides, batches and axes that a U55 or U65 does not have. These rewrites cost cycles, so a U85 does not get them."""
+"""Strides, batches and axes that an NPU does not have. These rewrites cost cycles, so only such an NPU gets them."""
 
 import math
 from typing import Any
@@ -9,12 +9,16 @@ from torch.fx import Node
 from toolchain.fx.editing import arguments, listed, replacement, shape
 from toolchain.fx.rewrites.constants import constant_value
 from toolchain.internals.fx import is_whole_program
-from toolchain.rules import U55, Found, rewrite
+from toolchain.rules import U55, U85, Found, rewrite
 
 aten = torch.ops.aten
 _LARGEST_STRIDE = 3
 _POOLS = (aten.avg_pool2d.default, aten.max_pool2d.default)
-_FORWARDS = {aten.conv_transpose1d.default: aten.conv1d.default, aten.conv_transpose2d.input: aten.conv2d.default}
+_FORWARDS = {
+    aten.conv_transpose1d.default: aten.conv1d.default,
+    aten.conv_transpose2d.input: aten.conv2d.default,
+    aten.conv_transpose3d.input: aten.conv3d.default,
+}
 
 
 @rewrite("for-npu", U55)
@@ -99,7 +103,7 @@ def wide_stride(node: Node) -> Found:
     def pool(x: Any) -> Any:
         x = node.target(x, *given.values())
         for axis, nth in thinning.items():
-            x = _every_nth(x, sizes, axis, nth, shape(node)[axis])
+            x = every_nth(x, sizes, axis, nth, shape(node)[axis])
             sizes[axis] = shape(node)[axis]
         return x
 
@@ -108,8 +112,14 @@ def wide_stride(node: Node) -> Found:
 
 @rewrite("for-npu", U55)
 def transposed_convolution_stride(node: Node) -> Found:
-    """A transposed convolution in 1-D, or with groups, dilation or a stride above 2, stays on the CPU."""
+    """A transposed convolution in 1-D or 3-D, or with groups, dilation or a stride above 2, stays on the CPU."""
     return _as_convolution(node, native_strides=([1, 1], [2, 2]))
+
+
+@rewrite("for-npu", U85)
+def transposed_convolution_form(node: Node) -> Found:
+    """A transposed convolution in 1-D or 3-D, or with groups or dilation, stays on the CPU of a U85 too."""
+    return _as_convolution(node, native_strides=None)
 
 
 @rewrite("for-16-bits", U55)
@@ -118,19 +128,19 @@ def transposed_convolution_in_16_bits(node: Node) -> Found:
     return _as_convolution(node, native_strides=([1, 1],))
 
 
-def _as_convolution(node: Node, native_strides: tuple[list[int], ...]) -> Found:
+def _as_convolution(node: Node, native_strides: tuple[list[int], ...] | None) -> Found:
     """A transposed convolution is an ordinary one, by the mirrored kernel, of the input with zeros put in between."""
     if node.target not in _FORWARDS or not is_whole_program(node.graph):
         return None
     given = arguments(node)
     rank, sizes = len(shape(given["weight"])) - 2, list(shape(given["input"]))
     stride, padding, dilation = (listed(given[name], rank) for name in ("stride", "padding", "dilation"))
-    is_native = rank == 2 and stride in native_strides and dilation == [1, 1] and given["groups"] == 1
+    is_native = rank == 2 and stride in (native_strides or [stride]) and dilation == [1, 1] and given["groups"] == 1
     is_native = is_native and not (1 in sizes[2:] and any(padding))  # Vela refuses to crop what one element gives.
     if is_native or len(sizes) != rank + 2:
         return None
     if (weight := constant_value(given["weight"])) is None:
-        return "a U55 or U65 takes this transposed convolution only with constant weights"
+        return "an NPU takes this transposed convolution only with constant weights"
     by_group = weight.unflatten(0, (given["groups"], -1)).transpose(1, 2).flatten(0, 1)
     mirrored = by_group.flip(list(range(2, 2 + rank)))
 
@@ -156,7 +166,7 @@ def _largest_step(stride: int) -> int:
     return next(step for step in range(_LARGEST_STRIDE, 0, -1) if stride % step == 0)
 
 
-def _every_nth(x: Any, sizes: list[int], axis: int, nth: int, count: int) -> Any:
+def every_nth(x: Any, sizes: list[int], axis: int, nth: int, count: int) -> Any:
     """A strided slice would need a rank of 5. Rows that each start with a wanted element need only 2."""
     if (missing := count * nth - sizes[axis]) > 0:
         x = aten.pad.default(x, [*[0, 0] * (len(sizes) - 1 - axis), 0, missing])

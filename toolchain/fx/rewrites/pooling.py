@@ -1,12 +1,13 @@
 """Pools."""
 
 import contextlib
+import math
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-from toolchain.fx.editing import arguments, listed, replacement, shape
+from toolchain.fx.editing import arguments, gives_only_its_first, listed, replacement, reshaped, shape
 from toolchain.rules import Found, rewrite
 
 aten = torch.ops.aten
@@ -16,6 +17,11 @@ _AS_2D = {
     aten.avg_pool1d.default: aten.avg_pool2d.default,
     aten.adaptive_avg_pool1d.default: aten.adaptive_avg_pool2d.default,
 }
+_ADAPTIVE_MAX_POOLS = (
+    aten.adaptive_max_pool1d.default,
+    aten.adaptive_max_pool2d.default,
+    aten.adaptive_max_pool3d.default,
+)
 _NEUTRAL_ALONG_HEIGHT = {"kernel_size": 1, "stride": 1, "padding": 0, "dilation": 1, "output_size": 1}
 
 
@@ -108,6 +114,36 @@ def adaptive_pool_with_batch(node: Node) -> Found:
         return aten.reshape.default(aten.adaptive_avg_pool2d.default(image, list(shape(node)[-2:])), list(shape(node)))
 
     return replacement(node, pool, node.args[0])
+
+
+@rewrite()
+def adaptive_max_pool_as_windows(node: Node) -> Found:
+    """An adaptive max pool is not quantized, and stays on the CPU."""
+    if node.target not in _ADAPTIVE_MAX_POOLS:
+        return None
+    if not gives_only_its_first(node):
+        return "an NPU does not say where a maximum lies; pool without `return_indices`"
+    sizes, wanted = list(shape(node.args[0])), shape(node)
+
+    def pool(x: Any) -> Any:
+        for axis in reversed(range(len(sizes))):
+            if (length := sizes[axis]) != (count := wanted[axis]):
+                x = _maxima_down(reshaped(x, 1, math.prod(sizes[:axis]), length, -1), length, count)
+                sizes[axis] = count
+        return reshaped(x, *wanted)
+
+    return replacement(node, pool, node.args[0])
+
+
+def _maxima_down(image: Any, length: int, count: int) -> Any:
+    """Pools along the height. Windows that differ in size or in spacing are taken one by one."""
+    windows = [(at * length // count, -(-(at + 1) * length // count)) for at in range(count)]
+    size, step = windows[0][1], windows[1][0] if count > 1 else 0
+    if step and windows == [(at * step, at * step + size) for at in range(count)]:
+        return aten.max_pool2d.default(image, [size, 1], [step, 1])
+    if count == 1:
+        return aten.amax.default(image, [2], True)
+    return aten.cat.default([aten.amax.default(aten.slice.Tensor(image, 2, *ends), [2], True) for ends in windows], 2)
 
 
 @rewrite()

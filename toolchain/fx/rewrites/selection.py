@@ -63,14 +63,11 @@ def constant_indices_as_slices(node: Node) -> Found:
 @rewrite("for-npu", U55)
 def nearest_as_copies(node: Node) -> Found:
     """Nearest upsampling by whole factors other than 2, 4 or 8 stays on the CPU."""
-    if node.target != aten.upsample_nearest2d.vec or not _is_float(node):
+    if node.target != aten.upsample_nearest2d.vec or not _is_float(node) or not has_whole_factors(node):
         return None
     (batch, channels, height, width), (*_, new_height, new_width) = shape(node.args[0]), shape(node)
     down, across = new_height // height, new_width // width
-    is_whole = (down * height, across * width) == (new_height, new_width) and node.args[2] in (None, [down, across])
-    if not is_whole or max(down, across) > _MOST_SLICES:
-        return f"a U55 or U65 upsamples only by whole factors of up to {_MOST_SLICES}"
-    if down == across and down in (1, 2, 4, 8):
+    if down == across and down in (2, 4, 8) and batch == 1:
         return None
 
     def upsample(x: Any) -> Any:
@@ -79,6 +76,12 @@ def nearest_as_copies(node: Node) -> Found:
         return aten.reshape.default(aten.cat.default([rows] * down, 2), list(shape(node)))
 
     return replacement(node, upsample, node.args[0])
+
+
+def has_whole_factors(node: Node) -> bool:
+    """Whether nearest upsampling makes a few copies of each row and column."""
+    factors = [new / old for new, old in zip(shape(node)[2:], shape(node.args[0])[2:], strict=True)]
+    return all(factor in range(1, _MOST_SLICES + 1) for factor in factors) and node.args[2] in (None, factors)
 
 
 def _is_float(node: Node) -> bool:

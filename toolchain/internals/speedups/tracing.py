@@ -1,5 +1,7 @@
 """Strict export, less what dynamo does for `torch.compile` alone: guards, logs, and tracing pytree's own code."""
 
+import inspect
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,6 +27,10 @@ _LOGGED_CONFIGS = (
 
 
 def export(module: torch.nn.Module, inputs: tuple[Any, ...]) -> ExportedProgram:
+    # Dynamo cannot trace the hooks that note a read of os.environ. The model's first call has been noted already.
+    for hook in (type(os.environ).__getitem__, type(os.environ).__iter__):
+        if hasattr(hook, "__wrapped__"):
+            hook._torchdynamo_inline = inspect.unwrap(hook)  # type: ignore[union-attr]
     with applying(_patches, fake_tensors.patches):
         return torch.export.export(module, inputs, strict=True)
 

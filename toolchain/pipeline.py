@@ -16,6 +16,7 @@ from toolchain.spec.tuning import GivenData, Measured
 
 FLOAT_GRAPH = Latest("graph.pt2", of=("exported.pt2", "rewritten.pt2"))
 GRAPH = Latest("graph.pt2", of=(*FLOAT_GRAPH.of, "quantized.pt2", "cut.pt2"))
+GRAPHS_OUTPUTS = Latest("expected.npz", of=("float.npz", "quantized.npz", "expected.npz"))
 COMPILED_CODE = Latest("compiled-N.bin", of=("delegate-N.vela", "delegate-N.vgf"))
 COMPILED = ("ethos-u", "vgf")
 CASE_DATA = ("inputs.samples", "calibration.samples", "labels.npy", "float.npz", "export.json")
@@ -104,7 +105,7 @@ PIPELINE = Pipeline(
         name="execute",
         uses_runner=True,
         params=Setup.execute_params,
-        takes=("model.pte", "skeleton.pte", "inputs.samples", "ports.json", "compile.json"),
+        takes=("model.pte", "skeleton.pte", "inputs.samples", "ports.json", "compile.json", GRAPH, GRAPHS_OUTPUTS),
         reads=Setup.runner_files,
         shows=("run.log", "outputs.npz", "held_out.npz"),
         makes=("reference.npz", "compiled.npz", "execute.json"),
@@ -154,13 +155,15 @@ PIPELINE = Pipeline(
         takes=(
             *(FLOAT_GRAPH, "quantized.pt2", "inputs.samples", "export.json", "verdict.json"),
             *("float.npz", "quantized.npz", "reference.npz", "compiled.npz"),
+            *("model.pte", "skeleton.pte", "ports.json", "lower.json", "compile.json", "execute.json"),
         ),
+        reads=Setup.compiler_files,
         makes=("layers.json",),
         report=("layers.json", LayerErrors),
         goal_writes="diagnosis.json",
-        tools=tools.TORCH + tools.EXECUTORCH_PASSES,
+        tools=tools.TORCH + tools.EXECUTORCH_PASSES + tools.TOSA_REFERENCE_MODEL + tools.VELA + tools.TOSA_EDITING,
     ),
-    # Bisection cuts the model off after a layer, takes that from `lower` to `execute`, and compares the outputs.
+    # Where `diagnose` cannot name the layer, bisection cuts the model off after one, builds that, and compares outputs.
     Stage(
         name="cut",
         on_request=True,

@@ -33,7 +33,7 @@ def blame_for_the_program(evidence: Evidence) -> Blame:
     if not evidence.quantized:
         return "lowering"
     before, after = evidence.worst_db("quantization"), evidence.worst_db("overall")
-    is_lost_later = after < before - _MOST_DB_LOST_TO_ROUNDING
+    is_lost_later = after < before - _MOST_DB_LOST_TO_ROUNDING and not evidence.executed.differs_only_by_rounding
     return "lowering" if is_lost_later and "lowering" not in (evidence.expect.waive or {}) else "quantization"
 
 

@@ -91,7 +91,9 @@ def _against_model(distance: Distance, evidence: Evidence) -> str | None:
         outliers = distance.outliers(steps=1)
     else:
         outliers = distance.outliers(*_float_tolerances(evidence)) if distance.is_float else distance.outliers()
-    # Rounding apart by a step in one layer can grow in the next, so a deep integer network is judged as a whole.
+    # Rounding apart by a step in one layer can grow in the next, so a deep network is judged as a whole, or by layer.
+    if not stated and evidence.executed.differs_only_by_rounding and expect.against != "float":
+        return None
     has_integer_layers = evidence.quantized is not None and evidence.quantized.quantize_nodes > 0
     if not stated and has_integer_layers and distance.is_float and distance.snr_db >= LOWERING_DB:
         return wrong_ordinary_sample(distance, LOWERING_DB) if outliers else None

@@ -45,7 +45,8 @@ class Setup(Struct, frozen=True):
 
     def execute_params(self) -> Execute:
         board = self.runner.board(self.target.config) if self.runner.board else None
-        return Execute(self.runner.name, self.accelerator, has_streams=not self.case.test, board=board)
+        is_own = not self.case.test  # ExecuTorch's tests bring their own rules.
+        return Execute(self.runner.name, self.accelerator, is_own, board, is_own and self.build.quantize is not None)
 
     def check_params(self) -> Check:
         if test := self.case.test:

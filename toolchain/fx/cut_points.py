@@ -23,9 +23,9 @@ def cut_points(module: GraphModule, exported: Exported) -> tuple[CutPoint, ...]:
         if name in layers
         and node.op == "call_function"
         and (graphs.grid_of(node) or not quantized or not node.meta["val"].is_floating_point())
-        and graphs.origin(_producer(node))
+        and graphs.origin(graphs.producer(node))
     }
-    name_at = {_producer(node): name for name, node in ends.items()}
+    name_at = {graphs.producer(node): name for name, node in ends.items()}
     reads: dict[Node, dict[str, None]] = {}
     for node in module.graph.nodes:
         sources = ([name_at[given]] if given in name_at else reads[given] for given in node.all_input_nodes)
@@ -34,17 +34,11 @@ def cut_points(module: GraphModule, exported: Exported) -> tuple[CutPoint, ...]:
         CutPoint(
             layers[name],
             graphs.grid_of(node),
-            tuple(reads[_producer(node)]),
+            tuple(reads[graphs.producer(node)]),
             any(user.op == "output" for user in node.users),
         )
         for name, node in ends.items()
     )
-
-
-def _producer(node: Node) -> Node:
-    while graphs.is_quantization(node):
-        node = node.args[0]
-    return node
 
 
 def cut_off(program: ExportedProgram, layer: str, leaves: tuple[Any, ...]) -> ExportedProgram:

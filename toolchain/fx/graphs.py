@@ -47,6 +47,13 @@ def is_quantization(node: Node) -> bool:
     return (operator_name(node) or "").startswith("quantized_decomposed.")
 
 
+def producer(node: Node) -> Node:
+    """The node whose value this one quantizes or dequantizes, or else itself."""
+    while is_quantization(node):
+        node = node.args[0]
+    return node
+
+
 def grid_of(node: Any) -> Grid | None:
     """The grid of a node that dequantizes a whole tensor with one scale, or None for any other node."""
     if isinstance(node, Node) and operator_name(node) == "quantized_decomposed.dequantize_per_tensor.default":

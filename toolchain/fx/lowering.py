@@ -38,7 +38,7 @@ def lower(graph: ExportedProgram, params: Lower) -> tuple[Program, Ports | None,
         lowering.keeping_tosa(),
         lowering.rejections() as reasons,
         noting_origins as origins,
-        PassPatches(graph) as patches,
+        PassPatches(graph, partitioner) as patches,
     ):
         driver.run("lowering", lambda: [("", patches)])
         edge = _to_edge(graph, partitioner, params)

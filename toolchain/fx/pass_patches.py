@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from typing import Any
 
 from torch.export import ExportedProgram
 from torch.fx import Node
@@ -14,9 +15,9 @@ Patch = Callable[[Callable[[Node], None]], contextlib.AbstractContextManager[Non
 
 
 class PassPatches(contextlib.ExitStack):
-    def __init__(self, program: ExportedProgram) -> None:
+    def __init__(self, program: ExportedProgram, partitioner: Any) -> None:
         super().__init__()
-        self.program = program
+        self.program, self.partitioner = program, partitioner
         self.stored_state: list[str] | None = None
         """If it is a list, the program holds the start values of its buffers, and their names are put in."""
 

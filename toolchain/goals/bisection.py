@@ -1,9 +1,11 @@
 """Finds the first bad layer of a chain that has been checked.
 
-A delegate shows nothing of its inside. So for a fault of lowering or of the compiler, the model is cut off after one
-layer or another and built again, with the real passes and the real compiler. Each such trial is made of cached steps.
+The `diagnose` stage mostly names it. But only the reference model and our simulator show what is inside a delegate. For
+a fault elsewhere, as on Vulkan or the FVP, the model is cut off after one layer or another and built again. Each such
+trial is made of cached steps, so a search that was stopped goes on where it was.
 """
 
+import math
 from collections.abc import Callable
 
 import msgspec
@@ -26,6 +28,7 @@ from toolchain.spec.diagnosis import (
     Diagnosis,
     LayerErrors,
     SearchSpace,
+    Suspect,
 )
 
 # It is fixed, and not the number of cores, so that every machine makes the same trials and names the same layer.
@@ -38,19 +41,33 @@ class _UnreachedError(Exception):
     """The build was stopped before a task that the search needs."""
 
 
+class _OverLimitError(Exception):
+    """The next trials would build more layers than the search may."""
+
+
 def measuring_task(chain: Chain, planner: Planner) -> Task:
-    return chain.tasks.get("diagnose") or planner.add(chain, "diagnose", Diagnose(chain.setup.expect))
+    build = chain.setup.build
+    params = Diagnose(chain.setup.expect, build.compile if build.lower.dialect.npu else None)
+    return chain.tasks.get("diagnose") or planner.add(chain, "diagnose", params)
 
 
-def find_first_bad_layer(chain: Chain, planner: Planner) -> Rounds[Diagnosis | ActionError | None]:
+def find_first_bad_layer(
+    chain: Chain, planner: Planner, most_layers: float = math.inf
+) -> Rounds[Diagnosis | ActionError | None]:
+    """`most_layers` limits how many layers the trials may build between them."""
     try:
         (report,) = yield from _reports([[measuring_task(chain, planner)]])
         errors = msgspec.json.decode(report, type=LayerErrors)
-        bad_layer = (yield from _search(chain, planner, errors.search)) if errors.search else errors.first_bad_layer
+        bad_layer = errors.first_bad_layer
+        if space := errors.search:
+            suspect = errors.suspect or (yield from _search(chain, planner, space, most_layers))
+            bad_layer = _with_remedy(suspect, space, chain) if suspect else None
     except ActionError as error:
         return error
     except _UnreachedError:
         return None
+    except _OverLimitError:
+        return Diagnosis(snr_db=errors.snr_db, is_unfinished=True)
     return Diagnosis(first_bad_layer=bad_layer, snr_db=errors.snr_db)
 
 
@@ -87,18 +104,26 @@ def _ancestors(name: str, points: dict[str, CutPoint]) -> list[str]:
     return [other for other in points if other in found]
 
 
-def _search(chain: Chain, planner: Planner, space: SearchSpace) -> Rounds[BadLayer | None]:
+def _search(chain: Chain, planner: Planner, space: SearchSpace, most_layers: float) -> Rounds[Suspect | None]:
     points = {point.layer.node: point for point in space.points}
 
     def try_cuts(names: list[str]) -> Rounds[dict[str, CutComparison]]:
+        nonlocal most_layers
+        if (most_layers := most_layers - sum(1 + len(_ancestors(name, points)) for name in names)) < 0:
+            raise _OverLimitError
         reports = yield from _reports([_trial(chain, planner, space, points[name]) for name in names])
-        return {name: msgspec.json.decode(one, type=CutComparison) for name, one in zip(names, reports, strict=True)}
+        pairs = zip(names, reports, strict=True)
+        return {name: msgspec.json.decode(report, type=CutComparison) for name, report in pairs}
 
-    if (found := (yield from bisect(points, try_cuts))) is None:
-        return None
-    layer, figures = points[found[0]].layer, f"with the model cut off here, {found[1].figures}"
-    remedy = remedy_for(layer, points[found[0]].grid, chain.setup.build, compiled=space.compiled)
-    return BadLayer(layer.node, layer.operator, layer.module, figures, remedy)
+    found = yield from bisect(points, try_cuts)
+    return found and Suspect(points[found[0]].layer, f"with the model cut off here, {found[1].figures}")
+
+
+def _with_remedy(suspect: Suspect, space: SearchSpace, chain: Chain) -> BadLayer:
+    layer = suspect.layer
+    grid = next((point.grid for point in space.points if point.layer == layer), None)
+    remedy = remedy_for(layer, grid, chain.setup.build, compiled=space.compiled)
+    return BadLayer(layer.node, layer.operator, layer.module, suspect.figures, remedy)
 
 
 def _trial(chain: Chain, planner: Planner, space: SearchSpace, point: CutPoint) -> list[Task]:

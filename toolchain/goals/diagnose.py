@@ -1,5 +1,7 @@
 """`doit diagnose`: test, and measure each layer's error whatever the verdict."""
 
+import math
+
 from toolchain.engine.cache.action import ActionError
 from toolchain.engine.graph.goal import Outcomes
 from toolchain.goals.bisection import measuring_task
@@ -9,6 +11,8 @@ from toolchain.spec.result import Result
 
 
 class Diagnose(Test):
+    most_layers_rebuilt = math.inf
+
     def plan(self) -> list[Chain]:
         chains = super().plan()
         for chain in chains:

@@ -1,16 +1,22 @@
-"""Says that a case is going to fail as soon as that is known, while its slow stages are still running."""
+"""Says a case's verdict, or that it is going to fail, as soon as that is known, while the build goes on."""
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterable
+
+import msgspec
 
 from toolchain.engine.graph.scheduler import Listener, Scheduler
 from toolchain.engine.graph.step import Outcome, Step
 from toolchain.engine.graph.task import Task
 from toolchain.plan.chain import Chain
 from toolchain.spec.expect import Blame
+from toolchain.spec.result import Result
 
 _SECONDS_BEFORE_LOOKING = 0.5
+# In a shorter run, the table of verdicts comes soon enough.
+_SECONDS_OF_A_LONG_RUN = 20
 _KNOWN_BEFORE: dict[str, tuple[Blame, ...]] = {"lower": ("quantization",), "execute": ("quantization", "budget")}
 
 
@@ -23,6 +29,7 @@ class EarlyFailures(Listener):
         self._timers: dict[Step, threading.Timer] = {}
         self._checked: set[tuple[str, Blame]] = set()
         self._lock = threading.Lock()
+        self._long_from = time.monotonic() + _SECONDS_OF_A_LONG_RUN
 
     def started(self, task: Task) -> None:
         if blames := _KNOWN_BEFORE.get(task.step.rule.name):
@@ -31,9 +38,17 @@ class EarlyFailures(Listener):
             timer.start()
 
     def settled(self, task: Task, outcome: Outcome) -> None:
+        is_verdict = task.step.report_type is Result and outcome.report and outcome.status != "cached"
+        if is_verdict and time.monotonic() > self._long_from:
+            self._tell_verdict(task.step, msgspec.json.decode(outcome.report or b"", type=Result))
         if self._timers and (timer := self._timers.pop(task.step, None)):
             timer.cancel()
             timer.join()  # Nothing may be said after the summary.
+
+    def _tell_verdict(self, step: Step, result: Result) -> None:
+        with self._lock:
+            for chain in self._chains_with(step):
+                self._say(f"{chain.name}: {result.ending}" + f": {result.message}" * (result.verdict == "fail"))
 
     def _look(self, step: Step, blames: tuple[Blame, ...]) -> None:
         with self._lock, contextlib.suppress(Exception):  # `check` meets the same fault, and reports it.
@@ -46,7 +61,7 @@ class EarlyFailures(Listener):
             for chain in self._chains:
                 # ExecuTorch's tests have rules of their own, and a case that is expected to fail is no news.
                 if "check" in chain.tasks and not chain.setup.case.test and not chain.setup.expect.fails:
-                    for name in _KNOWN_BEFORE:
+                    for name in (*_KNOWN_BEFORE, "check"):
                         self._waiting.setdefault(chain.tasks[name].step, []).append(chain)
         return self._waiting.get(step, [])
 

@@ -19,6 +19,7 @@ from toolchain.spec.result import Result
 
 class Report(Diagnose):
     own_folder = REPORT_FOLDER
+    most_layers_rebuilt = Test.most_layers_rebuilt
 
     def completed(self, result: Result, chain: Chain) -> Result:
         """As under `test`, a diagnosis that crashes is only a warning."""

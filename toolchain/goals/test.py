@@ -23,6 +23,8 @@ _DIAGNOSIS = "diagnosis.json"
 
 class Test(Build):
     advises_tuning = True
+    most_layers_rebuilt: float = 60
+    """A search that nobody asked for must not keep the verdict waiting."""
 
     def __init__(self, selector: Selector, context: Context) -> None:
         self.diagnoses: dict[Chain, Diagnosis | ActionError | None] = {}
@@ -33,7 +35,8 @@ class Test(Build):
         if chains := [chain for chain in self.chains if self.wants_diagnosis(chain, outcomes)]:
             from toolchain.goals.bisection import find_first_bad_layer
 
-            found = yield from together(find_first_bad_layer(chain, self.context.planner) for chain in chains)
+            planner, limit = self.context.planner, self.most_layers_rebuilt
+            found = yield from together(find_first_bad_layer(chain, planner, limit) for chain in chains)
             self.diagnoses = dict(zip(chains, found, strict=True))
 
     def wants_diagnosis(self, chain: Chain, outcomes: Outcomes) -> bool:
@@ -55,6 +58,8 @@ class Test(Build):
             result.warnings.append(f"the layers could not be traced: {diagnosis.message}; see {log}")
         elif diagnosis and result.verdict == "fail":
             bad_layer = diagnosis.first_bad_layer
+            if diagnosis.is_unfinished:
+                result.remedies.append(f"`doit diagnose:{chain.name}` goes on to search for the first bad layer")
         exported = self.context.scheduler.outcomes.get(chain.tasks["export"]) if chain.tasks else None
         if exported and exported.record and exported.record.limitation:
             result.warnings.append(describe_limitation(exported.record.limitation))

@@ -6,9 +6,10 @@ from typing import Any
 from unittest import mock
 
 from executorch.backends.arm._passes.insert_table_ops import TableOps
-from executorch.backends.arm.operator_support.tosa_profile_supported_op_lists import TOSA_PRO_INT_SupportList
+from executorch.backends.arm.common.annotation_meta import ArmAnnotationInfo
 from executorch.backends.arm.quantizer.quantizer_support import TOSA_QUANTIZER_SUPPORT_DICT
 from executorch.exir.dialects._ops import ops
+from torch.fx import Graph, Node
 
 
 def quantizing(operator: Any) -> contextlib.AbstractContextManager[Any]:
@@ -16,20 +17,18 @@ def quantizing(operator: Any) -> contextlib.AbstractContextManager[Any]:
 
 
 @contextlib.contextmanager
-def lowering_to_tables(operator: Any, function_of: Callable[[Any], Callable[[Any], Any]]) -> Iterator[None]:
+def lowering_to_tables(operator: Any, graph: Graph, function_of: Callable[[Node], Any]) -> Iterator[None]:
     """`function_of` gives, for a node, the function that its table holds."""
+    for node in graph.find_nodes(op="call_function", target=operator):
+        node.meta["custom"] = {ArmAnnotationInfo.CUSTOM_META_KEY: dict(ArmAnnotationInfo(quantized=True))}
     edge = getattr(getattr(ops.edge, operator.namespace), operator.overloadpacket.__name__).default
     others = TableOps.__getitem__
 
-    def function(tables: Any, node: Any) -> Any:
+    def function(tables: Any, node: Node) -> Any:
         return function_of(node) if node.target == edge else others(tables, node)
 
-    TOSA_PRO_INT_SupportList.add(edge)
-    try:
-        with (
-            mock.patch.object(TableOps, "special_table_ops", {*TableOps.special_table_ops, edge}),
-            mock.patch.object(TableOps, "__getitem__", function),
-        ):
-            yield
-    finally:
-        TOSA_PRO_INT_SupportList.discard(edge)
+    with (
+        mock.patch.object(TableOps, "special_table_ops", {*TableOps.special_table_ops, edge}),
+        mock.patch.object(TableOps, "__getitem__", function),
+    ):
+        yield

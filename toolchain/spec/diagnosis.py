@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from toolchain.spec.expect import Blame, Expect
+from toolchain.spec.params import Compile
 from toolchain.spec.stage_reports import Grid, Layer
 
 TRACEABLE: tuple[Blame, ...] = ("quantization", "lowering", "compiler")
@@ -12,6 +13,8 @@ class Diagnose(Struct, frozen=True):
     """The parameters of the diagnose stage."""
 
     expect: Expect
+    compile: Compile | None = None
+    """It is set for an Ethos-U, whose code our simulator can execute in parts."""
 
 
 class Cut(Struct, frozen=True):
@@ -68,12 +71,21 @@ class SearchSpace(Struct, frozen=True):
     """They are in the order of the graph."""
 
 
+class Suspect(Struct, frozen=True):
+    """The layer that is lowered or compiled wrongly."""
+
+    layer: Layer
+    figures: str
+
+
 class LayerErrors(Struct, frozen=True):
     """The report of the diagnose stage."""
 
     snr_db: dict[str, float]
     first_bad_layer: BadLayer | None = None
     search: SearchSpace | None = None
+    suspect: Suspect | None = None
+    """With one, there is no need to search."""
 
 
 class Diagnosis(Struct, frozen=True, kw_only=True):
@@ -83,3 +95,5 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     first_bad_layer: BadLayer | None = None
     snr_db: dict[str, float] = {}
     """For each node, the quantized model against the float one up to there."""
+    is_unfinished: bool = False
+    """The search for the first bad layer stopped at the limit that `doit test` has."""

@@ -135,6 +135,7 @@ class Execute(Params, frozen=True):
     has_streams: bool = False
     """It is false for ExecuTorch's tests, whose state starts as zeros."""
     board: str | None = None
+    judges_layers: bool = False
 
 
 class Build(Params, frozen=True):

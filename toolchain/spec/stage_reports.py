@@ -248,3 +248,7 @@ class Executed(StageReport, frozen=True):
     """The compiled program misbehaved, or one of its delegates differed from the reference."""
     measured_cycles: int | None = None
     cpu_use: CpuUse | None = None
+    differing_sample: int | None = None
+    """The first for which a delegate differed."""
+    differs_only_by_rounding: bool = False
+    """The lowered program's outputs are far from the quantized model's, but each layer is near on the same inputs."""

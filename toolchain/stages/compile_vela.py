@@ -11,9 +11,13 @@ from toolchain.vela.compiler import compile_delegates
 
 def run(job: Job) -> None:
     params = job.params(Compile)
-    if params.own_vela_ini:
-        Path(VELA_INI).write_text(strict_vela_ini(job.inputs[VELA_INI], VELA_INI))
+    write_vela_ini(job, params)
     payloads, report = compile_delegates(job.read_numbered("delegate-N.tosa"), params)
     for number, payload in enumerate(payloads):
         job.write(f"delegate-{number}.vela", payload)
     job.write_json("compile.json", report)
+
+
+def write_vela_ini(job: Job, params: Compile) -> None:
+    if params.own_vela_ini:
+        Path(VELA_INI).write_text(strict_vela_ini(job.inputs[VELA_INI], VELA_INI))

@@ -17,6 +17,7 @@ from toolchain.runners import run_module, tosa_reference
 from toolchain.runners.common.comparison import DelegateComparison
 from toolchain.runners.common.request import DelegateOutputs, Run, RunRequest
 from toolchain.runners.tosa_reference.run import run as run_on_reference
+from toolchain.search.lowered_program import LoweredProgram
 from toolchain.spec.errors import CannotRunError, ProgramFaultError
 from toolchain.spec.params import Execute
 from toolchain.spec.stage_reports import Compiled, Executed, NotRun, Ports
@@ -59,8 +60,11 @@ def run(job: Job) -> None:
             runner = importlib.import_module(run_module(params.runner))
             result = attempt(runner.run, "model.pte", "compiled", log, delegates.compare if reference else None)
         if result and delegates.difference:
-            facts["compiled_fault"] = delegates.difference
+            facts |= {"compiled_fault": delegates.difference, "differing_sample": delegates.differing_sample}
 
+    if params.judges_layers and (path := job.outputs / "reference.npz").exists():
+        lowered = LoweredProgram(job, "graph.pt2", Outputs(path))
+        facts["differs_only_by_rounding"] = lowered.differs_only_by_rounding(Outputs(job.inputs["expected.npz"]))
     if result:
         facts |= {"ran_on": result.ran_on, "measured_cycles": result.cycles, "cpu_use": result.cpu_use}
         outputs = Outputs(job.outputs / ("reference.npz" if is_reference else "compiled.npz"))

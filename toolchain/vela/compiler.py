@@ -21,7 +21,7 @@ from toolchain.spec.stage_reports import AppliedWorkaround, Compiled, DelegateCo
 from toolchain.vela.examination import Build
 from toolchain.vela.layer_rows import steps_of
 from toolchain.vela.memory import constants_are_in_sram
-from toolchain.vela.search import repair
+from toolchain.vela.search import Compiler, repair
 
 
 class _Report(NamedTuple):
@@ -41,8 +41,9 @@ def compile_delegates(graphs: Sequence[bytes], params: Compile) -> tuple[list[by
     payloads, costs, clocks, workarounds, faults, unexamined = [], [], [], [], [], []
     for number, tosa in enumerate(graphs):
         name = f"delegate-{number}"
-        compile_tosa = functools.partial(_compile, params, Path(name))
-        repaired, examined, was_probed = repair(tosa, params.accelerator or "", compile_tosa, params.choice)
+        repaired, examined, was_probed = repair(
+            tosa, params.accelerator or "", compiler_for(params, name), params.choice
+        )
         report: _Report = examined.build.report
         print(report.log)
         places = [(site.workaround.name, site.tensor) for site in repaired.sites]
@@ -64,6 +65,10 @@ def compile_delegates(graphs: Sequence[bytes], params: Compile) -> tuple[list[by
     in_ram = bool(costs) and constants_are_in_sram(options)
     npu = NpuSetup(options["--accelerator-config"], options["--memory-mode"], clocks[0]) if clocks else None
     return payloads, Compiled(tuple(costs), in_ram, tuple(workarounds), npu, tuple(faults), tuple(unexamined))
+
+
+def compiler_for(params: Compile, name: str) -> Compiler:
+    return functools.partial(_compile, params, Path(name))
 
 
 def _compile(params: Compile, folder: Path, tosa: bytes, more_flags: Sequence[str]) -> Build:

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from toolchain.engine.workers.parallel import in_fork
 from toolchain.rules import Driver, Rule
-from toolchain.spec.params import RuleChoice
-from toolchain.tosa.general_workarounds import KNOWN, SUSPECTS, TIERS
+from toolchain.spec.params import Compile, RuleChoice
+from toolchain.spec.stage_reports import AppliedWorkaround
+from toolchain.tosa.general_workarounds import KNOWN, RULES, SUSPECTS, TIERS
 from toolchain.tosa.probes import all_agree, make_probes
 from toolchain.tosa.tosa_file import TosaFile
 from toolchain.tosa.workarounds.merging import CONVOLUTIONS
@@ -105,6 +106,16 @@ def apply(tosa: bytes, sites: Sequence[Site]) -> Repaired:
             site.workaround.apply(change)
     flags = dict.fromkeys(flag for site in sites for flag in site.workaround.vela_flags)
     return Repaired(file.write(), tuple(flags), sites)
+
+
+def with_workarounds(tosa: bytes, params: Compile, applied: Sequence[AppliedWorkaround]) -> Repaired:
+    """Gives a part of a graph the workarounds that the whole has got."""
+    wanted = {(workaround.name, workaround.tensor) for workaround in applied}
+    rules = [rule for rule in (*KNOWN, *RULES) if any(rule.name == name for name, _ in wanted)]
+    sites = _sites(_read(tosa), params.choice, params.accelerator or "", rules)
+    return apply(
+        tosa, [site for site in sites if site.workaround.vela_flags or (site.workaround.name, site.tensor) in wanted]
+    )
 
 
 def _read(tosa: bytes) -> TosaFile:

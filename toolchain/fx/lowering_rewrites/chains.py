@@ -1,8 +1,10 @@
 """A chain of elementwise functions between two grids has as few results as the first grid has levels."""
 
 import functools
+from typing import Any
 
 import torch
+from torch.fx import Node
 
 from toolchain.fx import elementwise
 from toolchain.fx.editing import on_the_cpu, quantized
@@ -23,13 +25,15 @@ def elementwise_chain_as_table(passes: PassPatches) -> Found:
         elementwise.fuse(chains)
         on_the_cpu(module.graph, like)
         module.recompile()
-        tables = lowering_to_tables(
-            elementwise.LOOKUP, lambda node: functools.partial(elementwise.compute, node.args[1])
-        )
-        passes.enter_context(tables)
+        passes.partitioner.register_custom_partition_op(elementwise.LOOKUP)
+        passes.enter_context(lowering_to_tables(elementwise.LOOKUP, module.graph, _function_of))
         return places
 
     return fuse if chains else None
+
+
+def _function_of(lookup: Node) -> Any:
+    return functools.partial(elementwise.compute, lookup.args[1])
 
 
 def _fits_a_table(chain: elementwise.Chain) -> bool:

@@ -134,6 +134,8 @@ def _naming_non_finite_weights(program: ExportedProgram) -> Iterator[None]:
         if weights:
             names = ", ".join(map(str, weights[:5]))
             raise UserError(f"{error}; these weights are not finite: {names}") from error
+        if "is not finite" in str(error):
+            raise DataError("the model cannot be quantized, since it computes NaN or infinity from its data") from error
         raise
 
 

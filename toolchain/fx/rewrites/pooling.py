@@ -91,6 +91,18 @@ def pool_1d_as_2d(node: Node) -> Found:
 
 
 @rewrite()
+def pool_without_batch(node: Node) -> Found:
+    """An average pool of an image without a batch axis crashes the quantizer."""
+    if node.target != aten.avg_pool2d.default or len(shape(node)) != 3:
+        return None
+
+    def pool(x: Any) -> Any:
+        return reshaped(node.target(reshaped(x, 1, *shape(node.args[0])), *node.args[1:], **node.kwargs), *shape(node))
+
+    return replacement(node, pool, node.args[0])
+
+
+@rewrite()
 def global_pool_as_mean(node: Node) -> Found:
     """An adaptive pool to 1x1 crashes on an input of rank 3, and leaves a U55 with a batch above 1."""
     if node.target != aten.adaptive_avg_pool2d.default or shape(node)[-2:] != (1, 1):

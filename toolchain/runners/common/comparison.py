@@ -15,6 +15,7 @@ class DelegateComparison:
     def __init__(self, spool: IO[bytes]) -> None:
         self._spool, self._sample = spool, 0
         self.difference: str | None = None
+        self.differing_sample = 0
 
     def expect(self, outputs: DelegateOutputs) -> None:
         pickle.dump([(delegate, as_arrays(tensors)) for delegate, tensors in outputs], self._spool)
@@ -30,6 +31,7 @@ class DelegateComparison:
             for position, pair in enumerate(zip(wanted, as_arrays(found), strict=True)):
                 want, got = (array.astype(np.int64) for array in pair)
                 if differing := np.count_nonzero(want != got):
+                    self.differing_sample = self._sample - 1
                     self.difference = (
                         f"output {position} of delegate {delegate} differs from the TOSA reference model "
                         f"in {differing} of {want.size} values, by up to {np.abs(want - got).max()}{where}"

@@ -1,7 +1,9 @@
 """Executes TOSA delegates on Arm's reference model, the oracle for everything compiled from them."""
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +14,11 @@ from toolchain.runners.common.interpreter import interpret
 from toolchain.runners.common.request import Run, RunRequest
 from toolchain.spec.errors import CannotRunError, ProgramFaultError
 from toolchain.tosa.graph import Tensor
+from toolchain.tosa.parts import Parts
 from toolchain.tosa.tosa_file import TosaFile
+
+Inside = list[tuple[int, dict[str, np.ndarray]]]
+"""For each call of a delegate, its number and its tensors by name."""
 
 
 def run(request: RunRequest) -> Run:
@@ -27,13 +33,39 @@ def run(request: RunRequest) -> Run:
             if not kind.startswith("CONST"):
                 log(kind)
         ports = blocks[0].inputs
-        inputs = list(map(_as_input, tensors, ports))
-        outputs, status = tosa_reference_model.run(tosa, inputs, initialize_variable_tensor_from_numpy=True)
-        if status != tosa_reference_model.GraphStatus.TOSA_VALID:
-            raise ProgramFaultError(f"the TOSA reference model answers {status.name} for delegate {number}")
+        outputs = _outputs_of(tosa, list(map(_as_input, tensors, ports)), number)
         return [_as_output(output, place) for output, place in zip(outputs, tensors[len(ports) :], strict=True)]
 
     return interpret(request, run_delegate, "tosa-reference")
+
+
+def values_inside(program: bytes, calls: Iterable[list[Any]]) -> Inside:
+    """Runs the calls in order, and gives what the delegates took and computed in the last."""
+    inside: Inside = []
+    parts_of = functools.cache(Parts)
+
+    def run_delegate(number: int, tosa: bytes, tensors: list[torch.Tensor], log: Callable[[str], None]) -> list[bytes]:
+        parts = parts_of(tosa)
+        inputs = list(map(_as_input, tensors, parts.inputs))
+        shown = _outputs_of(parts.showing_every_end(), inputs, number)
+        named = zip((*parts.inputs, *parts.shown), (*inputs, *shown), strict=True)
+        inside.append((number, {tensor.name: array.reshape(tensor.shape) for tensor, array in named}))
+        return list(map(_as_output, shown, tensors[len(inputs) :]))
+
+    def afresh() -> Iterator[list[Any]]:
+        for call in calls:
+            inside.clear()
+            yield call
+
+    interpret(RunRequest(program, afresh(), lambda line: None, math.inf), run_delegate, "")
+    return inside
+
+
+def _outputs_of(tosa: bytes, inputs: list[np.ndarray], number: int) -> list[np.ndarray]:
+    outputs, status = tosa_reference_model.run(tosa, inputs, initialize_variable_tensor_from_numpy=True)
+    if status != tosa_reference_model.GraphStatus.TOSA_VALID:
+        raise ProgramFaultError(f"the TOSA reference model answers {status.name} for delegate {number}")
+    return list(outputs)
 
 
 def _as_input(tensor: torch.Tensor, port: Tensor) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Networks, layers and operators by other authors, built unchanged."""

@@ -204,7 +204,7 @@ PIPELINE = Pipeline(
         name="search_data",
         on_request=True,
         takes=("exported.pt2", "inputs.samples", "calibration.samples"),
-        makes=("inputs.samples", "labels.npy", "float.npz", "data.json"),
+        makes=("inputs.samples", "calibration.samples", "labels.npy", "float.npz", "data.json"),
         report=("data.json", GivenData),
         tools=tools.TORCH,
     ),

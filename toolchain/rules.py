@@ -14,8 +14,10 @@ from msgspec import Struct
 from toolchain.spec.params import RuleChoice
 from toolchain.spec.stage_reports import AppliedRewrite, Declined
 
-Kind = Literal["rewrite", "workaround"]
-Phase = Literal["exported", "for-npu", "for-16-bits", "calibration", "quantized", "lowering", "tosa", "commands"]
+Kind = Literal["rewrite", "refinement", "workaround"]
+Phase = Literal[
+    "exported", "for-npu", "for-16-bits", "calibration", "calibrated", "quantized", "lowering", "tosa", "commands"
+]
 Change = Callable[[], Sequence[str] | None]
 """Makes the change that a match found. It may return the places that it changed, if they are not just the site."""
 Found = Change | str | None
@@ -24,6 +26,7 @@ Match = Callable[[Any], Found]
 
 PROOFS: dict[Kind, str] = {
     "rewrite": "Every build holds the changed graph to the values of the graph before it.",
+    "refinement": "It changes only how values are rounded, and sees only calibration data. Other data then judges it.",
     "workaround": "It stays only where probes need it. Its integers must equal the reference model's, with no hazard.",
 }
 EXECUTORCH, VELA = "ExecuTorch 1.6.0", "Vela 5.2.0"
@@ -54,6 +57,10 @@ class Rule(Struct, frozen=True):
 def rewrite(phase: Phase = "exported", npus: tuple[str, ...] = ()) -> Callable[[Match], Rule]:
     """Makes a rule of a match function, which also gives its name and its summary."""
     return lambda match: Rule(match.__name__, "rewrite", phase, match, summary_of(match), EXECUTORCH, npus)
+
+
+def refinement(match: Match) -> Rule:
+    return Rule(match.__name__, "refinement", "calibrated", match, summary_of(match), EXECUTORCH)
 
 
 def summary_of(function: Callable[..., Any]) -> str:

@@ -109,3 +109,7 @@ class CaseSamples:
         """The example stands in for calibration data that the case does not give."""
         given = self._job.inputs.get("calibration.samples")
         return read_with_progress(self._job, given, "calibration samples") if given else iter([self.example()])
+
+    def count_calibration(self) -> int:
+        given = self._job.inputs.get("calibration.samples")
+        return count_samples(given) if given else 1

@@ -1,6 +1,7 @@
 """Chains of elementwise operators that all start from one tensor. What such a chain computes is one lookup table."""
 
 import json
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -82,6 +83,14 @@ def expand(graph: Graph) -> None:
     for node in graph.find_nodes(op="call_function", target=LOOKUP):
         node.args[0].meta.setdefault("val", node.meta["val"])  # The quantizer gives its own nodes none.
         replace(node, lambda x, steps: compute(steps, x), *node.args)
+
+
+def function_of(node: Node) -> Callable[[Any], Any] | None:
+    """What the node computes, if that is an elementwise function of its first argument alone."""
+    inputs = [argument for argument in (*node.args, *node.kwargs.values()) if isinstance(argument, Node)]
+    if (node.target != LOOKUP and _name(node) not in _KNOWN) or inputs != list(node.args[:1]):
+        return None
+    return lambda x: node.target(x, *node.args[1:], **node.kwargs)
 
 
 def compute(steps: str, x: Any) -> Any:

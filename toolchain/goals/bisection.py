@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from toolchain.engine.cache.action import ActionError
 from toolchain.engine.graph.goal import Rounds
 from toolchain.engine.graph.task import Task
+from toolchain.goals.advice import with_tried_advice
 from toolchain.plan.chain import Chain
 from toolchain.plan.planner import Planner
 from toolchain.plan.remedies import remedy_for
@@ -59,7 +60,9 @@ def find_first_bad_layer(
         (report,) = yield from _reports([[measuring_task(chain, planner)]])
         errors = msgspec.json.decode(report, type=LayerErrors)
         bad_layer = errors.first_bad_layer
-        if space := errors.search:
+        if bad_layer:
+            bad_layer = yield from with_tried_advice(bad_layer, chain, planner)
+        elif space := errors.search:
             suspect = errors.suspect or (yield from _search(chain, planner, space, most_layers))
             bad_layer = _with_remedy(suspect, space, chain) if suspect else None
     except ActionError as error:

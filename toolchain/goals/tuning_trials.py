@@ -59,13 +59,16 @@ class Tuner:
 
     def _find(self, tuned: Tuned) -> Rounds[None]:
         data = yield from self._report(self._trial(self._setup, _SEARCH_SAMPLES), GivenData)
-        needed_db = _needed_db(self._setup.expect)
+        needed_db = self._setup.expect.needed_db
         judges_top1 = bool(tuned.before.top1) or self._setup.expect.min_top1_agreement is not None
         self._keeps_top1 = judges_top1 and needed_db > -math.inf
         variants: list[tuple[Tuning, Result]] = []
         for start in self._starts():
             candidates = yield from self._search.candidates(start, needed_db)
-            variants += itertools.chain.from_iterable((yield from together(map(self._fitted, candidates))))
+            for batch in (candidates[:1], candidates[1:]) if self._search.was_ranked else (candidates,):
+                most_on_cpu = len(tuned.before.fallbacks)
+                if not any(result.verdict == "pass" and len(result.fallbacks) <= most_on_cpu for _, result in variants):
+                    variants += itertools.chain.from_iterable((yield from together(map(self._fitted, batch))))
             if not candidates or any(result.verdict == "pass" for _, result in variants):
                 break
         if not variants:
@@ -178,15 +181,3 @@ def _rank(result: Result) -> tuple[object, ...]:
         return 0, len(result.fallbacks), cost.rank
     shares = (total / limit for total, limit in cost.over(result.budget).values() if limit)
     return (1, max(shares, default=0)) if result.blame == "budget" else (2,)
-
-
-def _needed_db(expect: Expect) -> float:
-    """Each limit on accuracy, as the ratio of signal to noise at which it holds."""
-    if "quantization" in (expect.waive or {}):
-        return -math.inf
-    errors = [
-        expect.max_relative_error,
-        None if expect.min_cosine is None else math.sqrt(1 - max(0, expect.min_cosine) ** 2),
-    ]
-    decibels = [-20 * math.log10(max(error, 1e-6)) for error in errors if error is not None]
-    return max([expect.least_snr_db, *decibels])

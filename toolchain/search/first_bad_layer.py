@@ -11,7 +11,7 @@ from toolchain.fx import graphs
 from toolchain.fx.layer_values import layer_ends, values_at
 from toolchain.fx.outline import INPUT
 from toolchain.spec.diagnosis import BadLayer
-from toolchain.spec.stage_reports import Exported, Grid, Layer
+from toolchain.spec.stage_reports import Exported, Layer
 
 _PADS = ("aten.pad.default", "aten.constant_pad_nd.default")
 _LEAST_MASK = 1000
@@ -94,15 +94,6 @@ def _pad_that_widens(layer: Layer, measured: dict[str, Distance], exported: Expo
     return None
 
 
-def _more_bits(layer: Layer, grid: Grid | None) -> str:
-    in_float = f'Quantization(modules={{"{layer.module}": "float"}})'
-    if not layer.module:
-        in_float = "move it into a submodule, and leave that in float"
-    if grid and not grid.is_8_bit:
-        return f"it has 16 bits already; {'leave it in float: ' * bool(layer.module)}{in_float}"
-    return f'give it more bits or none: Quantization("16a8w"), or {in_float}'
-
-
 def _explained(
     layer: Layer, distance: Distance, arriving_db: float | None, exported: Exported, least_db: float
 ) -> BadLayer:
@@ -110,14 +101,14 @@ def _explained(
     figures = f"{distance.snr_db:.1f} dB against float"
     if arriving_db is not None:
         figures += f", from inputs with {arriving_db:.1f} dB" if np.isfinite(arriving_db) else ", from exact inputs"
-    remedy = _more_bits(layer, distance.grid)
+    cause = ""
     if layer.operator in _PADS:
-        remedy = f"its padding value widens the range that it shares with its input; pad with less, or {remedy}"
+        cause = "its padding value widens the range that it shares with its input"
     if "attention" in layer.operator:
-        remedy = f"if it has a mask, the mask's large values leave the scores only a few steps; {remedy}"
+        cause = "if it has a mask, the mask's large values leave the scores only a few steps"
     grid = distance.grid
     if grid is None or values.size == 0:
-        return BadLayer(layer.node, layer.operator, layer.module, figures, remedy)
+        return BadLayer(layer.node, layer.operator, layer.module, figures, cause)
     low, high = grid.real_range
     figures += f"; its values span {values.min():.3g} to {values.max():.3g}"
     figures += f", and its quantized range {low:.3g} to {high:.3g} in steps of {grid.scale:.3g}"
@@ -125,10 +116,12 @@ def _explained(
     if np.ptp(distance.raw_actual) == 0 and np.ptp(values) > 0:
         figures += "; the range has collapsed, and every value is the same"
     if values.min() <= -_LEAST_MASK and any("softmax" in other_layer.operator for other_layer in exported.layers):
-        remedy = "a mask's huge value takes up its whole range; mask with about -20, as a tuning's `mask` does"
+        cause = "a mask's huge value takes up its whole range"
     elif clipped > distance.relative_error * np.linalg.norm(values) / 2:
         given = "the example inputs were the only calibration data" if exported.calibrated_on_example else ""
-        remedy = "; ".join(filter(None, ("its values are clipped", given, "calibrate on data like what it will see")))
+        cause = "; ".join(
+            filter(None, ("its values are clipped, so the calibration data does not reach as far", given))
+        )
     elif _has_wrong_part(distance, least_db) or np.median(np.abs(values)) < grid.scale:
-        remedy = f"one scale cannot serve values of such different sizes; keep them in separate tensors, or {remedy}"
-    return BadLayer(layer.node, layer.operator, layer.module, figures, remedy)
+        cause = "one scale cannot serve values of such different sizes, as separate tensors could"
+    return BadLayer(layer.node, layer.operator, layer.module, figures, cause)

@@ -1,7 +1,9 @@
 """The accuracy of one way to quantize a model, as `doit tune` ranks it."""
 
 import io
+from collections.abc import Iterator
 
+import torch
 from torch.export import ExportedProgram
 
 from toolchain.checks.accuracy import reached_db
@@ -12,14 +14,17 @@ from toolchain.checks.outputs import Outputs, paired, save_outputs
 from toolchain.data.calls import Call, stream_lengths
 from toolchain.data.samples import CaseSamples
 from toolchain.engine.workers.failures import root_cause, summarize
-from toolchain.fx.quantization.layers import layer_costs
+from toolchain.fx.graphs import restore_origins
+from toolchain.fx.quantization.calibrated import Calibrated
+from toolchain.fx.quantization.layers import layer_costs, layer_names, name_of
 from toolchain.fx.quantization.masks import has_mask
+from toolchain.fx.quantization.noise import noise_of_each
 from toolchain.fx.quantization.quantizer import Quantizer
 from toolchain.fx.quantization.schemes import has_matmul
 from toolchain.fx.quantization.tables import has_tables
 from toolchain.spec.params import Measure
 from toolchain.spec.stage_reports import Exported
-from toolchain.spec.tuning import Feature, Measured
+from toolchain.spec.tuning import FEW_LAYERS, Feature, Measured, Noisy
 
 _MOST_DB = 120.0
 
@@ -33,14 +38,34 @@ def measure(
     quantizer.adapt()
     module = quantizer.module
     tests: dict[Feature, bool] = {"mask": has_mask(module), "tables": has_tables(module), "matmul": has_matmul(module)}
-    costs, features = layer_costs(program.graph_module, module), tuple(name for name in tests if tests[name])
+    costs, noisy = layer_costs(program.graph_module, module), list[Noisy]()
+
+    def rank(calibrated: Calibrated) -> None:
+        tests["refined"] = params.quantize.choice.are_on and calibrated.calibration.is_ample
+        if params.ranks_layers and len(costs) > FEW_LAYERS and not calibrated.calibration.state:
+            restore_origins(program.graph_module, calibrated.module)
+            noisy.extend(_noisy(calibrated, layer_names(program.graph_module)))
+
+    def features() -> tuple[Feature, ...]:
+        return tuple(name for name in tests if tests[name])
+
     try:
-        quantizer.quantize()
+        quantizer.quantize(rank)
         save_outputs(found := io.BytesIO(), quantizer.outputs())
     except (RuntimeError, ValueError, AssertionError, OverflowError, TypeError) as error:
-        return Measured(-_MOST_DB, False, costs, features, summarize(root_cause(error)))
+        return Measured(-_MOST_DB, False, costs, features(), summarize(root_cause(error)))
     found.seek(0)
-    return Measured(*_worst(wanted, Outputs(found), exported, list(samples.judged()), params.top1), costs, features)
+    snr_db, changes_classes = _worst(wanted, Outputs(found), exported, list(samples.judged()), params.top1)
+    return Measured(snr_db, changes_classes, costs, features(), noisy=tuple(noisy))
+
+
+def _noisy(calibrated: Calibrated, names: dict[str, str]) -> Iterator[Noisy]:
+    noise = noise_of_each(calibrated.module, calibrated.samples[::2])
+    for observer, nodes in calibrated.nodes_of.items():
+        if observer.dtype == torch.int8 and not any(node.args[0].op == "get_attr" for node in nodes):
+            neighbours = (neighbour for node in nodes for neighbour in (node.args[0], *node.users))
+            layers = sorted(set(filter(None, (name_of(neighbour, names) for neighbour in neighbours))))
+            yield Noisy(tuple(layers), float(f"{sum(noise.get(node, 0) for node in nodes):.3g}"))
 
 
 def _worst(wanted: Outputs, found: Outputs, exported: Exported, calls: list[Call], top1: bool) -> tuple[float, bool]:

@@ -9,8 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from toolchain.engine.graph.goal import Rounds, together
+from toolchain.search.widening import layers_to_widen
 from toolchain.spec.quantization import ModulePrecision, Ranges
-from toolchain.spec.tuning import INPUTS, OUTPUTS, Measured, Tuning
+from toolchain.spec.tuning import FEW_LAYERS, INPUTS, OUTPUTS, Measured, Tuning
 
 # It is fixed, and not the number of cores, so that every machine arrives at the same settings.
 _TRIALS_AT_ONCE = 2
@@ -21,6 +22,12 @@ _DB_FOR_OTHER_CLASSES = 100.0
 _MARGIN_DB = 1.0
 _MOST_NARROWINGS = 40
 _LEAST_SHARE_OF_COST = 0.005
+# Once lowerit has chosen the ranges by their effect, no other way has been seen to gain more than this.
+_MOST_DB_FROM_RANGES = 4.0
+# A ranking is an estimate, so each round builds a frugal guess and a generous one.
+_GUESSES_DB, _MOST_ROUNDS_OF_GUESSES = (0.0, 2.0), 3
+# Compiling the finalist and testing the winner take about as long as this many rounds of measuring.
+_ROUNDS_TO_FINISH = 4
 
 
 class Search:
@@ -29,7 +36,10 @@ class Search:
         self._measure, self._deadline, self._int8_matmul = measure, deadline, int8_matmul
         self._measured: dict[bytes, tuple[Tuning, Measured]] = {}
         self._start = Tuning()
+        self._round_seconds = 0.0
         self.ran_out_of_time = False
+        self.was_ranked = False
+        """The first candidate has 16 bits only where a ranking says so, and is then far cheaper than the second."""
 
     def __len__(self) -> int:
         return len(self._measured)
@@ -57,7 +67,7 @@ class Search:
             return []
         if "tables" in features:
             wide = yield from self._best(wide, [replace(wide, narrow_tables=True)])
-        wide = yield from self._improved(wide, math.inf)
+        wide = yield from self._improved(wide, needed_db + _MOST_DB_FROM_RANGES if "refined" in features else math.inf)
         in_8_bits = [name for name, precision in start.layers.items() if precision == "int8"]
         if self._score(wide) < needed_db:
             wide = yield from self._best(wide, [self._with(wide, in_8_bits, "16a8w")])
@@ -70,20 +80,24 @@ class Search:
         in_16_bits = [name for name in self.of(wide).costs if name not in wide.layers or name in widened]
         if self._score(wide) < needed_db + _MARGIN_DB:
             return [wide]
-        mixed = yield from self._narrowed(wide, in_16_bits, "int8", needed_db + _MARGIN_DB)
+        mixed = yield from self._by_rank(wide, in_16_bits, self.of(narrow), needed_db + _MARGIN_DB)
+        self.was_ranked = mixed is not None
+        mixed = mixed or (yield from self._narrowed(wide, in_16_bits, "int8", needed_db + _MARGIN_DB))
         return [wide] if mixed == wide else [mixed, wide]
 
     def _score(self, tuning: Tuning) -> float:
         return self.of(tuning).snr_db - _DB_FOR_OTHER_CLASSES * self.of(tuning).changes_classes
 
     def _try(self, tunings: Iterable[Tuning]) -> Rounds[list[Tuning]]:
-        """Returns those that are measured, which after the deadline are only those that were before."""
+        """Returns those that are measured, which are only the known ones once the time left is needed to finish."""
         asked = {_key(tuning): tuning for tuning in tunings}
         new = {key: tuning for key, tuning in asked.items() if key not in self._measured}
-        if new and time.monotonic() > self._deadline:
+        started = time.monotonic()
+        if new and started + (1 + _ROUNDS_TO_FINISH) * self._round_seconds > self._deadline:
             self.ran_out_of_time = True
         elif new:
             found = yield from together(map(self._measure, new.values()))
+            self._round_seconds = (time.monotonic() - started) / math.ceil(len(new) / _TRIALS_AT_ONCE)
             self._measured |= zip(new, zip(new.values(), found, strict=True), strict=True)
         return [tuning for key, tuning in asked.items() if key in self._measured]
 
@@ -94,13 +108,20 @@ class Search:
     def _improved(self, best: Tuning, enough_db: float) -> Rounds[Tuning]:
         """Tries the settings that cost no cycles, one kind at a time."""
         masks = [{"mask": mask} for mask in _MASKS if "mask" in self.of(best).features]
-        unsaid = None if self._start.ranges else "histogram"
+        is_refined = "refined" in self.of(best).features
+        unsaid = None if self._start.ranges or is_refined else "histogram"
         ranges = [{"ranges": None if method == unsaid else method} for method in get_args(Ranges)]
         scalings = [{"equalize": equalize} for equalize in (False, True)]
         weights = [scaling | {"correct_bias": correct} for scaling in scalings for correct in (False, True)]
-        kinds: list[list[dict[str, Any]]] = [masks, ranges, weights, masks]
+        kinds: list[list[dict[str, Any]]] = [masks, ranges, [] if is_refined else weights, masks]
         for changes in kinds:
-            if self._score(best) < enough_db:
+            # In 16 bits the other ways also allow finer steps, which may gain much more.
+            is_hopeless = (
+                changes is ranges and is_refined and best.precision != "16a8w" and len(self.of(best).costs) > FEW_LAYERS
+            )
+            if self._score(best) < enough_db and not (
+                is_hopeless and self._score(best) < enough_db - _MOST_DB_FROM_RANGES
+            ):
                 best = yield from self._best(best, [replace(best, **change) for change in changes])
         return best
 
@@ -115,6 +136,20 @@ class Search:
                 break
             best, kinds = better, {kind: names for kind, names in kinds.items() if names[0] not in _in_float(better)}
         return best
+
+    def _by_rank(self, wide: Tuning, names: list[str], narrow: Measured, needed_db: float) -> Rounds[Tuning | None]:
+        """Leaves in 16 bits only the layers around the noisiest tensors. Each guess ranks what is left anew."""
+        kept, floor_db = set[str](), self.of(wide).snr_db
+        for _ in range(_MOST_ROUNDS_OF_GUESSES if narrow.noisy else 0):
+            guesses = [layers_to_widen(narrow, kept, floor_db, needed_db + more) for more in _GUESSES_DB]
+            tunings = [self._with(wide, [name for name in names if name not in guess], "int8") for guess in guesses]
+            tried = yield from self._try(tunings)
+            if enough := [tuning for tuning in tried if self._score(tuning) >= needed_db]:
+                return enough[0]
+            if tunings[-1] not in tried or guesses[-1] == kept:
+                break
+            kept, narrow = guesses[-1], self.of(tunings[-1])
+        return None
 
     def _narrowed(self, best: Tuning, names: list[str], precision: ModulePrecision, needed_db: float) -> Rounds[Tuning]:
         """Tries the costliest run of layers, and halves it if it loses too much. Runs keep conversions few."""

@@ -1,5 +1,6 @@
 """What a case expects of its build. Every field is optional; the defaults are in docs/checks.md."""
 
+import math
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, structs
@@ -70,6 +71,15 @@ class Expect(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
         for size in (self.max_ram, self.max_flash, self.max_method_pool, self.max_temp_pool):
             if size is not None:
                 parse_size(size)
+
+    @property
+    def needed_db(self) -> float:
+        """The ratio of signal to noise at which each limit on accuracy holds."""
+        if "quantization" in (self.waive or {}):
+            return -math.inf
+        of_cosine = None if self.min_cosine is None else math.sqrt(1 - max(0, self.min_cosine) ** 2)
+        errors = (error for error in (self.max_relative_error, of_cosine) if error is not None)
+        return max([self.least_snr_db, *(-20 * math.log10(max(error, 1e-6)) for error in errors)])
 
     @property
     def least_snr_db(self) -> float:

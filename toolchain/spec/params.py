@@ -103,6 +103,7 @@ class Measure(Params, frozen=True):
     quantize: Quantize
     top1: bool = False
     """The case is judged by its top classes too."""
+    ranks_layers: bool = True
 
 
 class Lower(Params, frozen=True):

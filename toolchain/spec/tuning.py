@@ -6,9 +6,11 @@ from msgspec import Meta, Struct
 
 from toolchain.spec.quantization import ModulePrecision, Ranges
 
-Feature = Literal["mask", "tables", "matmul"]
+Feature = Literal["mask", "tables", "matmul", "refined"]
 INPUTS, OUTPUTS = "inputs", "outputs"
 """They stand among the layers for the model's own ends."""
+FEW_LAYERS = 16
+"""Up to here, `doit tune` can afford to try layers out. It ranks those of a larger model by their noise."""
 
 
 class Tried(Struct, frozen=True, forbid_unknown_fields=True):
@@ -50,6 +52,15 @@ class Tuning(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
         return ", ".join(str(word) for word in words if word) or "no settings"
 
 
+class Noisy(Struct, frozen=True, array_like=True):
+    """A tensor that is rounded to 8 bits."""
+
+    layers: tuple[str, ...]
+    """Those that make it or read it. It has 16 bits only if they all do."""
+    noise: float
+    """The energy of the error that it causes in the outputs, over theirs."""
+
+
 class Measured(Struct, frozen=True):
     """The report of the measure stage: a quantized model against the float one, on its worst output."""
 
@@ -62,6 +73,7 @@ class Measured(Struct, frozen=True):
     """What the model has, of the things that some settings are for."""
     problem: str | None = None
     """Why it could not be quantized so."""
+    noisy: tuple[Noisy, ...] = ()
 
 
 class GivenData(Struct, frozen=True):

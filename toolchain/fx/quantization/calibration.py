@@ -1,5 +1,6 @@
 """The calibration data, which is the example inputs alone if the case gives none."""
 
+import functools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -17,6 +18,7 @@ from toolchain.spec.params import Quantize
 
 _CALLS_THAT_SHOW_STATE = 3
 _SAMPLES_FOR_STATISTICS = 64
+_AMPLE_SAMPLES = 4
 
 
 class Calibration:
@@ -28,10 +30,23 @@ class Calibration:
         self.state = State(program, buffers, samples.example().feedback)
         self.widened: list[str] = []
         """The nodes that a rule has given 16 bits."""
-        self._program = program
+        self._program, self._samples = program, samples
         self._first: list[torch.Tensor] = []
-        self._count = 0
         self._varies = False
+
+    @functools.cached_property
+    def count(self) -> int:
+        return self._samples.count_calibration()
+
+    @property
+    def is_ample(self) -> bool:
+        """Whether there is enough data to fit more than ranges to it. A repeated example is not."""
+        return self.count >= _AMPLE_SAMPLES and self._differ
+
+    @functools.cached_property
+    def _differ(self) -> bool:
+        first = [leaf for leaf in next(self.calls()) if torch.is_tensor(leaf)]
+        return any(not all(map(torch.equal, filter(torch.is_tensor, call), first)) for call in self.calls())
 
     def outputs(self, module: GraphModule, calls: Iterable[Call]) -> Iterator[list[Any]]:
         """Runs a model with state in closed loop, and leaves it in its start state."""
@@ -50,15 +65,12 @@ class Calibration:
 
     def run(self, prepared: GraphModule) -> None:
         deque(self.outputs(prepared, self._noted()), maxlen=0)
-        if self.state:
-            self.state.share_scales(prepared)
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         return graphs.as_arguments(self._program, self._noted())
 
     def _noted(self) -> Iterator[Call]:
         for leaves in self.calls():
-            self._count += 1
             tensors = [leaf for leaf in leaves if torch.is_tensor(leaf) and leaf.is_floating_point()]
             self._first = self._first or copied(tensors)
             self._varies = self._varies or not all(map(torch.equal, tensors, self._first))
@@ -69,5 +81,5 @@ class Calibration:
             return
         if all(tensor.numel() > 1 and tensor.float().min() == tensor.float().max() for tensor in self._first):
             yield "the calibration data is constant, so the ranges will fit nothing else"
-        elif self._count > 1 and not self.state:  # A stream may be a repeated example.
-            yield f"all {self._count} calibration samples are the same"
+        elif self.count > 1 and not self.state:  # A stream may be a repeated example.
+            yield f"all {self.count} calibration samples are the same"

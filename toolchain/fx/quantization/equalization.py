@@ -3,17 +3,23 @@
 from typing import Any
 
 import torch
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
+from toolchain.fx.graphs import origin
 from toolchain.fx.quantization.calibration import Calibration
 from toolchain.fx.quantization.weighted import RELUS, aten, channel_axis, store, stored, watch, weight_of
 
 _MOST_SCALING = 16.0
 
 
-def equalize(calibration: Calibration) -> None:
+def scalable_ends(module: GraphModule) -> dict[Node, Node]:
+    """For each tensor whose channels can be scaled at no cost, the layer that makes them."""
+    return {end: node for node in module.graph.nodes if (end := _scalable_end(node))}
+
+
+def equalize(calibration: Calibration) -> list[str]:
     module = calibration.module
-    ends = {end: node for node in module.graph.nodes if (end := _scalable_end(node))}
+    ends = scalable_ends(module)
     peaks: dict[Node, torch.Tensor] = {}
 
     def see(node: Node, value: Any) -> None:
@@ -31,6 +37,7 @@ def equalize(calibration: Calibration) -> None:
         for reader in list(end.users):
             _multiply_inputs(reader, factors)
     module.recompile()
+    return [origin(end) or end.name for end in peaks]
 
 
 def _positions(node: Node) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Takes one float graph through the rules and tunings that come before Arm's quantizer, through it, and beyond."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -11,13 +11,14 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 
 from toolchain.data.samples import CaseSamples, evaluate
-from toolchain.fx import calibrated_rewrites, elementwise, graphs, rewrites
+from toolchain.fx import calibrated_rewrites, elementwise, graphs, refinements, rewrites
 from toolchain.fx.output_kinds import user_outputs
 from toolchain.fx.quantization import schemes, unrounded
-from toolchain.fx.quantization.bias_correction import correct_bias
+from toolchain.fx.quantization.calibrated import Calibrated
 from toolchain.fx.quantization.calibration import Calibration
 from toolchain.fx.quantization.equalization import equalize
 from toolchain.fx.quantization.masks import bring_into_range
+from toolchain.fx.quantization.observers import without_rounding
 from toolchain.fx.quantization.tables import narrow_tables
 from toolchain.fx.quantization.ties import rounding_ties_as_tosa
 from toolchain.internals import lookup_tables, lowering
@@ -33,7 +34,6 @@ _NARROWEST_INT8_SCALE = 2**-16
 _TUNINGS = {
     "mask": bring_into_range,
     "equalize": equalize,
-    "correct_bias": correct_bias,
     "narrow_tables": narrow_tables,
 }
 
@@ -43,7 +43,8 @@ class Quantizer:
 
     def __init__(self, program: ExportedProgram, params: Quantize, samples: CaseSamples) -> None:
         self._program, self._params, self._samples = program, params, samples
-        self._driver = Driver((*rewrites.RULES, *calibrated_rewrites.RULES), params.choice, params.dialect.accelerators)
+        rules = (*rewrites.RULES, *calibrated_rewrites.RULES, *refinements.RULES)
+        self._driver = Driver(rules, params.choice, params.dialect.accelerators)
         self._calibration = Calibration(program, params, samples)
         self.module = self._calibration.module
         self.came_quantized = any(graphs.is_quantization(node) for _, node in graphs.all_nodes(self.module))
@@ -82,7 +83,8 @@ class Quantizer:
         self._found["growing_states"] = tuple(state.growing(reach, extremes))
         self._found["warnings"] = (*self._calibration.warnings(), *_collapsed_ranges(self.module))
 
-    def quantize(self) -> None:
+    def quantize(self, see: Callable[[Calibrated], None] = lambda calibrated: None) -> None:
+        """`see` is shown the graph just before it is rounded."""
         params, calibration = self._params, self._calibration
         for name, tuning in _TUNINGS.items():
             if (setting := getattr(params, name)) is not None and setting is not False:
@@ -92,7 +94,9 @@ class Quantizer:
         with faster_passes(), lookup_tables.quantizing(elementwise.LOOKUP):
             quantizer = schemes.quantizer_for(params, self._program.graph_module, calibration.widened)
             if params.streams:
-                self.module = lowering.quantize_with(quantizer, self.module, self._check_and_calibrate)
+                self.module = lowering.quantize_with(
+                    quantizer, self.module, lambda prepared: see(self._calibrated(prepared))
+                )
             else:
                 self.module = lowering.quantize(quantizer, self.module, calibration, params.qat, params.fold)
             DuplicateDynamicQuantChainPass()(self.module)
@@ -114,11 +118,16 @@ class Quantizer:
             **self._found,
         )
 
-    def _check_and_calibrate(self, prepared: GraphModule) -> None:
-        with unrounded.without_rounding(prepared):
+    def _calibrated(self, prepared: GraphModule) -> Calibrated:
+        with without_rounding(prepared):
             outputs = self._calibration.first_outputs(prepared)
         self._found["unrounded_fault"] = unrounded.difference(self._float_outputs, outputs, prepared)
         self._calibration.run(prepared)
+        calibrated = Calibrated(prepared, self._calibration)
+        self._driver.run("calibrated", lambda: [("", calibrated)])
+        if self._calibration.state:
+            self._calibration.state.share_scales(prepared)
+        return calibrated
 
 
 @contextlib.contextmanager

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
-from torchao.quantization.pt2e import FixedQParamsObserver, MinMaxObserver, ObserverBase
+from torchao.quantization.pt2e import FixedQParamsObserver, MinMaxObserver
 
 from toolchain.data.calls import Call, Feedback
 from toolchain.data.samples import evaluate, while_it_can
+from toolchain.fx.quantization.observers import observer_at
 from toolchain.internals.trees import tree_leaves
 
 _TOLERATED_EXCESS = 0.02
@@ -42,7 +43,7 @@ class State:
         """Gives each state one grid where it is read and where it is written, so that carrying it rounds nothing."""
         groups: list[tuple[list[str], list[Any]]] = []
         for name, read, written in self.ends(prepared):
-            observers = [*filter(None, (_observer(node, prepared) for node in (*read.users, *written)))]
+            observers = [*filter(None, map(observer_at, (*read.users, *written)))]
             joined = [group for group in groups if any(observer in group[1] for observer in observers)]
             groups = [group for group in groups if group not in joined]
             groups.append(
@@ -121,11 +122,6 @@ class State:
             if node.target in self.buffers:
                 copies = (user for user in node.users if user.target == torch.ops.aten.copy_.default)
                 yield node.target, node, [user.args[1] for user in copies if user.args[0] is node]
-
-
-def _observer(node: Any, prepared: GraphModule) -> Any:
-    module = prepared.get_submodule(node.target) if isinstance(node, Node) and node.op == "call_module" else None
-    return module if isinstance(module, ObserverBase) else None
 
 
 def _common_grid(observers: list[Any]) -> tuple[torch.Tensor, torch.Tensor]:

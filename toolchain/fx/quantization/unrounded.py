@@ -3,14 +3,11 @@
 The quantizer changes the graph before it rounds anything. A fault in that would otherwise pass for noise.
 """
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch.fx import GraphModule
-from torchao.quantization.pt2e import ObserverBase
 
 from toolchain.checks.arrays import as_arrays
 from toolchain.checks.distance import Distance
@@ -20,17 +17,6 @@ from toolchain.internals.fx import written_arguments
 # Folded batch norms and decomposed operators sum in another order. This lies far below an 8-bit step.
 _TOLERANCE = 1e-3
 _TOLERANCE_IN_16_BIT_FLOATS = 3e-2
-
-
-@contextlib.contextmanager
-def without_rounding(prepared: GraphModule) -> Iterator[None]:
-    """Meanwhile each observer learns nothing, and gives a copy just as the rounding in its place will."""
-    observers = [module for module in prepared.modules() if isinstance(module, ObserverBase)]
-    for observer in observers:
-        observer.forward = lambda value: value.clone() if torch.is_tensor(value) else value
-    yield
-    for observer in observers:
-        del observer.forward
 
 
 def difference(wanted: list[list[Any]], found: list[list[Any]], prepared: GraphModule) -> str | None:

@@ -12,7 +12,7 @@ from toolchain.fx.layer_values import run_watched
 
 aten = torch.ops.aten
 RELUS = (aten.relu.default, aten.relu_.default)
-_WEIGHTED = (aten.linear.default, aten.conv1d.default, aten.conv2d.default)
+WEIGHTED = (aten.linear.default, aten.conv1d.default, aten.conv2d.default)
 _FUSED = (*RELUS, aten.batch_norm.default, aten.hardtanh.default, aten.hardtanh_.default)
 
 
@@ -24,7 +24,7 @@ def stored(argument: Any) -> Any:
 
 def weight_of(node: Node) -> Any:
     """The layer's stored weight, or None for any other operator and for a weight that is computed."""
-    return stored(node.args[1]) if node.target in _WEIGHTED else None
+    return stored(node.args[1]) if node.target in WEIGHTED else None
 
 
 def channel_axis(node: Node) -> int:

@@ -20,10 +20,11 @@ from toolchain.rules import Found, rewrite
 
 aten = torch.ops.aten
 _FILLS = (aten.zero_.default, aten.copy_.default, aten.fill_.Tensor, aten.fill_.Scalar)
+_BY_INDEX = (aten.index_put_.default, aten.index_copy_.default)
 _KNOWN_IN_PLACE = (
     *(aten.add_.Tensor, aten.sub_.Tensor, aten.mul_.Tensor, aten.div_.Tensor, aten.relu_.default),
     *(aten.hardtanh_.default, aten.hardswish_.default, aten.silu_.default, aten.leaky_relu_.default),
-    *(aten.dropout_.default, aten.index_put_.default, aten.index_copy_.default, *_FILLS),
+    *(aten.dropout_.default, *_BY_INDEX, *_FILLS),
 )
 _REPLACES = "replaces"
 """Marks a new tensor with those that it replaces, newest first, each with the numbers of the elements written to."""
@@ -45,7 +46,9 @@ def assignment_as_concatenation(node: Node) -> Found:
     is_state = base.op != "call_function"
     if node.target == aten.copy_.default and _is_same_view(*node.args[:2]):  # `y[0] += 1` ends with such a copy.
         return replacement(node, lambda same: same, node.args[0])
-    if not ((is_state and _is_part(views)) or _has_later_readers(aliases, node, is_state)):
+    if not (
+        (is_state and (_is_part(views) or node.target in _BY_INDEX)) or _has_later_readers(aliases, node, is_state)
+    ):
         return None
     steps = list(filter(None, map(_put_back, views[:-1])))
     if len(steps) < len(views) - 1 or not (node.target in _FILLS or without_writing(node)):

@@ -57,6 +57,20 @@ def constant_attention_mask(node: Node) -> Found:
     return add_the_mask
 
 
+@rewrite("for-npu")
+def division_by_constant(node: Node) -> Found:
+    """To divide by a constant, the NPU looks up its rounded reciprocal in every run."""
+    if node.target != aten.div.Tensor or not node.meta["val"].is_floating_point() or not is_whole_program(node.graph):
+        return None
+    source, divisor = node.args
+    if not isinstance(source, Node) or source.meta["val"].dtype != node.meta["val"].dtype:
+        return None
+    value = constant_value(divisor) if isinstance(divisor, Node) else torch.tensor(divisor, dtype=torch.float64)
+    if value is None or not value.is_floating_point() or not (factor := 1 / value).isfinite().all():
+        return None
+    return replacement(node, aten.mul.Tensor, source, factor if isinstance(divisor, Node) else float(factor))
+
+
 def constant_value(node: Node) -> Any:
     """A node's value if it is the same in every run and nothing changes it in place, or else None."""
     if is_changed(node) or not _is_constant(node):

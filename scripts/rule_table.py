@@ -14,6 +14,7 @@ A **rule** changes a form of graph that a tool mishandles. Each result lists the
 """
 _INTRODUCTIONS = {
     "rewrite": "changes the PyTorch graph",
+    "refinement": "changes ranges or weights",
     "workaround": "changes the TOSA graph or how Vela compiles it",
 }
 
@@ -31,7 +32,7 @@ def page() -> str:
 
 def _npus(rule: Rule) -> str:
     if rule.npus == U55 + U85:
-        return "NPUs" if rule.kind == "rewrite" else ""
+        return "NPUs" if rule.kind != "workaround" else ""
     names = (pattern.removeprefix("ethos-").removesuffix("-*").upper() for pattern in rule.npus)
     return ", ".join(name for name in names if name != "U65")
 

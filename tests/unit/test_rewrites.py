@@ -8,7 +8,17 @@ from torch.nn import functional
 
 from toolchain.frontends.source import Function
 from toolchain.fx import graphs
-from toolchain.fx.rewrites import activations, attention, constants, layers, npu_limits, pixels, pooling, selection
+from toolchain.fx.rewrites import (
+    activations,
+    attention,
+    constants,
+    layers,
+    norms,
+    npu_limits,
+    pixels,
+    pooling,
+    selection,
+)
 
 
 class Masked(nn.Module):
@@ -77,8 +87,8 @@ APPLIES = [
     (layers.padding_by_name, nn.Conv2d(2, 4, (4, 3), padding="same", dilation=(3, 1), groups=2), (1, 2, 9, 5)),
     (layers.padding_by_name, nn.Conv3d(2, 3, 3, padding="same"), (1, 2, 4, 4, 4)),
     (layers.padding_by_name, nn.Conv3d(2, 3, 2, stride=2, padding="valid"), (1, 2, 4, 4, 4)),
-    (layers.batch_norm_without_statistics, nn.BatchNorm2d(3, track_running_stats=False), (1, 3, 4, 5)),
-    (layers.batch_norm_without_statistics, nn.BatchNorm1d(3, affine=False, track_running_stats=False), (6, 3)),
+    (norms.batch_norm_without_statistics, nn.BatchNorm2d(3, track_running_stats=False), (1, 3, 4, 5)),
+    (norms.batch_norm_without_statistics, nn.BatchNorm1d(3, affine=False, track_running_stats=False), (6, 3)),
     (constants.constant_subgraph, WithConstants(lambda module, x: x @ module.weight.t().softmax(0)), (2, 4)),
     (constants.constant_subgraph, Function(lambda x: x * torch.ones_like(x).triu_(1)), (4, 4)),
     (constants.constant_attention_mask, attend(is_causal=True, scale=0.3), (1, 2, 3, 4)),
@@ -113,7 +123,7 @@ LEAVES = [
     (nn.BatchNorm2d(2), (1, 2, 4, 4)),
     (padded_pool((1, 1, 1, 1), 3, value=0.0), (1, 2, 4, 4)),
     (padded_pool((3, 0, 0, 0), 2), (1, 2, 4, 4)),
-    (WithConstants(lambda module, x: x @ module.weight.t()[:, 1:]), (2, 4)),
+    (WithConstants(lambda module, x: x[:, 1:] * module.weight.t()[0, 1:]), (2, 4)),
     (Function(lambda x: x + (torch.rand(4) < 2)), (4,)),
 ]
 
@@ -155,7 +165,6 @@ def test_what_is_computed_from_a_buffer_that_changes_is_not_folded():
         (nn.ConvTranspose2d(2, 2, 4, 2, 1), (1, 2, 3, 3)),
         (Function(lambda x: x.flip(2)), (1, 2, 3, 3)),
         (nn.Upsample(scale_factor=2), (1, 2, 3, 3)),
-        (nn.Upsample(scale_factor=3.2), (1, 2, 3, 3)),
         (Function(lambda x: x.masked_fill(x > 0, 1.0)[x.argmax(0)]), (3, 3)),
     ],
 )

@@ -101,7 +101,7 @@ def _first_outputs(subject: LoadedCase) -> list[list[Any]]:
         outputs = [tree_leaves(outputs[0])]
     if foreign := [output for output in outputs[0] if not isinstance(output, _PLAIN_OUTPUTS)]:
         advice = "return its tensors in a tuple, a dict or a dataclass, or turn off the option that asks for it"
-        raise UserError(f"the model returns a {type(foreign[0]).__name__}, which export cannot take apart; {advice}")
+        raise UserError(f"export cannot take apart the {type(foreign[0]).__name__} that the model returns; {advice}")
     if not any(isinstance(output, torch.Tensor) for output in outputs[0]):
         raise UserError("the model returns no tensor, so there would be nothing to check")
     return outputs

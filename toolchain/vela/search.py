@@ -26,6 +26,7 @@ Compiler = Callable[[bytes, Sequence[str]], Build]
 """Takes TOSA and further flags for Vela."""
 
 _MOST_TRIALS_TO_DROP, _TRIALS_KEPT = 48, 8
+_OPERATORS_OF_A_SMALL_GRAPH = 200
 # The time of the reference model and of the simulator grows with this, so a larger graph must be suspect to be run.
 _MOST_PRODUCTS_OF_A_SMALL_GRAPH = 10**7
 
@@ -84,7 +85,9 @@ def repair(tosa: bytes, accelerator: str, compile_tosa: Compiler, choice: RuleCh
     def fewest_that(suffice: Callable[[tuple[Site, ...]], bool]) -> tuple[Site, ...] | None:
         candidates = itertools.chain([kept], map(find, TIERS))
         sufficient = next(filter(suffice, candidates), None)
-        return None if sufficient is None else _fewest(sufficient, kept, suffice)
+        # A known workaround costs little, and each trial compiles the whole graph.
+        share = min(1, _OPERATORS_OF_A_SMALL_GRAPH / len(file.blocks[0].operators)) if sufficient == find(KNOWN) else 1
+        return None if sufficient is None else _fewest(sufficient, kept, suffice, int(share * _MOST_TRIALS_TO_DROP))
 
     chosen = known if all_agree(probes) and is_right(known := find(KNOWN)) else fewest_that(is_right)
     # A proved miscompile must not give way to a program that only cannot be run. A hazard may, as it is seen to go.
@@ -148,12 +151,12 @@ def _sites(file: TosaFile, choice: RuleChoice, accelerator: str, rules: Sequence
 
 
 def _fewest(
-    sites: tuple[Site, ...], kept: tuple[Site, ...], cures: Callable[[tuple[Site, ...]], bool]
+    sites: tuple[Site, ...], kept: tuple[Site, ...], cures: Callable[[tuple[Site, ...]], bool], trials: int
 ) -> tuple[Site, ...]:
     """Drops halves, then quarters, and so on. The last sites go first, since they are the least specific."""
     optional = tuple(site for site in sites if site not in kept)
     pending = [optional] if optional else []
-    for _ in range(_MOST_TRIALS_TO_DROP):
+    for _ in range(trials):
         if not pending:
             break
         group = pending.pop(0)

@@ -1,5 +1,6 @@
 """A mask hides scores from a softmax by a huge constant, which then takes up the whole of their quantized range."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,17 +24,32 @@ def has_mask(module: GraphModule) -> bool:
     return any(_huge_constants(module))
 
 
+class Masks:
+    def __init__(self, module: GraphModule) -> None:
+        self._module = module
+        self._given = {(node, at): _value(node.args[at]) for node, at in _huge_constants(module)}
+        self.nodes = [node for node, _ in self._given]
+
+    def set_to(self, value: float | None) -> None:
+        """Each huge constant keeps its sign, since a mask may be subtracted. None puts them back."""
+        for (node, position), given in self._given.items():
+            if not torch.is_tensor(given):
+                node.update_arg(position, given if value is None else math.copysign(value, given))
+            else:
+                store(
+                    node, position, given if value is None else given.where(given.abs() < _HUGE, -value * given.sign())
+                )
+        self._module.recompile()
+
+
 def bring_into_range(calibration: Calibration) -> None:
-    """Each huge constant keeps its sign, since a mask may be subtracted."""
-    module, value = calibration.module, calibration.params.mask or 0.0
-    if not (constants := list(_huge_constants(module))):
+    if not (masks := Masks(calibration.module)).nodes:
         raise DataError("its .tuning.toml sets `mask`, but no huge constant reaches a softmax; remove that key")
-    for node, position in constants:
-        if (tensor := stored(given := node.args[position])) is None:
-            node.update_arg(position, value if given < 0 else -value)
-        else:
-            store(node, position, torch.where(tensor.abs() < _HUGE, tensor, -value * tensor.sign()))
-    module.recompile()
+    masks.set_to(calibration.params.mask)
+
+
+def _value(argument: Any) -> Any:
+    return stored(argument) if isinstance(argument, Node) else argument
 
 
 def _huge_constants(module: GraphModule) -> Iterator[tuple[Node, int]]:

@@ -1,0 +1,86 @@
+"""Builds other people's networks, and PyTorch's own samples of layers and operators, and prints how they end.
+
+    .venv/bin/uv pip install --no-deps --requirements benchmarks/zoo/requirements.txt
+    .venv/bin/python -m benchmarks.zoo [networks] [layers] [operators]
+
+The workspace stays, so that each case can be repeated there.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from benchmarks.zoo import samples
+from toolchain.cli.init import write_workspace
+
+NPUS = ("u55", "u85")
+PLAIN = "plain-u55"
+FAMILIES = ("vision", "scenes", "audio", "text")
+Results = dict[tuple[str, str, str], dict[str, Any]]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["networks", "layers", "operators"])
+    parser.add_argument("--folder", type=Path, default=Path(__file__).parents[2] / "build/_zoo")
+    options = parser.parse_args()
+    write_workspace(folder := options.folder)
+    (folder / f"targets/{PLAIN}.toml").write_text('extends = "u55"\nrewrites = false\n')
+    shutil.copytree(Path(__file__).with_name("models"), folder / "models", dirs_exist_ok=True)
+    if "networks" in options.parts:
+        networks(folder)
+    for part, write in (("layers", samples.write_layers), ("operators", samples.write_operators)):
+        if part in options.parts:
+            write(folder)
+            count(part, doit(folder, "test", [f"{part}:{target}" for target in NPUS]))
+
+
+def networks(folder: Path) -> None:
+    for tuning in folder.glob("models/*.tuning.toml"):
+        tuning.unlink()
+    results = doit(folder, "test", [f"{family}:{target}" for target in (*NPUS, PLAIN) for family in FAMILIES])
+    inaccurate = [name for name, result in results.items() if result["blame"] == "quantization" and name[2] in NPUS]
+    # One at a time, since they would share the time limit.
+    tuned = {name: doit(folder, "tune", [":".join(name)])[name] for name in inaccurate}
+    print("| network | weights | U55 | U85 | ExecuTorch alone, U55 |\n|---|---|---|---|---|")
+    for model, case in dict.fromkeys(name[:2] for name in results):
+        names = [(model, case, target) for target in (*NPUS, PLAIN)]
+        cells = [f"tuned: {ending(tuned[name])}" if name in tuned else ending(results[name]) for name in names]
+        weights = "random" if results[names[0]]["waived"] else "trained"
+        print(f"| {case} | {weights} | {' | '.join(cells)} |")
+
+
+def count(part: str, results: Results) -> None:
+    for target in NPUS:
+        own = {case: result for (_, case, on), result in results.items() if on == target}
+        on_cpu = [case for case, result in own.items() if result["cpu_ops"] and result["blame"] in (None, "placement")]
+        others = [case for case, result in own.items() if result["verdict"] != "pass" and case not in on_cpu]
+        print(f"\n{target}: {len(own) - len(on_cpu) - len(others)} of {len(own)} {part} pass wholly on the NPU.")
+        print(f"With the CPU: {' '.join(on_cpu) or 'none'}")
+        print(f"Others: {', '.join(f'{case} ({ending(own[case])})' for case in others) or 'none'}")
+
+
+def ending(result: dict[str, Any]) -> str:
+    figures = [found["snr_db"] for found in result["comparisons"] if found["check"] == "overall" and found["snr_db"]]
+    words = [
+        "error" if result["verdict"] == "error" else f"`{result['blame']}`" if result["blame"] else result["verdict"],
+        f"{min(figures):.0f} dB" if figures and not result["waived"] else "",
+        f"{len(result['fallbacks'])} on CPU" if result["fallbacks"] else "",
+    ]
+    return ", ".join(filter(None, words))
+
+
+def doit(folder: Path, verb: str, selectors: list[str]) -> Results:
+    command = [sys.executable, "-P", "-m", "doit", *(f"{verb}:{selector}" for selector in selectors)]
+    if subprocess.run(command, cwd=folder, stdout=sys.stderr).returncode not in (0, 1, 2):
+        sys.exit("doit did not finish")
+    results = json.loads((folder / "build/last-run.json").read_text())["results"]
+    return {(result["model"], result["case"], result["target"]): result for result in results}
+
+
+if __name__ == "__main__":
+    main()

@@ -44,12 +44,13 @@ def uneven():
     sizes = torch.logspace(0, -2, 8)
     first.weight.data *= sizes[:, None]
     first.bias.data *= sizes
-    second.weight.data /= sizes.sqrt()
+    second.weight.data /= sizes
     return nn.Sequential(first, nn.ReLU(), second)
 
 def saturated():
     layer = nn.Linear(8, 8)
-    layer.weight.data *= 100
+    layer.weight.data = torch.eye(8) * 0.5
+    layer.bias.data = torch.linspace(-1, 1, 8) ** 9 * 200
     return nn.Sequential(layer, nn.Sigmoid())
 
 def with_and_without(rule, model, sample):
@@ -65,7 +66,7 @@ CASES = {
                         lambda: torch.randn(1, 4, 36), targets="plain"),
     **with_and_without("weights_rounded_together", cancelling, smooth),
     **with_and_without("equalized_channels", uneven, lambda: torch.randn(16, 8)),
-    **with_and_without("ranges_by_their_effect", saturated, lambda: torch.randn(16, 8)),
+    **with_and_without("range_without_flat_ends", saturated, lambda: torch.randn(16, 8)),
 }
 """
 
@@ -95,6 +96,6 @@ def test_a_faulty_layer_is_named_without_building_the_model_again(run, name, bla
     assert not [action for action in run.report["actions"] if action["task"].endswith(":cut")]
 
 
-@pytest.mark.parametrize("rule", ["weights_rounded_together", "equalized_channels", "ranges_by_their_effect"])
+@pytest.mark.parametrize("rule", ["weights_rounded_together", "equalized_channels", "range_without_flat_ends"])
 def test_a_rule_gains_accuracy_on_other_data(run, rule):
     assert least_db(run.by_case[rule], "overall") > least_db(run.by_case[f"no_{rule}"], "overall") + 1.5

@@ -76,7 +76,8 @@ def test_every_private_name_that_we_use_is_still_there():
         importlib.import_module(one.name) for one in pkgutil.walk_packages(internals.__path__, "toolchain.internals.")
     ]
     assert len(modules) > 4
-    with internals.warm_up.without_fake_devices(), internals.lowering.serialized_nodes(str) as notes:
+    assert callable(internals.warm_up.torch._C._ensureCUDADeviceGuardSet)
+    with internals.lowering.serialized_nodes(str) as notes:
         assert notes == {}
     assert internals.speedups.enabled(), "torch has changed: check each patch, then update the version"
     assert internals.speedups.passes.is_executorch_as_released(), "check each patch, then update the checksums"

@@ -1,9 +1,5 @@
 """Keeps the work that a process has done from changing what it and its children can do next."""
 
-import contextlib
-from typing import Any
-from unittest import mock
-
 import torch
 from executorch.exir.backend.utils import is_same_node
 from torch._dynamo import functional_export
@@ -12,9 +8,9 @@ from torchao.utils import _assert_and_get_unique_device
 from toolchain.internals.speedups import tracing
 
 
-def without_fake_devices() -> contextlib.AbstractContextManager[Any]:
+def forgo_fake_devices() -> None:
     """Tracing registers a stand-in for CUDA. Autograd would then start threads for it, and `backward()` abort."""
-    return mock.patch.object(torch._C, "_ensureCUDADeviceGuardSet", lambda: None)
+    torch._C._ensureCUDADeviceGuardSet = lambda: None
 
 
 def release_graphs() -> None:

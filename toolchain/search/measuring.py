@@ -1,5 +1,6 @@
 """The accuracy of one way to quantize a model, as `doit tune` ranks it."""
 
+import contextlib
 import io
 from collections.abc import Iterator
 
@@ -44,7 +45,10 @@ def measure(
         tests["refined"] = params.quantize.choice.are_on and calibrated.calibration.is_ample
         if params.ranks_layers and len(costs) > FEW_LAYERS and not calibrated.calibration.state:
             restore_origins(program.graph_module, calibrated.module)
-            noisy.extend(_noisy(calibrated, layer_names(program.graph_module)))
+            with contextlib.suppress(
+                RuntimeError
+            ):  # Some operators have no gradient. The search then tries layers out.
+                noisy.extend(_noisy(calibrated, layer_names(program.graph_module)))
 
     def features() -> tuple[Feature, ...]:
         return tuple(name for name in tests if tests[name])

@@ -22,8 +22,8 @@ _DB_FOR_OTHER_CLASSES = 100.0
 _MARGIN_DB = 1.0
 _MOST_NARROWINGS = 40
 _LEAST_SHARE_OF_COST = 0.005
-# Once lowerit has chosen the ranges by their effect, no other way has been seen to gain more than this.
-_MOST_DB_FROM_RANGES = 4.0
+# In a deep network, no way to choose 8-bit ranges has been seen to gain more than this over another.
+_MOST_DB_FROM_RANGES = 5.0
 # A ranking is an estimate, so each round builds a frugal guess and a generous one.
 _GUESSES_DB, _MOST_ROUNDS_OF_GUESSES = (0.0, 2.0), 3
 # Compiling the finalist and testing the winner take about as long as this many rounds of measuring.
@@ -109,7 +109,7 @@ class Search:
         """Tries the settings that cost no cycles, one kind at a time."""
         masks = [{"mask": mask} for mask in _MASKS if "mask" in self.of(best).features]
         is_refined = "refined" in self.of(best).features
-        unsaid = None if self._start.ranges or is_refined else "histogram"
+        unsaid = None if self._start.ranges else "histogram"
         ranges = [{"ranges": None if method == unsaid else method} for method in get_args(Ranges)]
         scalings = [{"equalize": equalize} for equalize in (False, True)]
         weights = [scaling | {"correct_bias": correct} for scaling in scalings for correct in (False, True)]

@@ -15,7 +15,7 @@ from toolchain.data.samples import write_samples
 from toolchain.engine.job import Job
 from toolchain.fx import graphs
 from toolchain.internals.speedups import tracing
-from toolchain.internals.warm_up import release_graphs, without_fake_devices
+from toolchain.internals.warm_up import forgo_fake_devices, release_graphs
 from toolchain.spec.params import Dialect, Execute, Lower, Quantize, QuantizeRule, Scheme
 from toolchain.stages import execute, lower, quantize
 
@@ -24,7 +24,8 @@ _SECONDS = 60
 
 def warm_up() -> None:
     torch.set_num_threads(1)  # A fork after work on several threads deadlocks.
-    with tempfile.TemporaryDirectory() as name, without_fake_devices():
+    forgo_fake_devices()
+    with tempfile.TemporaryDirectory() as name:
         folder, dialect = Path(name), Dialect("tosa", "TOSA-1.0+INT")
         example = (torch.linspace(-1, 1, 32).reshape(1, 2, 4, 4),)
         layers = nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2), nn.ReLU(), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(8, 2)

@@ -23,7 +23,7 @@ def from_transformers(name: str, **sizes: Any) -> Case:
 def minilm() -> nn.Module:
     from transformers import AutoModel
 
-    return AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", num_hidden_layers=2)
+    return AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2", num_hidden_layers=2, use_kernels=False)
 
 
 CASES = {

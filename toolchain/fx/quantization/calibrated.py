@@ -1,12 +1,10 @@
 """A graph whose observers have seen the calibration data, and whose grids and weights can still be changed."""
 
 import functools
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from torch.fx import GraphModule, Node
-from torchao.quantization.pt2e import HistogramObserver
 
 from toolchain.fx.quantization.calibration import Calibration
 from toolchain.fx.quantization.observers import observer_at
@@ -28,10 +26,3 @@ class Calibrated:
         """A few, spread over all. Data is often sorted by class."""
         step = -(-self.calibration.count // _SAMPLES)
         return list(islice(self.calibration.every_argument(), 0, None, step))
-
-    def activations(self) -> Iterator[Any]:
-        """The observers whose range ExecuTorch would choose by a histogram."""
-        for observer, nodes in self.nodes_of.items():
-            is_constant = any(node.args[0].op == "get_attr" for node in nodes)
-            if isinstance(observer, HistogramObserver) and not is_constant and observer.min_val < observer.max_val:
-                yield observer

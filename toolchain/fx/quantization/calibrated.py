@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 from torch.fx import GraphModule, Node
+from torchao.quantization.pt2e import HistogramObserver
 
 from toolchain.fx.quantization.calibration import Calibration
 from toolchain.fx.quantization.observers import observer_at
@@ -20,6 +21,9 @@ class Calibrated:
         for node in prepared.graph.nodes:
             if observer := observer_at(node):
                 self.nodes_of.setdefault(observer, []).append(node)
+        for observer in self.nodes_of:
+            if isinstance(observer, HistogramObserver):  # Its search is slow, and each bias asks for it again.
+                observer.calculate_qparams = functools.cache(observer.calculate_qparams)
 
     @functools.cached_property
     def samples(self) -> list[tuple[Any, ...]]:

@@ -9,6 +9,9 @@ import torch
 from torch.fx import GraphModule, Node
 from torchao.quantization.pt2e import MinMaxObserver, ObserverBase
 
+# ExecuTorch's least 16-bit step is 2**-12, which leaves a tensor of probabilities only 12 of its bits.
+LEAST_STEP = 2**-16
+
 
 def observer_at(node: Any) -> Any:
     is_call = isinstance(node, Node) and node.op == "call_module"
@@ -16,9 +19,9 @@ def observer_at(node: Any) -> Any:
     return module if isinstance(module, ObserverBase) else None
 
 
-def span(observer: Any, low: float, high: float) -> None:
+def span(observer: Any, low: float, high: float, least_step: float = LEAST_STEP) -> None:
     """Gives an observer the grid that reaches from `low` to `high`."""
-    limits = {"quant_min": observer.quant_min, "quant_max": observer.quant_max, "eps": float(observer.eps)}
+    limits = {"quant_min": observer.quant_min, "quant_max": observer.quant_max, "eps": least_step}
     spanning = MinMaxObserver(observer.dtype, observer.qscheme, **limits)
     spanning(torch.tensor([low, high]))
     observer.calculate_qparams = functools.partial(tuple, spanning.calculate_qparams())

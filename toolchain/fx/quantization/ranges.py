@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torchao.quantization.pt2e import MinMaxObserver
 
+from toolchain.fx.quantization.observers import LEAST_STEP
 from toolchain.spec.quantization import Ranges
 
-# ExecuTorch's least 16-bit scale is 2**-12, which leaves a tensor of probabilities only 12 of its bits.
-_LEAST_SCALE = 2**-16
 _MOST_VALUES = 2**16
 _PERCENTILE = 99.99
 _SHARES_OF_THE_RANGE = torch.linspace(1, 0.25, 16)
@@ -74,6 +73,6 @@ def with_ranges(config: Any, ranges: Ranges | None) -> Any:
     """Gives one of ExecuTorch's quantization configurations another observer for its activations."""
     if ranges is None or ranges == "histogram":
         return config
-    observer = _OBSERVERS[ranges].with_args(eps=_LEAST_SCALE)
+    observer = _OBSERVERS[ranges].with_args(eps=LEAST_STEP)
     spec = dataclasses.replace(config.input_activation, observer_or_fake_quant_ctr=observer)
     return dataclasses.replace(config, input_activation=spec, output_activation=spec)

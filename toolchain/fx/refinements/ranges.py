@@ -1,4 +1,4 @@
-"""Steps are wasted on values that the next layer cannot tell apart, as those below -3 before a hardswish."""
+"""Ranges that a histogram of the values chooses badly."""
 
 from typing import Any
 
@@ -7,13 +7,62 @@ from torch.fx import Node
 from torchao.quantization.pt2e import HistogramObserver, MinMaxObserver
 
 from toolchain.fx import elementwise
-from toolchain.fx.graphs import origin
+from toolchain.fx.graphs import origin, short_name
 from toolchain.fx.quantization.calibrated import Calibrated
 from toolchain.fx.quantization.observers import span
+from toolchain.fx.quantization.weighted import aten, stored
 from toolchain.rules import Found, refinement
 
+_FINEST_STEP, _FEW_LEVELS = 2**-26, 128
+_ROOM, _ROOM_BEFORE_A_TABLE = 2, 1.25
+_PIECEWISE_LINEAR = ("abs", "clamp", "hardtanh", "neg", "relu")
 _POINTS = 4096
 _SHARE_OF_A_STEP = 1 / 8
+
+
+@refinement
+def small_factor_in_fine_steps(calibrated: Calibrated) -> Found:
+    """No step is below 2**-16, or 2**-12 in 16 bits, so a small constant factor, as in a mean, is off by percents."""
+    small = {}
+    for observer, (node, *others) in calibrated.nodes_of.items():
+        is_factor = not others and all(reader.target == aten.mul.Tensor for reader in node.users)
+        if is_factor and isinstance(observer, HistogramObserver | MinMaxObserver) and stored(node.args[0]) is not None:
+            largest = float(stored(node.args[0]).abs().max())
+            if _FINEST_STEP * _FEW_LEVELS < largest < float(observer.eps) * _FEW_LEVELS:
+                small[node] = observer
+
+    def refine() -> list[str]:
+        for observer in small.values():
+            span(observer, float(observer.min_val), float(observer.max_val), _FINEST_STEP)
+        return [origin(reader) or reader.name for node in small for reader in node.users]
+
+    return refine if small else None
+
+
+@refinement
+def room_in_16_bits(calibrated: Calibrated) -> Found:
+    """A 16-bit range clips what lies just beyond the calibration data, although it has steps to spare."""
+    calibration = calibrated.calibration
+    is_ours = calibration.is_ample and not calibration.params.ranges and not calibration.state
+    wide = {
+        observer: nodes
+        for observer, nodes in calibrated.nodes_of.items()
+        if is_ours and isinstance(observer, HistogramObserver) and observer.dtype == torch.int16
+        if nodes[0].args[0].op != "get_attr" and observer.min_val < observer.max_val
+    }
+
+    def widen() -> list[str]:
+        for observer, nodes in wide.items():
+            # A table has only 513 entries to spread over its range.
+            room = _ROOM_BEFORE_A_TABLE if any(_is_table(reader) for node in nodes for reader in node.users) else _ROOM
+            span(observer, room * float(observer.min_val), room * float(observer.max_val))
+        return [""]
+
+    return widen if wide else None
+
+
+def _is_table(node: Node) -> bool:
+    return elementwise.function_of(node) is not None and short_name(node).rstrip("_") not in _PIECEWISE_LINEAR
 
 
 @refinement

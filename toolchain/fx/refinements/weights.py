@@ -4,6 +4,7 @@ Inputs that go together, as neighbouring pixels do, then cancel most of it. The 
 others, 2022). torchao has it only for linear layers in its own tensor formats.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 from torch.fx import Node
 
 from toolchain.fx.editing import arguments, listed
+from toolchain.fx.graphs import origin, short_name
 from toolchain.fx.quantization.calibrated import Calibrated
 from toolchain.fx.quantization.observers import observer_at, without_rounding
 from toolchain.fx.quantization.weighted import WEIGHTED, aten, stored, watch
@@ -21,6 +23,31 @@ from toolchain.rules import Found, refinement
 _LARGEST_FILTER = 1200
 _ROWS_OF_A_SAMPLE = 128
 _BLOCK = 64
+
+
+@refinement
+def bias_that_fits(calibrated: Calibrated) -> Found:
+    """A bias is clipped to 32 bits where the input and the weights have fine steps, mostly in 16a8w.
+
+    Those weights get steps that are just coarse enough.
+    """
+    coarser = {}
+    for node in calibrated.module.graph.nodes:
+        observers = list(map(observer_at, node.args[:3])) if short_name(node).startswith(("conv", "linear")) else []
+        if len(observers) == 3 and all(observers) and (bias := stored(node.args[2].args[0])) is not None:
+            (step, _), (steps, zero_points) = observers[0].calculate_qparams(), observers[1].calculate_qparams()
+            # Half of the range is left for the sum that the bias is added to.
+            least = bias.abs().float() / step / 2**30
+            least = least if len(least) == len(steps) else least.max()
+            if (least > steps).any():
+                coarser[node] = (observers[1], (steps.maximum(least), zero_points))
+
+    def coarsen() -> list[str]:
+        for observer, grid in coarser.values():
+            observer.calculate_qparams = functools.partial(tuple, grid)
+        return [origin(node) or node.name for node in coarser]
+
+    return coarsen if coarser else None
 
 
 @refinement

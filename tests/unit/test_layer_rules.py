@@ -113,6 +113,10 @@ FORMS = {
         Function(draw.choice((lambda x: x.exp().sigmoid_(), lambda x: (x * 2).clamp_(0, 1)))),
         (2, 3),
     ),
+    "alias_as_its_operators": lambda draw: (
+        Function(draw.choice((lambda x: x.narrow(1, 1, 2), lambda x: torch.dstack([x, -x]), lambda x: x.T.ravel()))),
+        (2, 3),
+    ),
     "transposed_convolution_stride": lambda draw: (nn.ConvTranspose3d(2, 2, 3, some(draw, 3, 1, 2)), (1, 2, 2, 3, 3)),
 }
 

@@ -67,7 +67,9 @@ class Tuner:
             candidates = yield from self._search.candidates(start, needed_db)
             for batch in (candidates[:1], candidates[1:]) if self._search.was_ranked else (candidates,):
                 most_on_cpu = len(tuned.before.fallbacks)
-                if not any(result.verdict == "pass" and len(result.fallbacks) <= most_on_cpu for _, result in variants):
+                if batch and not any(
+                    result.verdict == "pass" and len(result.fallbacks) <= most_on_cpu for _, result in variants
+                ):
                     variants += itertools.chain.from_iterable((yield from together(map(self._fitted, batch))))
             if not candidates or any(result.verdict == "pass" for _, result in variants):
                 break

@@ -20,6 +20,8 @@ _LEAST_GAIN_DB = 0.2
 _DB_FOR_OTHER_CLASSES = 100.0
 # Narrowing stops only where accuracy runs out, so without a margin it would end just short on other data.
 _MARGIN_DB = 1.0
+# There the lowered program also rounds otherwise than the model that is measured.
+_MARGIN_OF_A_DEEP_MODEL_DB = 2.0
 _MOST_NARROWINGS = 40
 _LEAST_SHARE_OF_COST = 0.005
 # In a deep network, no way to choose 8-bit ranges has been seen to gain more than this over another.
@@ -27,7 +29,7 @@ _MOST_DB_FROM_RANGES = 5.0
 # A ranking is an estimate, so each round builds a frugal guess and a generous one.
 _GUESSES_DB, _MOST_ROUNDS_OF_GUESSES = (0.0, 2.0), 3
 # Compiling the finalist and testing the winner take about as long as this many rounds of measuring.
-_ROUNDS_TO_FINISH = 4
+_ROUNDS_TO_FINISH = 8
 
 
 class Search:
@@ -80,9 +82,11 @@ class Search:
         in_16_bits = [name for name in self.of(wide).costs if name not in wide.layers or name in widened]
         if self._score(wide) < needed_db + _MARGIN_DB:
             return [wide]
-        mixed = yield from self._by_rank(wide, in_16_bits, self.of(narrow), needed_db + _MARGIN_DB)
-        self.was_ranked = mixed is not None
-        mixed = mixed or (yield from self._narrowed(wide, in_16_bits, "int8", needed_db + _MARGIN_DB))
+        if self.of(narrow).noisy and not self.of(narrow).changes_classes:
+            mixed = yield from self._by_rank(wide, in_16_bits, self.of(narrow), needed_db + _MARGIN_OF_A_DEEP_MODEL_DB)
+            self.was_ranked = True
+        else:
+            mixed = yield from self._narrowed(wide, in_16_bits, "int8", needed_db + _MARGIN_DB)
         return [wide] if mixed == wide else [mixed, wide]
 
     def _score(self, tuning: Tuning) -> float:
@@ -137,10 +141,10 @@ class Search:
             best, kinds = better, {kind: names for kind, names in kinds.items() if names[0] not in _in_float(better)}
         return best
 
-    def _by_rank(self, wide: Tuning, names: list[str], narrow: Measured, needed_db: float) -> Rounds[Tuning | None]:
+    def _by_rank(self, wide: Tuning, names: list[str], narrow: Measured, needed_db: float) -> Rounds[Tuning]:
         """Leaves in 16 bits only the layers around the noisiest tensors. Each guess ranks what is left anew."""
         kept, floor_db = set[str](), self.of(wide).snr_db
-        for _ in range(_MOST_ROUNDS_OF_GUESSES if narrow.noisy else 0):
+        for _ in range(_MOST_ROUNDS_OF_GUESSES if floor_db > needed_db else 0):
             guesses = [layers_to_widen(narrow, kept, floor_db, needed_db + more) for more in _GUESSES_DB]
             tunings = [self._with(wide, [name for name in names if name not in guess], "int8") for guess in guesses]
             tried = yield from self._try(tunings)
@@ -149,7 +153,7 @@ class Search:
             if tunings[-1] not in tried or guesses[-1] == kept:
                 break
             kept, narrow = guesses[-1], self.of(tunings[-1])
-        return None
+        return wide
 
     def _narrowed(self, best: Tuning, names: list[str], precision: ModulePrecision, needed_db: float) -> Rounds[Tuning]:
         """Tries the costliest run of layers, and halves it if it loses too much. Runs keep conversions few."""

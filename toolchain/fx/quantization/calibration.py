@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from toolchain.data.calls import Call
 from toolchain.data.samples import CaseSamples, copied, evaluate
 from toolchain.fx import graphs
+from toolchain.fx.quantization.layers import precisions_of
 from toolchain.fx.quantization.state import State
-from toolchain.spec.params import Quantize
+from toolchain.spec.params import Precision, Quantize
 
 _CALLS_THAT_SHOW_STATE = 3
 _SAMPLES_FOR_STATISTICS = 64
@@ -33,6 +34,14 @@ class Calibration:
         self._program, self._samples = program, samples
         self._first: list[torch.Tensor] = []
         self._varies = False
+
+    def precision_of(self, node: Node) -> Precision | None:
+        origin = graphs.origin(node) or ""
+        return "16a8w" if origin in self.widened else self._precisions.get(origin)
+
+    @functools.cached_property
+    def _precisions(self) -> dict[str, Precision | None]:
+        return precisions_of(self._program.graph_module, self.params)
 
     @functools.cached_property
     def count(self) -> int:

@@ -11,6 +11,7 @@ from toolchain.fx import graphs
 from toolchain.fx.outline import module_path
 from toolchain.fx.quantization.weighted import is_fused_into_its_input, weight_of
 from toolchain.internals.trees import tree_leaves
+from toolchain.spec.params import Precision, Quantize
 from toolchain.spec.tuning import INPUTS, OUTPUTS
 
 # An NPU does about this many multiply-adds in the time that it takes to move one element.
@@ -35,6 +36,22 @@ def layer_names(module: GraphModule) -> dict[str, str]:
 
 def name_of(node: Node, names: dict[str, str]) -> str | None:
     return {"placeholder": INPUTS, "output": OUTPUTS}.get(node.op) or names.get(graphs.origin(node) or "")
+
+
+def precisions_of(original: GraphModule, params: Quantize) -> dict[str, Precision | None]:
+    """For each node of the exported graph, what the last rule that covers it says. None leaves it in float."""
+    found, layers = {}, layer_names(original) if any(rule.layers for rule in params.rules) else {}
+    for _, node in graphs.all_nodes(original):
+        calls = (node.meta.get("nn_module_stack") or {}).values()
+        names = {"global": {""}, "module_name": {path for path, _ in calls}, "module_type": {kind for _, kind in calls}}
+        rules = [
+            rule
+            for rule in params.rules
+            if rule.module.replace(":", ".") in names.get(rule.scope, ()) or name_of(node, layers) in rule.layers
+        ]
+        if rules and (origin := graphs.origin(node)):
+            found[origin] = rules[-1].scheme.precision if rules[-1].scheme else None
+    return found
 
 
 def layer_costs(original: GraphModule, module: GraphModule) -> dict[str, int]:

@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 
 from toolchain.backends import compile_specs
 from toolchain.fx import graphs
-from toolchain.fx.quantization.layers import layer_names, name_of
+from toolchain.fx.quantization.layers import layer_names, name_of, precisions_of
 from toolchain.fx.quantization.ranges import with_ranges
 from toolchain.internals import lowering
 from toolchain.spec.errors import DataError, suggestion
@@ -71,18 +71,7 @@ def has_matmul(module: GraphModule) -> bool:
 
 
 def left_in_float(original: GraphModule, params: Quantize) -> tuple[str, ...]:
-    found, layers = [], layer_names(original) if any(rule.layers for rule in params.rules) else {}
-    for _, node in graphs.all_nodes(original):
-        calls = (node.meta.get("nn_module_stack") or {}).values()
-        names = {"module_name": {path for path, _ in calls}, "module_type": {kind for _, kind in calls}}
-        rules = [
-            rule
-            for rule in params.rules
-            if rule.module.replace(":", ".") in names.get(rule.scope, ()) or name_of(node, layers) in rule.layers
-        ]
-        if rules and rules[-1].scheme is None and (origin := graphs.origin(node)):
-            found.append(origin)
-    return tuple(found)
+    return tuple(origin for origin, precision in precisions_of(original, params).items() if precision is None)
 
 
 def _config(scheme: Scheme, params: Quantize) -> Any:

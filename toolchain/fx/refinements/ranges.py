@@ -7,15 +7,14 @@ from torch.fx import Node
 from torchao.quantization.pt2e import HistogramObserver, MinMaxObserver
 
 from toolchain.fx import elementwise
-from toolchain.fx.graphs import origin, short_name
+from toolchain.fx.graphs import origin
 from toolchain.fx.quantization.calibrated import Calibrated
 from toolchain.fx.quantization.observers import span
 from toolchain.fx.quantization.weighted import aten, stored
 from toolchain.rules import Found, refinement
 
 _FINEST_STEP, _FEW_LEVELS = 2**-26, 128
-_ROOM, _ROOM_BEFORE_A_TABLE = 2, 1.25
-_PIECEWISE_LINEAR = ("abs", "clamp", "hardtanh", "neg", "relu")
+_ROOM = 1.15
 _POINTS = 4096
 _SHARE_OF_A_STEP = 1 / 8
 
@@ -44,25 +43,19 @@ def room_in_16_bits(calibrated: Calibrated) -> Found:
     """A 16-bit range clips what lies just beyond the calibration data, although it has steps to spare."""
     calibration = calibrated.calibration
     is_ours = calibration.is_ample and not calibration.params.ranges and not calibration.state
-    wide = {
-        observer: nodes
+    wide = [
+        observer
         for observer, nodes in calibrated.nodes_of.items()
         if is_ours and isinstance(observer, HistogramObserver) and observer.dtype == torch.int16
         if nodes[0].args[0].op != "get_attr" and observer.min_val < observer.max_val
-    }
+    ]
 
     def widen() -> list[str]:
-        for observer, nodes in wide.items():
-            # A table has only 513 entries to spread over its range.
-            room = _ROOM_BEFORE_A_TABLE if any(_is_table(reader) for node in nodes for reader in node.users) else _ROOM
-            span(observer, room * float(observer.min_val), room * float(observer.max_val))
+        for observer in wide:
+            span(observer, _ROOM * float(observer.min_val), _ROOM * float(observer.max_val))
         return [""]
 
     return widen if wide else None
-
-
-def _is_table(node: Node) -> bool:
-    return elementwise.function_of(node) is not None and short_name(node).rstrip("_") not in _PIECEWISE_LINEAR
 
 
 @refinement

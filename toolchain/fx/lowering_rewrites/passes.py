@@ -2,6 +2,7 @@
 
 from toolchain.fx.pass_patches import PassPatches
 from toolchain.internals.early_tables import tables_before_average_pools
+from toolchain.internals.lookup_tables import centred_tables
 from toolchain.internals.slices_before_views import slices_before_views
 from toolchain.rules import Found, rewrite
 
@@ -10,6 +11,12 @@ from toolchain.rules import Found, rewrite
 def table_before_average_pool(passes: PassPatches) -> Found:
     """An average pool after tanh, sigmoid or another lookup table, as in LeNet, crashes `lower`."""
     return passes.patch(tables_before_average_pools)
+
+
+@rewrite("lowering")
+def centred_16_bit_table(passes: PassPatches) -> Found:
+    """The 16-bit table of a hardswish, SiLU or GELU errs to one side between its entries."""
+    return passes.patch(centred_tables)
 
 
 @rewrite("lowering")

@@ -14,7 +14,7 @@ from toolchain.fx.quantization.weighted import aten, stored
 from toolchain.rules import Found, refinement
 
 _FINEST_STEP, _FEW_LEVELS = 2**-26, 128
-_ROOM = 1.15
+_ROOM = 1.1
 _POINTS = 4096
 _SHARE_OF_A_STEP = 1 / 8
 

@@ -63,7 +63,7 @@ PIPELINE = Pipeline(
     ),
     Stage(
         name="lower",
-        params=lambda setup: setup.build.lower,
+        params=Setup.lower_params,
         takes=(GRAPH,),
         shows=("delegate-N.tosa", "skeleton.pte", "model.pte"),
         makes=("ports.json", "lower.json"),

@@ -129,14 +129,13 @@ class _InProcess(Executors):
     def run(self, rule: Rule, action: Action, on_progress: OnProgress) -> Finished:
         if rule.observed or (rule.name == "shout" and _uses_tool()):
             return super().run(rule, action, on_progress)
-        store = self._store
-        with store.scratch() as folder:
-            inputs = {name: store.blob_path(digest) for name, digest in action.inputs.items()}
+        with self.store.scratch() as folder:
+            inputs = {name: self.store.blob_path(digest) for name, digest in action.inputs.items()}
             try:
                 getattr(stages, rule.name)(Job(bytes(action.params), inputs, folder, 60))
             except OSError as error:
                 raise ActionError(str(error)) from None
-            outputs = {name: store.take(f"{folder}/{name}") for name in sorted(os.listdir(folder))}
+            outputs = {name: self.store.take(f"{folder}/{name}") for name in sorted(os.listdir(folder))}
         return Finished(Record(outputs), True, Span())
 
 

@@ -10,7 +10,7 @@ from toolchain import Quantization
 
 def chaotic(faulty=None):
     # Each block doubles any difference between two roundings.
-    blocks = [nn.Sequential(nn.Linear(16, 16), nn.AvgPool1d(3, 1, 1), Wave()) for _ in range(6)]
+    blocks = [nn.Sequential(nn.Linear(16, 16), Wave()) for _ in range(6)]
     if faulty:
         blocks[faulty].append(DroppedRelu())
     return nn.Sequential(*blocks)
@@ -59,7 +59,8 @@ def with_and_without(rule, model, sample):
 
 RANDOM = dict(waive={"quantization": "it is chaotic"}, seed=0)
 CASES = {
-    "deep": Case(chaotic, lambda: torch.randn(1, 32, 16), targets="tosa-int", **RANDOM),
+    "deep": Case(chaotic, lambda: torch.randn(1, 32, 16), quantization=Quantization("16a8w"),
+                 targets="tosa-int", **RANDOM),
     "faulty": Case(lambda: chaotic(3), lambda: torch.randn(1, 32, 16), without_rules="kept_activation",
                    targets="tosa-int", **RANDOM),
     "miscompiled": Case(lambda: nn.Sequential(nn.Tanh(), nn.Linear(36, 36), nn.Tanh(), Edges(), nn.Linear(35, 4)),
@@ -88,7 +89,7 @@ def test_rounding_that_adds_up_with_depth_is_no_fault(run):
 
 
 @pytest.mark.parametrize(
-    ("name", "blame", "module"), [("faulty", "lowering", "3.3.relu"), ("miscompiled", "compiler", "3")]
+    ("name", "blame", "module"), [("faulty", "lowering", "3.2.relu"), ("miscompiled", "compiler", "3")]
 )
 def test_a_faulty_layer_is_named_without_building_the_model_again(run, name, blame, module):
     result = run.by_case[name]

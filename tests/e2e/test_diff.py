@@ -12,6 +12,9 @@ from toolchain.reports.changes import compare
 from toolchain.spec.result import Comparison, Result
 
 MODEL = """
+class Sorted(nn.Module):
+    def forward(self, x):
+        return x.topk(4).values
 def pooled():
     return nn.Sequential(nn.Conv2d(3, 16, 3), nn.AvgPool2d(2, stride=3), nn.Conv2d(16, 4, 1))
 CASES = {
@@ -51,12 +54,12 @@ def test_the_baseline_is_sorted_with_a_line_for_each_result_and_an_update_leaves
 
 
 def test_an_operator_that_falls_off_the_npu_is_a_regression_although_the_case_still_passes(space):
-    space.edit("models/net.py", "nn.AvgPool2d(2, stride=3)", 'nn.Upsample(scale_factor=1.5, mode="nearest")')
+    space.edit("models/net.py", "nn.AvgPool2d(2, stride=3)", "Sorted()")
     run = space.doit("diff", status=1)
     assert run.verdicts == {"pooled": "pass", "add": "pass"} and run.report["exit_status"] == 1
     page = (space / "build/_report/diff.md").read_text()
     assert "| **regression** | `net:pooled:u55` | delegates | 1 | 2 |" in page
-    assert "| on the CPU | none | aten.upsample&#95;nearest2d.vec |" in page and "net:add" not in page
+    assert "| on the CPU | none | aten.topk.default |" in page and "net:add" not in page
     space.doit("diff", "--update")
     space.doit("diff")
 

@@ -20,7 +20,7 @@ import torch
 
 class Odd(torch.nn.Module):
     def forward(self, x):
-        return torch.atan2(x, x + 1)
+        return torch.atan2(x, x.flip(-1) + 1)
 """
 LABELLED = """
 def net():
@@ -47,7 +47,7 @@ def test_a_comment_a_tolerance_or_a_precision_trains_nothing_and_lines_stay_true
     assert space.doit("quantize:u85").ran == {"list", "quantize"}
     assert (tmp_path / "trainings").read_text() == "x"
 
-    space.edit("models/_layers.py", "x + 1", "x + 2")
+    space.edit("models/_layers.py", " + 1", " + 2")
     assert space.doit("export:u85").ran == {"list", "export"}
 
 

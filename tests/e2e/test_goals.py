@@ -26,6 +26,13 @@ class Deep(nn.Module):
         return torch.cat((x, self.relu(self.conv(x))), 1).tanh().sigmoid()
 CASES = {"c": Case(Deep, lambda: torch.randn(1, 2, 4, 4), steps=1)}
 """
+# Bisection is for the faults that a look inside the program does not find, so this hides what that look found.
+WITHOUT_A_SUSPECT = """
+import msgspec
+from toolchain.goals import bisection
+fields = [(one.name, one.type) for one in msgspec.structs.fields(bisection.LayerErrors) if one.name != "suspect"]
+bisection.LayerErrors = msgspec.defstruct("LayerErrors", fields, namespace={"suspect": None})
+"""
 
 
 def test_a_goal_gets_one_case_in_int8_and_then_in_16a8w(built):
@@ -57,6 +64,7 @@ def test_targets_with_equal_steps_share_them_and_each_shows_the_files(space):
 
 def test_a_diagnosis_that_was_killed_goes_on_where_it_was(space):
     space.model(DEEP)
+    space.write("dodo.py", (space / "dodo.py").read_text() + WITHOUT_A_SUSPECT)
     space.write("targets/plain.toml", 'extends = "u55"\nrewrites = false')
     process, finished = space.start("diagnose:plain"), set()
     for line in process.stdout:

@@ -57,7 +57,7 @@ class Gate(nn.Conv2d):
         y = super().forward(x)
         return y[:, 32:] * y[:, :32]
 def lossy(x):
-    return (x + 500) - 500
+    return (x + 500).flip(-1).flip(-1) - 500  # The flips keep the two out of one lookup table.
 
 CASES = {
     "quiet": case(torch.neg, 1, 16, held_out=lambda: draws(10, 1, 16) + draws(10, 1, 16, size=0.002)),
@@ -76,7 +76,7 @@ CASES = {
                                   max_top1_drop=1),
     "targets_of_calibration": case(torch.neg, 1, 16, calibration=[(x, -x) for x in FIXED]),
     "expected_on_the_cpu": case(nn.AvgPool2d(2, 4), 1, 2, 9, 9, targets="u55", cpu_ops=["avg_pool2d"]),
-    "declined": case(lambda x: nn.functional.interpolate(x + x, scale_factor=1.5), 1, 2, 4, 4, targets="u55"),
+    "declined": case(lambda x: (x + x).masked_fill(x.flip(-1) > 0, 3), 1, 2, 4, 4, targets="u55"),
     "race": Case(Gate, lambda: torch.randn(1, 16, 8, 8), targets="u55"),
     "same_data": case(torch.neg, 1, 16, calibration=FIXED[:4], held_out=FIXED[:4]),
 
@@ -211,7 +211,7 @@ def test_lower_fails_on_a_program_that_is_known_to_be_wrong(judged):
 
 
 def test_the_reason_of_a_rule_that_cannot_help_is_the_advice(judged):
-    assert "only by whole factors" in judged[2]["declined:u55"]["fallbacks"][0]["fix"]
+    assert "masks only by a constant" in str([one["fix"] for one in judged[2]["declined:u55"]["fallbacks"]])
 
 
 def test_a_misspelt_rule_is_named(space):

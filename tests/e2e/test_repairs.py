@@ -197,29 +197,28 @@ CASES = {
 
 def test_other_forms_of_the_reported_models(space):
     space.model(VARIANTS)
-    results = {(one["case"], one["target"]): one for one in space.doit("test", status=1).report["results"]}
+    results = {(one["case"], one["target"]): one for one in space.doit("test").report["results"]}
     assert {name: one["blame"] or one["verdict"] for name, one in results.items()} == {
         ("upsample", "u55"): "pass",
         ("deconv", "u55"): "pass",
         ("deconv", "u85"): "pass",
         ("tied", "u55"): "pass",
-        ("masked", "u85"): "quantization",
+        ("masked", "u85"): "pass",
         ("encoder", "u55"): "pass",
     }
-    (fallback,) = results["upsample", "u55"]["fallbacks"]
-    assert all(fallback[field] for field in ("source", "reason", "fix"))
+    assert not any(one["fallbacks"] for one in results.values())
     assert [[one["name"] for one in results["deconv", npu]["rewrites"]] for npu in ("u55", "u85")] == [
         ["transposed_convolution_stride"],
         [],
     ]
-    assert results["masked", "u85"]["first_bad_layer"]["operator"] in ("aten.add.Tensor", "aten.softmax.int")
+    assert "mask_no_larger_than_needed" in [one["name"] for one in results["masked", "u85"]["rewrites"]]
 
 
 @pytest.mark.skipif(not (SHARED / "user-models").is_dir(), reason="the users' models are not beside the checkout")
 def test_the_reported_models(space):
     space.write("lowerit.toml", f'model_folders = ["{SHARED / "user-models"}"]')
     wanted = {
-        "attention_boundary": ("quantization", 1),
+        "attention_boundary": (None, 1),
         "avgpool_stride4": (None, 1),
         "cat_after_relu6": (None, 1),
         "deconv_stride3": (None, 1),
@@ -228,14 +227,13 @@ def test_the_reported_models(space):
         "net_transformer": (None, 1),
         "ones_calibration": ("quantization", 1),
         "shared_weights": (None, 1),
-        "upsample_bilinear": (None, 2),
+        "upsample_bilinear": (None, 1),
     }
     run = space.doit(*(f"test:{name}:u55" for name in wanted), status=1)
     results = {result["model"]: result for result in run.report["results"]}
     assert {name: (one["blame"], one["delegates"]) for name, one in results.items()} == wanted
     assert (results["net_dscnn"]["cycles"], results["net_dscnn"]["ram_bytes"]) == (89_733, 24_544)
     assert {name: one["first_bad_layer"]["operator"] for name, one in results.items() if one["first_bad_layer"]} == {
-        "attention_boundary": "aten.scaled_dot_product_attention.default",
         "detector_head": "aten.sigmoid.default",
         "ones_calibration": "input",
     }

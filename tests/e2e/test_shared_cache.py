@@ -148,7 +148,7 @@ def test_samples_stay_on_the_machine_unless_the_workspace_opts_in(server, checko
     ours.doit("bundle:u55")
     assert uploaded() == (set(), False)
     run = theirs.doit("bundle:u55")
-    assert (run.ran, run.report["warnings"]) == ({"export", "execute", "bundle"}, [])
+    assert (run.ran, run.report["warnings"]) == ({"export", "quantize", "execute", "bundle"}, [])
     assert theirs.built_files() == ours.built_files()
     assert " dB" in theirs.doit("quantize:u55").output
 

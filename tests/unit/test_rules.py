@@ -32,8 +32,8 @@ def test_one_value_and_the_npu_say_which_rules_are_on(choice, npu, applied):
 
 
 def test_a_rule_says_why_it_cannot_help():
-    (declined,) = driven(nn.Upsample(scale_factor=1.5), RuleChoice(True)).declined
-    assert declined.rule == "nearest_as_copies" and "whole factors" in declined.reason
+    (declined,) = driven(nn.AvgPool2d(3, stride=4, ceil_mode=True), RuleChoice(True)).declined
+    assert declined.rule == "wide_stride" and "pad the input instead" in declined.reason
 
 
 def test_each_rule_has_its_own_name_and_a_summary():

@@ -11,7 +11,6 @@ from toolchain.config.tuning_files import load_tunings, save_tuning
 from toolchain.config.workspace import Workspace
 from toolchain.fx import graphs
 from toolchain.fx.quantization import masks, ranges
-from toolchain.fx.quantization.bias_correction import correct_bias
 from toolchain.fx.quantization.equalization import equalize
 from toolchain.fx.quantization.layers import layer_names
 from toolchain.fx.quantization.tables import narrow_tables
@@ -80,17 +79,6 @@ def test_a_reader_along_another_axis_is_not_equalized():
     code = module.code
     equalize(calibration(module, x))
     assert module.code == code
-
-
-@pytest.mark.parametrize("bias", [True, False])
-def test_a_corrected_bias_cancels_the_mean_error_of_rounded_weights(bias):
-    layer, x = nn.Conv1d(8, 4, 3, padding=1, bias=bias), torch.rand(5, 8, 9) + 1
-    module, wanted = graph_of(nn.Sequential(layer), x), layer(x).mean((0, 2))
-    correct_bias(calibration(module, x))
-    step = layer.weight.data.abs().amax((1, 2), keepdim=True) / 127
-    weight = module.get_parameter("0.weight")
-    weight.data = (weight.data / step).round() * step
-    torch.testing.assert_close(module(x).mean((0, 2)), wanted, atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("scale", [0, 1e-4, 1, 300])

@@ -9,7 +9,7 @@ from toolchain.config.build_params import build_params, choose_runner, limits
 from toolchain.runners import Runner
 from toolchain.spec.expect import Expect
 from toolchain.spec.listing import ListedCase
-from toolchain.spec.params import Build, Execute, ExportCase, Limits, ModelFile
+from toolchain.spec.params import Build, Execute, ExportCase, Limits, Lower, ModelFile
 from toolchain.spec.result import Check
 from toolchain.spec.target import Target
 from toolchain.spec.tuning import Tuning
@@ -42,6 +42,9 @@ class Setup(Struct, frozen=True):
 
     def export_params(self) -> ExportCase:
         return ExportCase(self.file.path, self.file.digest, self.file.seed, self.case.name)
+
+    def lower_params(self) -> Lower:
+        return replace(self.build.lower, methods=self.case.methods) if self.case.methods else self.build.lower
 
     def execute_params(self) -> Execute:
         board = self.runner.board(self.target.config) if self.runner.board else None

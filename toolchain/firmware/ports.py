@@ -9,7 +9,7 @@ from executorch.exir import schema
 from msgspec.structs import replace
 
 from toolchain.fx.quantized_io import quantize_inputs, quantize_value
-from toolchain.program import Method
+from toolchain.program import Method, Program
 from toolchain.program.board_kernels import kernel_name
 from toolchain.program.values import as_laid_out, raw_bytes
 from toolchain.spec.bundle import Port
@@ -21,20 +21,25 @@ _CHANNELS_LAST = ((0, 2, 3, 1), (0, 2, 3, 4, 1))
 _DTYPES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 
 
-def inputs(method: Method, example: list[Any], integers: Ports) -> list[Port]:
-    values = next(quantize_inputs([example], integers))
-    ports = [
-        _port(method, at, index, value) for at, (index, value) in enumerate(zip(method.inputs, values, strict=True))
-    ]
-    for at, grid in integers.inputs.items():
-        ports[at] = replace(ports[at], quantized=True, scale=grid.scale, zero_point=grid.zero_point)
-    return [_with_grid(port, method, _QUANTIZE, 0, method.inputs[port.index]) for port in ports]
+def inputs(program: Program, example: list[Any], integers: Ports) -> list[Port]:
+    """Those of all the methods, one after another."""
+    places = [(method, at, index) for method in program.methods for at, index in enumerate(method.inputs)]
+    values, ports = next(quantize_inputs([example], integers)), []
+    for position, ((method, at, index), value) in enumerate(zip(places, values, strict=True)):
+        port = _port(method, at, index, value)
+        if grid := integers.inputs.get(position):
+            port = replace(port, quantized=True, scale=grid.scale, zero_point=grid.zero_point)
+        ports.append(_with_grid(port, method, _QUANTIZE, 0, index))
+    return ports
 
 
-def outputs(method: Method, executed: list[Any], integers: Ports) -> list[Port]:
+def outputs(program: Program, executed: list[Any], integers: Ports) -> list[Port]:
     """`executed` is what the runner gave: dequantized, and without the outputs that are None."""
     remaining, ports = iter(executed), []
-    for position, (at, index) in enumerate(method.user_outputs(list(enumerate(method.outputs)))):
+    places = (
+        (method, own) for method in program.methods for own in method.user_outputs(list(enumerate(method.outputs)))
+    )
+    for position, (method, (at, index)) in enumerate(places):
         described = method.values[index]
         array = None if isinstance(described, schema.Null) else next(remaining)
         value = torch.from_numpy(array) if isinstance(described, schema.Tensor) else None

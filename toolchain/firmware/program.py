@@ -24,16 +24,17 @@ _CALLS_OF_THE_SELF_CHECK = 8
 
 def describe(job: Job, params: Compile | None, result: Result) -> bundle.Program:
     pte = job.inputs["model.pte"].read_bytes()
-    method = Program(pte).method
+    program = Program(pte)
+    methods = program.methods
     compiled = job.read_optional_json("compile.json", Compiled) or Compiled()
     integers = result.ports or Ports()
     executed = Outputs(job.inputs.get("compiled.npz") or job.inputs["reference.npz"])
     exported, calls = job.read_json("export.json", Exported), read_samples(job.inputs["inputs.samples"])
     tolerance = FLOAT_TOLERANCE[exported.narrowest_float]
-    inputs, outputs = ports.inputs(method, next(calls), integers), ports.outputs(method, executed.example, integers)
+    inputs, outputs = ports.inputs(program, next(calls), integers), ports.outputs(program, executed.example, integers)
     if length := min(_CALLS_OF_THE_SELF_CHECK, next(iter(exported.stream_lengths), 0)):
-        results = [ports.outputs(method, sample, integers) for sample in islice(executed.samples(), 1, length + 1)]
-        given = [ports.inputs(method, call, integers) for call in islice(calls, length)]
+        results = [ports.outputs(program, sample, integers) for sample in islice(executed.samples(), 1, length + 1)]
+        given = [ports.inputs(program, call, integers) for call in islice(calls, length)]
         for before, call in zip(results, given[1:], strict=False):
             for output, position in exported.feedback:
                 call[position] = before[output]
@@ -41,20 +42,30 @@ def describe(job: Job, params: Compile | None, result: Result) -> bundle.Program
     outputs = ports.named(outputs, exported.output_names)
     return bundle.Program(
         pte=pte,
-        method=method.name,
+        method=methods[0].name,
+        methods=_methods(program),
         inputs=inputs,
         outputs=[ports.with_tolerance(port, tolerance, bool(result.cpu_ops)) for port in outputs],
-        planned_buffers=method.buffer_sizes[1:],
+        planned_buffers=program.planned_buffers()[0],
         scratch_bytes=compiled.scratch_bytes,
         fast_scratch_bytes=compiled.fast_scratch_bytes,
-        kernels=sorted(map(kernel_name, method.operators)),
-        backends=sorted({delegate.id for delegate in method.delegates}),
+        kernels=sorted({kernel_name(operator) for method in methods for operator in method.operators}),
+        backends=sorted({delegate.id for method in methods for delegate in method.delegates}),
         npu=_npu(params) if params and compiled.costs else None,
         state_buffers=exported.state_buffers,
         feedback=exported.feedback,
         sequence_calls=length,
-        driver_call=driver_call(method),
+        driver_call=driver_call(methods[0]) if len(methods) == 1 else None,
     )
+
+
+def _methods(program: Program) -> list[bundle.Method]:
+    described, inputs, outputs = [], 0, 0
+    for method, buffers in zip(program.methods, program.planned_buffers()[1], strict=True):
+        counts = len(method.inputs), len(method.user_outputs(method.outputs))
+        described.append(bundle.Method(method.name, inputs, counts[0], outputs, counts[1], buffers))
+        inputs, outputs = inputs + counts[0], outputs + counts[1]
+    return described
 
 
 def _with_sequence(example: list[Port], calls: list[list[Port]]) -> list[Port]:

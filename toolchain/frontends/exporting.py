@@ -14,6 +14,7 @@ from toolchain.data.samples import copied, evaluate
 from toolchain.engine.job import Job
 from toolchain.frontends.assignments import Assignments
 from toolchain.frontends.case_data import CaseData
+from toolchain.frontends.methods import Methods
 from toolchain.frontends.own_classes import flatten_own_classes, register_dataclasses
 from toolchain.frontends.source import LoadedCase, refuse_torchscript
 from toolchain.fx import graphs, outline, output_kinds
@@ -33,7 +34,7 @@ def export_case(job: Job, subject: LoadedCase, source_lines: outline.SourceLines
     # The model runs before it is traced: its own error is clearer than the tracer's account of it.
     assignments = Assignments(subject.module)
     outputs = _first_outputs(subject)
-    if subject.has_streams and _assigns_buffers(subject, assignments):
+    if subject.has_streams and (_assigns_buffers(subject, assignments) or isinstance(subject.module, Methods)):
         program = torch.export.export(subject.module, copied(subject.inputs), strict=False)
     else:
         program = subject.exported or _traced(subject)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from toolchain.internals.trees import tree_leaves, tree_structure
+from toolchain.internals.trees import one_level, tree_leaves, tree_structure
 
 _KNOWN_EVERYWHERE = ("builtins.", "collections.OrderedDict", "torch.")
 
@@ -22,18 +22,18 @@ def register_dataclasses(values: Any) -> bool:
 
 
 def flatten_own_classes(program: ExportedProgram) -> None:
-    """Makes inputs or outputs that have such a class a plain tuple. A compiled program has them flat anyway."""
+    """Puts a plain tuple in the place of each value of such a class. A compiled program has them flat anyway."""
     signature = program.module_call_graph[0].signature
-    if _has_own_class(signature.out_spec):
-        signature.out_spec = tree_structure((0,) * signature.out_spec.num_leaves)
-    if _has_own_class(signature.in_spec):
-        count = signature.in_spec.num_leaves
-        signature.in_spec = tree_structure(((0,) * count, {}))
-        signature.forward_arg_names = [f"input_{number}" for number in range(count)]
+    signature.in_spec, signature.out_spec = (
+        tree_structure(_plain(spec)) for spec in (signature.in_spec, signature.out_spec)
+    )
 
 
-def _has_own_class(spec: Any) -> bool:
+def _plain(spec: Any) -> Any:
+    """A value of that structure, with zeros for its leaves."""
     if spec.is_leaf():
-        return False
-    is_known = f"{spec.type.__module__}.{spec.type.__name__}".startswith(_KNOWN_EVERYWHERE)
-    return not is_known or any(map(_has_own_class, spec.children()))
+        return 0
+    children = list(map(_plain, spec.children()))
+    if f"{spec.type.__module__}.{spec.type.__name__}".startswith(_KNOWN_EVERYWHERE):
+        return one_level(spec).unflatten(children)
+    return tuple(children)

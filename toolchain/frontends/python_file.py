@@ -17,6 +17,7 @@ from toolchain.data.reader import Reader
 from toolchain.data.samples import copied
 from toolchain.data.signature import Positional, Signature, split_arguments
 from toolchain.frontends.exported_file import exported_case, load_program
+from toolchain.frontends.methods import Methods
 from toolchain.frontends.own_classes import register_dataclasses
 from toolchain.frontends.source import Function, LoadedCase, import_file, refuse_torchscript, seed_everything
 from toolchain.spec.case import Case
@@ -52,6 +53,7 @@ class PythonFile:
                 case.choices,
                 without_rules=case.without_rules,
                 has_metric=case.metric is not None,
+                methods=case.methods,
                 has_samples=case.calibration is not None or case.held_out is not None,
             )
             for name, case in self._cases.items()
@@ -112,7 +114,14 @@ class PythonFile:
             inputs = chosen.inputs() if callable(chosen.inputs) else chosen.inputs
         with mistakes_in("code"):
             model = _made(chosen.model)
-        if isinstance(model, torch.export.ExportedProgram):
+        if chosen.methods:
+            refuse_torchscript(model)
+            model = Methods(model, chosen.methods).eval()
+            register_dataclasses(inputs)
+            signature = Signature(model.in_order(inputs))
+            model.find_state(*signature.example)
+            subject = LoadedCase(model, signature.example)
+        elif isinstance(model, torch.export.ExportedProgram):
             subject, signature = exported_case(model, inputs)
         elif inputs is None:
             raise DataError("a Case needs inputs, unless its model is an exported program that holds them")

@@ -12,6 +12,7 @@ from torch.fx.node import map_arg
 from torch.fx.operator_schemas import normalize_function
 from torch.fx.proxy import GraphAppendingTracer
 
+from toolchain.fx.graphs import HANDOFF
 from toolchain.internals.fx import ASSERTION, is_erased
 from toolchain.rules import Change
 
@@ -76,7 +77,7 @@ def requantize(source: Node, user: Node, grid: tuple[object, ...]) -> None:
 def erase_unused(node: Node) -> None:
     """Erases a node that nothing but assertions reads, and then its inputs likewise."""
     is_unused = not is_erased(node) and all(user.target == ASSERTION for user in node.users)
-    if is_unused and node.op in ("call_function", "get_attr"):
+    if is_unused and node.op in ("call_function", "get_attr") and node.target != HANDOFF:
         inputs = node.all_input_nodes
         for unused in (*node.users, node):
             node.graph.erase_node(unused)

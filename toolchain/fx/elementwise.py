@@ -9,7 +9,7 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_aggregate
 
 from toolchain.fx.editing import replace, shape
-from toolchain.fx.graphs import operator_name, short_name
+from toolchain.fx.graphs import LIBRARY, operator_name, short_name
 from toolchain.fx.quantization.weighted import is_fused_into_its_input
 from toolchain.fx.rewrites.assignments import without_writing, writes_over_a_spent_tensor
 from toolchain.fx.rewrites.constants import constant_value
@@ -32,10 +32,9 @@ _ALSO_ELEMENTWISE = {
 # A larger constant is a mask, which the quantizer and `mask` in a tuning must still find.
 _LARGEST_CONSTANT = 1000
 
-_library = torch.library.Library("lowerit", "DEF")
-_library.define("lookup(Tensor x, str steps) -> Tensor")
-_library.impl("lookup", lambda x, steps: compute(steps, x), "CompositeExplicitAutograd")
-torch.library.register_fake("lowerit::lookup", lambda x, steps: torch.empty_like(x), lib=_library)
+LIBRARY.define("lookup(Tensor x, str steps) -> Tensor")
+LIBRARY.impl("lookup", lambda x, steps: compute(steps, x), "CompositeExplicitAutograd")
+torch.library.register_fake("lowerit::lookup", lambda x, steps: torch.empty_like(x), lib=LIBRARY)
 LOOKUP = torch.ops.lowerit.lookup.default
 """Stands for a chain while Arm's quantizer or passes run. No saved graph holds it, so plain torch can load them all."""
 

@@ -21,6 +21,12 @@ _ORIGIN = 'File "exported.pt2", line 1, in {}'
 _ORIGIN_PATTERN = re.compile(_ORIGIN.format(r"([\w.]+)"))
 _MOST_ROUNDS = 4
 
+LIBRARY = torch.library.Library("lowerit", "DEF")
+LIBRARY.define("handoff(Tensor state, str buffer, str method) -> Tensor")
+LIBRARY.impl("handoff", lambda state, buffer, method: state.clone(), "CompositeExplicitAutograd")
+HANDOFF = torch.fx.node.has_side_effect(torch.ops.lowerit.handoff.default)
+"""Gives a buffer's value to the next method of a model that has several. See methods.py."""
+
 
 def all_nodes(module: GraphModule) -> Iterator[tuple[str, Node]]:
     """Every node, those of branches and loop bodies included, under a name that is unique in the program."""

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from executorch.exir import EdgeProgramManager, ExecutorchBackendConfig, schema, to_edge, to_edge_transform_and_lower
+from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
@@ -12,11 +13,12 @@ from torch.fx import GraphModule, Node
 from toolchain.backends import compile_specs
 from toolchain.fx import graphs, lowering_rewrites
 from toolchain.fx.cpu_work import cpu_work
+from toolchain.fx.methods import split
 from toolchain.fx.pass_patches import PassPatches
 from toolchain.fx.quantized_io import quantize_ports
 from toolchain.internals import lowering
 from toolchain.internals.speedups.passes import faster_passes
-from toolchain.program import Program
+from toolchain.program import ORDER_OF_METHODS, Program
 from toolchain.program.board_kernels import missing_on_a_board
 from toolchain.rules import Driver
 from toolchain.spec.params import Lower
@@ -30,7 +32,7 @@ _DELEGATE_CALL = "executorch_call_delegate"
 def lower(graph: ExportedProgram, params: Lower) -> tuple[Program, Ports | None, Lowered]:
     driver = Driver(lowering_rewrites.RULES, params.choice, params.dialect.accelerators)
     partitioner = lowering.create_partitioner(compile_specs.for_dialect(params.dialect))
-    edge_graph = _EdgeGraph(partitioner)
+    edge_graph, methods = _EdgeGraph(partitioner), split(graph, params.methods)
     noting_origins = lowering.serialized_nodes(lambda node: (node.name, graphs.origin(node)))
     keeping_origins = lowering.replacements(graphs.pass_origin)
     with (
@@ -38,43 +40,47 @@ def lower(graph: ExportedProgram, params: Lower) -> tuple[Program, Ports | None,
         lowering.keeping_tosa(),
         lowering.rejections() as reasons,
         noting_origins as origins,
-        PassPatches(graph, partitioner) as patches,
+        PassPatches(list(methods.values()), partitioner) as patches,
     ):
         driver.run("lowering", lambda: [("", patches)])
-        edge = _to_edge(graph, partitioner, params)
-    ports = quantize_ports(edge.exported_program()) if params.quantized_io else None
-    remainder = edge.exported_program().graph_module
-    on_cpu = _operators_on_the_cpu(remainder)
-    fallbacks, work, code = _fallbacks(on_cpu, reasons), cpu_work(on_cpu), remainder.code
+        edge = _to_edge(methods, partitioner, params)
+    ports = quantize_ports(list(map(edge.exported_program, methods))) if params.quantized_io else None
+    remainders = [edge.exported_program(name).graph_module for name in methods]
+    on_cpu = [node for remainder in remainders for node in _operators_on_the_cpu(remainder)]
+    fallbacks, work = _fallbacks(on_cpu, reasons), cpu_work(on_cpu)
+    code = "".join(remainder.code for remainder in remainders)
     if params.cortex_m_kernels:
         # It is imported late, since it registers operators that no other program needs.
         from executorch.backends.cortex_m.passes.replace_quant_nodes_pass import ReplaceQuantNodesPass
 
         edge = edge.transform([ReplaceQuantNodesPass()])
 
-    state = graphs.state_buffers(edge.exported_program()) if params.needs_start_state else {}
-    stored = []
+    buffers = (graphs.state_buffers(edge.exported_program(name)) for name in methods if params.needs_start_state)
+    state, stored = {name: node for own in buffers for name, node in own.items()}, []
     if state and patches.stored_state is not None:
         patches.stored_state += state
         stored.append(InitializedMutableBufferPass(list(state.values())))
-    program = Program(edge.to_executorch(ExecutorchBackendConfig(passes=stored)).buffer)
-    method = program.method
+    planning = MemoryPlanningPass(share_mutable_buffers=bool(state and params.methods))
+    program = Program(edge.to_executorch(ExecutorchBackendConfig(passes=stored, memory_planning_pass=planning)).buffer)
     return (
         program,
         ports,
         Lowered(
-            delegates=len(method.delegates),
+            delegates=len(program.payloads),
             delegate_calls=tuple(
-                call.delegate_index for call in method.instructions if isinstance(call, schema.DelegateCall)
+                method.first_delegate + call.delegate_index
+                for method in program.methods
+                for call in method.instructions
+                if isinstance(call, schema.DelegateCall)
             ),
             edge_operators=edge_graph.operators,
-            tosa_operators=_count_tosa_operators(method.payloads),
+            tosa_operators=_count_tosa_operators(program.payloads),
             fallbacks=fallbacks,
-            origins=tuple({name: origin for name, origin in origins[tosa] if origin} for tosa in method.payloads),
-            planned_bytes=sum(method.buffer_sizes),
+            origins=tuple({name: origin for name, origin in origins[tosa] if origin} for tosa in program.payloads),
+            planned_bytes=sum(program.planned_buffers()[0]),
             edge_code=edge_graph.code,
             code=code,
-            missing_kernels=missing_on_a_board(method),
+            missing_kernels=missing_on_a_board(program),
             state_without_start=() if stored else tuple(state),
             cpu_work=work,
             rewrites=driver.applied,
@@ -82,11 +88,12 @@ def lower(graph: ExportedProgram, params: Lower) -> tuple[Program, Ports | None,
     )
 
 
-def _to_edge(program: ExportedProgram, partitioner: Any, params: Lower) -> EdgeProgramManager:
+def _to_edge(methods: dict[str, ExportedProgram], partitioner: Any, params: Lower) -> EdgeProgramManager:
     if params.two_step:
-        return to_edge(program, compile_config=lowering.edge_config()).to_backend(partitioner)
+        return to_edge(methods, compile_config=lowering.edge_config()).to_backend(partitioner)
     passes = [pkgutil.resolve_name(name)() for name in params.passes] or None
-    return to_edge_transform_and_lower(program, passes, [partitioner], compile_config=lowering.edge_config())
+    order = {ORDER_OF_METHODS: " ".join(methods)} if len(methods) > 1 else None
+    return to_edge_transform_and_lower(methods, passes, [partitioner], order, compile_config=lowering.edge_config())
 
 
 class _EdgeGraph:
@@ -98,7 +105,8 @@ class _EdgeGraph:
         partition = partitioner.partition
 
         def note_and_partition(program: ExportedProgram) -> Any:
-            self.operators, self.code = graphs.operators(program.graph_module), program.graph_module.code
+            self.operators = tuple(sorted({*self.operators, *graphs.operators(program.graph_module)}))
+            self.code += program.graph_module.code
             return partition(program)
 
         partitioner.partition = note_and_partition

@@ -15,9 +15,9 @@ Patch = Callable[[Callable[[Node], None]], contextlib.AbstractContextManager[Non
 
 
 class PassPatches(contextlib.ExitStack):
-    def __init__(self, program: ExportedProgram, partitioner: Any) -> None:
+    def __init__(self, methods: list[ExportedProgram], partitioner: Any) -> None:
         super().__init__()
-        self.program, self.partitioner = program, partitioner
+        self.methods, self.partitioner = methods, partitioner
         self.stored_state: list[str] | None = None
         """If it is a list, the program holds the start values of its buffers, and their names are put in."""
 

@@ -15,7 +15,18 @@ from toolchain.spec.stage_reports import Grid, Ports
 _LIMITS = {dtype: torch.iinfo(dtype) for dtype in (torch.int8, torch.uint8, torch.int16, torch.int32)}
 
 
-def quantize_ports(program: ExportedProgram) -> Ports:
+def quantize_ports(methods: list[ExportedProgram]) -> Ports:
+    """Positions count on from one method to the next."""
+    ports, inputs, outputs = Ports({}, {}), 0, 0
+    for method in methods:
+        own, signature = _quantize_ports_of(method), method.graph_signature
+        ports.inputs.update({inputs + position: grid for position, grid in own.inputs.items()})
+        ports.outputs.update({outputs + position: grid for position, grid in own.outputs.items()})
+        inputs, outputs = inputs + len(signature.user_inputs), outputs + len(signature.user_outputs)
+    return ports
+
+
+def _quantize_ports_of(program: ExportedProgram) -> Ports:
     """Takes out the operators that quantize the inputs and dequantize the outputs; an integer tensor has none."""
     ports, signature = Ports({}, {}), program.graph_signature
     nodes = {node.name: node for node in program.graph.nodes}

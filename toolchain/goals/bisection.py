@@ -130,7 +130,7 @@ def _with_remedy(suspect: Suspect, space: SearchSpace, chain: Chain) -> BadLayer
 
 
 def _trial(chain: Chain, planner: Planner, space: SearchSpace, point: CutPoint) -> list[Task]:
-    setup = chain.setup
+    setup = replace(chain.setup, case=replace(chain.setup.case, methods=()))
     build = replace(setup.build, lower=replace(setup.build.lower, quantized_io=False))
     if space.compiled:
         setup = replace(setup, build=build)

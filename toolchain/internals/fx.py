@@ -33,6 +33,11 @@ def written_arguments(node: Node) -> list[Any]:
     return [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
 
 
+def times_written(tensor: torch.Tensor) -> int:
+    """Counts the writes in place to the tensor, and to its views."""
+    return int(tensor._version)
+
+
 def is_erased(node: Node) -> bool:
     return bool(node._erased)
 

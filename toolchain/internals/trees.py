@@ -2,9 +2,14 @@
 
 from typing import Any
 
-from torch.utils._pytree import tree_flatten_with_path, tree_leaves, tree_map, tree_structure, tree_unflatten
+from torch.utils._pytree import TreeSpec, tree_flatten_with_path, tree_leaves, tree_map, tree_structure, tree_unflatten
 
-__all__ = ["leaf_names", "tree_leaves", "tree_map", "tree_structure", "tree_unflatten"]
+__all__ = ["leaf_names", "one_level", "tree_leaves", "tree_map", "tree_structure", "tree_unflatten"]
+
+
+def one_level(spec: TreeSpec) -> TreeSpec:
+    """The outermost container alone."""
+    return TreeSpec(spec.type, spec.context, [tree_structure(0)] * spec.num_children)
 
 
 def leaf_names(tree: Any) -> list[str]:

@@ -6,15 +6,52 @@ from typing import Any
 from executorch.exir import schema
 
 from toolchain.internals.pte import read_pte, write_pte
+from toolchain.spec.errors import CannotRunError
+
+ORDER_OF_METHODS = "lowerit_order"
+"""ExecuTorch sorts a program's methods by name. This constant method names them in the order of a call."""
+SHARED_BUFFER = 2
+"""In a program with several methods, the planned buffer that holds their common state."""
 
 
 class Program:
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.pte = read_pte(data)
-        (plan,) = self.pte.program.execution_plan
-        self.method = Method(self, plan)
-        """The method that lowerit builds, which is the only one."""
+        plans = {plan.name: plan for plan in self.pte.program.execution_plan}
+        order = plans.pop(ORDER_OF_METHODS).values[0].val.string_val.split() if ORDER_OF_METHODS in plans else plans
+        self.methods: list[Method] = []
+        for name in order:
+            self.methods.append(Method(self, plans[name], first_delegate=len(self.payloads)))
+
+    @property
+    def method(self) -> "Method":
+        """It is for the runners that can call only one."""
+        if len(self.methods) > 1:
+            raise CannotRunError("unsupported", "only the simulator and the reference model run several methods")
+        return self.methods[0]
+
+    @property
+    def payloads(self) -> list[bytes]:
+        """What each delegate holds. Delegates are numbered through all the methods."""
+        return [payload for method in self.methods for payload in method.payloads]
+
+    def set_payloads(self, payloads: list[bytes], compile_specs: list[Any]) -> None:
+        for method in self.methods:
+            method.set_payloads(payloads[method.first_delegate :][: len(method.delegates)], compile_specs)
+
+    def planned_buffers(self) -> tuple[list[int], list[list[int]]]:
+        """The size of each buffer, and for each method the numbers of those that it takes."""
+        sizes: dict[tuple[str, int], int] = {}
+        keys: list[dict[tuple[str, int], int]] = []
+        for method in self.methods:
+            own = {
+                ("" if at == SHARED_BUFFER else method.name, at): size
+                for at, size in enumerate(method.buffer_sizes)
+                if at
+            }
+            sizes, keys = sizes | own, [*keys, own]
+        return list(sizes.values()), [list(map(list(sizes).index, own)) for own in keys]
 
     def write(self) -> bytes:
         return write_pte(self.pte)
@@ -23,8 +60,8 @@ class Program:
 class Method:
     """Values are known by their indices, as in the file."""
 
-    def __init__(self, program: Program, plan: schema.ExecutionPlan) -> None:
-        self.program, self._plan = program, plan
+    def __init__(self, program: Program, plan: schema.ExecutionPlan, first_delegate: int) -> None:
+        self.program, self._plan, self.first_delegate = program, plan, first_delegate
         self.name: str = plan.name
         self.inputs: list[int] = plan.inputs
         self.outputs: list[int] = plan.outputs

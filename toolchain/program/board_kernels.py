@@ -7,7 +7,7 @@ from pathlib import Path
 import executorch.exir
 from executorch.exir import schema
 
-from toolchain.program import Method
+from toolchain.program import Program
 
 _LISTS = ("kernels/portable/functions.yaml", "kernels/quantized/quantized.yaml", "backends/cortex_m/ops/operators.yaml")
 # The runtime registers these itself, in kernels/prim_ops/register_prim_ops.cpp.
@@ -18,8 +18,8 @@ def kernel_name(operator: schema.Operator) -> str:
     return f"{operator.name}.{operator.overload}" if operator.overload else str(operator.name)
 
 
-def missing_on_a_board(method: Method) -> tuple[str, ...]:
-    names = set(map(kernel_name, method.operators)) - _built()
+def missing_on_a_board(program: Program) -> tuple[str, ...]:
+    names = {kernel_name(operator) for method in program.methods for operator in method.operators} - _built()
     return tuple(sorted(name for name in names if not name.startswith(_PRIMITIVES)))
 
 

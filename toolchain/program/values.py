@@ -7,7 +7,7 @@ import torch
 from executorch.exir import schema
 
 from toolchain.internals.pte import get_scalar_type
-from toolchain.program import Method
+from toolchain.program import Method, Program
 from toolchain.spec.errors import CannotRunError
 
 
@@ -39,15 +39,22 @@ def as_laid_out(value: Any, described: Any) -> Any:
     return tensor_from(torch.empty(byte_size(described), dtype=torch.uint8), described).copy_(value)
 
 
+def load(program: Program, memory_seed: int | None = None) -> list["Values"]:
+    """The values of each method, as they are before the first call."""
+    sizes, taken = program.planned_buffers()
+    buffers = [torch.zeros(size, dtype=torch.uint8) for size in sizes]
+    if memory_seed is not None and any(method.changes_buffers for method in program.methods):
+        for buffer in buffers:
+            buffer.random_(generator=torch.Generator().manual_seed(memory_seed))
+    return [Values(method, [buffers[at] for at in own]) for method, own in zip(program.methods, taken, strict=True)]
+
+
 class Values:
     """Views share memory through the plan alone, with no instruction, so the plan has to be followed."""
 
-    def __init__(self, method: Method, memory_seed: int | None = None) -> None:
+    def __init__(self, method: Method, buffers: list[torch.Tensor]) -> None:
         self._pte = method.program.pte
-        self._buffers = [torch.zeros(size, dtype=torch.uint8) for size in method.buffer_sizes]
-        if memory_seed is not None and method.changes_buffers:
-            for buffer in self._buffers:
-                buffer.random_(generator=torch.Generator().manual_seed(memory_seed))
+        self._buffers = [torch.empty(0), *buffers]
         self._described = method.values
         self._values = [self._initial(described) for described in self._described]
 

@@ -82,9 +82,7 @@ class Diagnosing:
         if params is None:
             return None
         sample = job.read_json("execute.json", Executed).differing_sample
-        tosas, payloads = (
-            Program(job.inputs[name].read_bytes()).method.payloads for name in ("skeleton.pte", "model.pte")
-        )
+        tosas, payloads = (Program(job.inputs[name].read_bytes()).payloads for name in ("skeleton.pte", "model.pte"))
         compiled, origins = job.read_json("compile.json", Compiled), job.read_json("lower.json", Lowered).origins
         for number, values in lowered.inside(worst if sample is None else sample):
             own = [workaround for workaround in compiled.workarounds if workaround.delegate == number]

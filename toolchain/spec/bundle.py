@@ -90,9 +90,23 @@ class DriverCall(Struct, frozen=True):
     """Each output's offset in scratch."""
 
 
+class Method(Struct, frozen=True):
+    """Where a method's inputs and outputs lie among those of the program."""
+
+    name: str
+    first_input: int
+    input_count: int
+    first_output: int
+    output_count: int
+    buffers: list[int]
+    """The numbers of the planned buffers that it takes."""
+
+
 class Program(Struct, frozen=True, kw_only=True):
     pte: bytes
     method: str
+    """The name of the first method."""
+    methods: list[Method]
     inputs: list[Port]
     outputs: list[Port]
     planned_buffers: list[int]

@@ -38,6 +38,7 @@ class Case:
         metric: Callable[[Any, Any], float] | None = None,
         prepare: Callable[..., Any] | None = None,
         classes: Iterable[str] | None = None,
+        methods: str | Iterable[str] = (),
         feedback: Mapping[int, int] | None = None,
         quantization: Quantization | None = None,
         without_rules: str | Iterable[str] = (),
@@ -76,6 +77,14 @@ class Case:
             raise UserError(f"a Case's quantization is a toolchain.Quantization, not {type(quantization).__name__}")
         self.choices = (quantization or Quantization()).choices
         self.without_rules = tuple(sorted(without_rules.split() if isinstance(without_rules, str) else without_rules))
+        self.methods = tuple(methods.split() if isinstance(methods, str) else methods)
+        names = {
+            name.upper() for name in self.methods if isinstance(name, str) and name.isascii() and name.isidentifier()
+        }
+        if len(names) < len(self.methods) or (self.methods and is_exported):
+            raise UserError(
+                'a Case\'s methods are distinct names of a module\'s methods, as in methods=["encode", "decode"]'
+            )
         self.seed = seed
         self.expect = _validated(expect)
         self.on = {patterns: _validated(override) for patterns, override in (on or {}).items()}

@@ -26,6 +26,7 @@ class ListedCase(Struct, frozen=True, omit_defaults=True):
     test: ArmTest | None = None
     has_metric: bool = False
     without_rules: tuple[str, ...] = ()
+    methods: tuple[str, ...] = ()
     has_samples: bool = False
     """The case has calibration or held-out data, which must not go to a shared cache."""
 

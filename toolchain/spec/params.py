@@ -117,6 +117,8 @@ class Lower(Params, frozen=True):
     """ExecuTorch leaves out the start value of a buffer that calls change. Rewrites store it; else it is reported."""
     cortex_m_kernels: bool = False
     choice: RuleChoice = RuleChoice()
+    methods: tuple[str, ...] = ()
+    """For a graph that calls several methods in turn, their names."""
 
 
 class Compile(Params, frozen=True):

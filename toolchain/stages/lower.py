@@ -14,7 +14,7 @@ def run(job: Job) -> None:
     params = job.params(Lower)
     program, ports, report = lower(load_graph(job.inputs["graph.pt2"]), params)
     job.write("skeleton.pte" if BACKENDS[params.dialect.backend].compile else "model.pte", program.data)
-    for number, tosa in enumerate(program.method.payloads):
+    for number, tosa in enumerate(program.payloads):
         job.write(f"delegate-{number}.tosa", tosa)
     if ports is not None:
         job.write_json("ports.json", ports)

@@ -9,5 +9,5 @@ from toolchain.spec.params import Compile
 
 def run(job: Job) -> None:
     program, specs = Program(job.inputs["skeleton.pte"].read_bytes()), compile_specs.for_compiler(job.params(Compile))
-    program.method.set_payloads(job.read_numbered("compiled-N.bin"), as_stored(specs))
+    program.set_payloads(job.read_numbered("compiled-N.bin"), as_stored(specs))
     job.write("model.pte", program.write())

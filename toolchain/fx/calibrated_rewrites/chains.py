@@ -1,7 +1,5 @@
 """Keeps the quantizer out of elementwise chains, so that lowering can make one table of each."""
 
-
-
 from toolchain.fx import elementwise
 from toolchain.fx.editing import on_the_cpu
 from toolchain.fx.graphs import origin

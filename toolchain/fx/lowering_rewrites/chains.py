@@ -17,19 +17,20 @@ from toolchain.rules import Found, rewrite
 @rewrite("lowering")
 def elementwise_chain_as_table(passes: PassPatches) -> Found:
     """Such a chain, in float between two quantized tensors, stays on the CPU. It is one lookup table."""
-    module = passes.program.graph_module
-    chains = list(filter(_fits_a_table, elementwise.chains_in(module.graph)))
+    modules = (method.graph_module for method in passes.methods)
+    found = {module: list(filter(_fits_a_table, elementwise.chains_in(module.graph))) for module in modules}
 
     def fuse() -> list[str]:
-        like, places = chains[0].nodes[-1].meta["val"], [origin(chain.nodes[-1]) or "" for chain in chains]
-        elementwise.fuse(chains)
-        on_the_cpu(module.graph, like)
-        module.recompile()
+        results = [chain.nodes[-1] for chains in found.values() for chain in chains]
+        for module, chains in found.items():
+            elementwise.fuse(chains)
+            on_the_cpu(module.graph, results[0].meta["val"])
+            passes.enter_context(lowering_to_tables(elementwise.LOOKUP, module.graph, _function_of))
+            module.recompile()
         passes.partitioner.register_custom_partition_op(elementwise.LOOKUP)
-        passes.enter_context(lowering_to_tables(elementwise.LOOKUP, module.graph, _function_of))
-        return places
+        return [origin(result) or "" for result in results]
 
-    return fuse if chains else None
+    return fuse if any(found.values()) else None
 
 
 def _function_of(lookup: Node) -> Any:

@@ -12,6 +12,7 @@ from torchao.quantization.pt2e import FixedQParamsObserver, MinMaxObserver
 
 from toolchain.data.calls import Call, Feedback
 from toolchain.data.samples import evaluate, while_it_can
+from toolchain.fx.graphs import HANDOFF
 from toolchain.fx.quantization.observers import observer_at
 from toolchain.internals.trees import tree_leaves
 
@@ -44,7 +45,7 @@ class State:
         groups: list[tuple[list[str], list[Any]]] = []
         for name, read, written in self.ends(prepared):
             observers = [*filter(None, map(observer_at, (*read.users, *written)))]
-            joined = [group for group in groups if any(observer in group[1] for observer in observers)]
+            joined = [group for group in groups if name in group[0] or set(observers) & set(group[1])]
             groups = [group for group in groups if group not in joined]
             groups.append(
                 (
@@ -118,6 +119,8 @@ class State:
         inputs, outputs = graph.find_nodes(op="placeholder"), tree_leaves(graph.output_node().args[0])
         for output, position in self._feedback:
             yield f"input {position}", inputs[position], [outputs[output]]
+        for node in graph.find_nodes(op="call_function", target=HANDOFF):
+            yield node.args[1], node, [node.args[0]]
         for node in graph.find_nodes(op="get_attr"):
             if node.target in self.buffers:
                 copies = (user for user in node.users if user.target == torch.ops.aten.copy_.default)

@@ -24,7 +24,7 @@ _BY_INDEX = (aten.index_put_.default, aten.index_copy_.default)
 _KNOWN_IN_PLACE = (
     *(aten.add_.Tensor, aten.sub_.Tensor, aten.mul_.Tensor, aten.div_.Tensor, aten.relu_.default),
     *(aten.hardtanh_.default, aten.hardswish_.default, aten.silu_.default, aten.leaky_relu_.default),
-    *(aten.dropout_.default, *_BY_INDEX, *_FILLS),
+    *(aten.dropout_.default, *_BY_INDEX),
 )
 _REPLACES = "replaces"
 """Marks a new tensor with those that it replaces, newest first, each with the numbers of the elements written to."""

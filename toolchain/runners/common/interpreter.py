@@ -3,7 +3,7 @@
 `executorch.runtime` cannot: it has no TOSA or Ethos-U backend. CPU operators run on torch's own kernels here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from executorch.exir import schema
 from toolchain.data.calls import continues, fed
 from toolchain.internals.fx import schema_arguments
 from toolchain.program import Method, Program
-from toolchain.program.values import Values, in_memory_order
+from toolchain.program.values import Values, in_memory_order, load
 from toolchain.runners.common.request import DelegateOutputs, Run, RunRequest
 from toolchain.spec.errors import CannotRunError, ProgramFaultError
 
@@ -21,19 +21,21 @@ RunDelegate = Callable[[int, bytes, list[torch.Tensor], Callable[[str], None]], 
 
 
 def interpret(request: RunRequest, run_delegate: RunDelegate, ran_on: str) -> Run:
-    method = Program(request.program).method
-    run = Run(ran_on if method.payloads else "cpu")
+    program = Program(request.program)
+    run = Run(ran_on if program.payloads else "cpu")
 
-    loaded: _Loaded | None = None
+    loaded: list[_Loaded] = []
     outputs: list[Any] = []
 
     def execute(numbered: tuple[int, list[Any]]) -> tuple[list[Any], DelegateOutputs]:
         nonlocal loaded, outputs
         number, call = numbered
-        if loaded is None or not continues(call):
-            loaded = _Loaded(method, run_delegate, request.memory_seed)
-        outputs = loaded.execute(fed(call, outputs), request.log if number == 0 else lambda line: None)
-        return outputs, loaded.delegate_outputs if request.inspect else []
+        if not loaded or not continues(call):
+            pairs = zip(program.methods, load(program, request.memory_seed), strict=True)
+            loaded = [_Loaded(method, values, run_delegate) for method, values in pairs]
+        inputs, log = iter(fed(call, outputs)), request.log if number == 0 else lambda line: None
+        outputs = [output for method in loaded for output in method.execute(inputs, log)]
+        return outputs, [given for method in loaded for given in method.delegate_outputs] if request.inspect else []
 
     calls = enumerate(request.samples)
     executed = map(execute, request.counting(calls)) if request.has_streams else request.map(execute, calls)
@@ -47,16 +49,17 @@ def interpret(request: RunRequest, run_delegate: RunDelegate, ran_on: str) -> Ru
 class _Loaded:
     """A method as it is once it has been loaded. It keeps its state from call to call."""
 
-    def __init__(self, method: Method, run_delegate: RunDelegate, memory_seed: int | None) -> None:
+    def __init__(self, method: Method, values: Values, run_delegate: RunDelegate) -> None:
         self._method = method
         self._payloads = method.payloads
-        self._values = Values(method, memory_seed)
+        self._values = values
         self._run_delegate = run_delegate
         self.delegate_outputs: DelegateOutputs = []
 
-    def execute(self, inputs: list[Any], log: Callable[[str], None]) -> list[Any]:
+    def execute(self, inputs: Iterator[Any], log: Callable[[str], None]) -> list[Any]:
+        """Takes as many of the inputs as the method has."""
         values, self._log, self.delegate_outputs = self._values, log, []
-        for index, value in zip(self._method.inputs, inputs, strict=True):
+        for index, value in zip(self._method.inputs, inputs, strict=False):
             if isinstance(value, torch.Tensor):
                 values[index].copy_(value)
         instructions, position = self._method.instructions, 0
@@ -76,12 +79,15 @@ class _Loaded:
         outputs = [values[index] for index in self._method.outputs]
         return [value.clone() if torch.is_tensor(value) else value for value in self._method.user_outputs(outputs)]
 
-    def _call_delegate(self, delegate: int, indices: list[int]) -> None:
+    def _call_delegate(self, own_number: int, indices: list[int]) -> None:
+        delegate = self._method.first_delegate + own_number
         self._log(f"delegate {delegate}")
         arguments = [self._values[index] for index in indices]
         if not all(isinstance(argument, torch.Tensor) for argument in arguments):
             raise CannotRunError("unsupported", f"delegate {delegate} takes an argument that is not a tensor")
-        results = self._run_delegate(delegate, self._payloads[delegate], arguments, lambda line: self._log(f"  {line}"))
+        results = self._run_delegate(
+            delegate, self._payloads[own_number], arguments, lambda line: self._log(f"  {line}")
+        )
         outputs = arguments[len(arguments) - len(results) :]
         for number, (output, data) in enumerate(zip(outputs, results, strict=True)):
             if len(data) != output.nbytes:

@@ -15,13 +15,7 @@ from executorch.exir import schema
 
 from toolchain.data.calls import fed
 from toolchain.program import Method, Program
-from toolchain.program.values import (
-    Values,
-    as_laid_out,
-    byte_size,
-    raw_bytes,
-    tensor_from,
-)
+from toolchain.program.values import as_laid_out, byte_size, load, raw_bytes, tensor_from
 from toolchain.runners.common.request import Run, RunRequest
 from toolchain.runners.fvp import COMMANDS, ELF, variable_for
 from toolchain.spec.errors import CannotRunError, UserError
@@ -64,7 +58,7 @@ def run(request: RunRequest) -> Run:
         request.log(output)
         if number == 0 and (cycles := _CYCLES.findall(output)):
             result.cycles = sum(map(int, cycles))
-        constants = Values(method)
+        (constants,) = load(method.program)
         outputs = [
             _read_output(folder / f"out-{position}.bin", described)
             if isinstance(described := method.values[index], schema.Tensor)

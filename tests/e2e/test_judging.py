@@ -211,7 +211,7 @@ def test_lower_fails_on_a_program_that_is_known_to_be_wrong(judged):
 
 
 def test_the_reason_of_a_rule_that_cannot_help_is_the_advice(judged):
-    assert "masks only by a constant" in str([one["fix"] for one in judged[2]["declined:u55"]["fallbacks"]])
+    assert "masks only by a constant" in str([one.get("fix") for one in judged[2]["declined:u55"]["fallbacks"]])
 
 
 def test_a_misspelt_rule_is_named(space):

@@ -108,6 +108,6 @@ class Pipeline:
             if stage.taken & hidden:
                 sources.append("...")
             if stage.shows:
-                yield f"{stage.name:<9} {' '.join(stage.shows):<39} <- {' '.join(sources) or 'the model file'}"
+                yield f"{stage.name:<8} {' '.join(stage.shows):<38} <- {' '.join(sources) or 'the model file'}"
             shown += stage.shows
             hidden.update(stage.makes)

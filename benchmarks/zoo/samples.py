@@ -56,7 +56,7 @@ def write_layers(workspace: Path) -> None:
 
 
 def write_operators(workspace: Path) -> None:
-    """Takes the elementwise, reduction and shape operators that work on floats, and that torch can export."""
+    """Takes the elementwise, reduction and shape operators that work on floats, export, and are not random."""
     from torch.testing._internal.common_methods_invocations import op_db
     from torch.testing._internal.opinfo.core import BinaryUfuncInfo, ReductionOpInfo, UnaryUfuncInfo
 
@@ -76,8 +76,10 @@ def write_operators(workspace: Path) -> None:
             with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
                 module = _Operator(info.op, next(samples))
                 if name not in names and _is_finite(module(*module.tensors)):
-                    torch.export.save(torch.export.export(module, module.tensors), folder / f"{name}.pt2")
-                    names.append(name)
+                    program = torch.export.export(module, module.tensors)
+                    if not any(map(_is_random, program.graph.nodes)):
+                        torch.export.save(program, folder / f"{name}.pt2")
+                        names.append(name)
     (workspace / "models/operators.py").write_text(_MODEL.format(kind="operator", suffix="pt2", names=names))
 
 
@@ -95,6 +97,10 @@ class _Operator(nn.Module):
 
 def _made(info: Any, sample: Any) -> nn.Module:
     return info.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs).eval()
+
+
+def _is_random(node: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 def _is_finite(results: Any) -> bool:

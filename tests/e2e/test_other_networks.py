@@ -67,6 +67,7 @@ CASES = {
     "chain_16": case(nn.LogSigmoid, targets="u55-a16w8", min_snr_db=50),
     "padded_3d": case(lambda x: functional.max_pool3d(functional.pad(x, [1, 0, 0, 1, 1, 1], value=-1e4), 2),
                       1, 2, 4, 5, 5),
+    "doubles": layer(lambda self, x: (self.project(x).double() * x[:, :1].double(), x.repeat(0, 1)), cpu_ops=None),
     "script": case(lambda: torch.jit.trace(nn.Linear(8, 2), torch.ones(3, 8))),
     "foreign": layer(lambda self, x: (x + 1, object())),
 }
@@ -93,6 +94,7 @@ def results(tmp_path_factory, common_folder):
         "chain",
         "chain_16",
         "padded_3d",
+        "doubles",
     ],
 )
 def test_it_passes(results, name):

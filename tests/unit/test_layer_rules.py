@@ -77,6 +77,11 @@ def resize(draw, *modes):
     )
 
 
+def vector_norm(draw):
+    given = draw.choice((0, 0.5, 6, -2, torch.inf, -torch.inf)), draw.choice((None, 1, (0, 2))), draw.random() < 0.5
+    return Function(lambda x: torch.linalg.vector_norm(x, *given)), (2, 3, 4)
+
+
 def folded_norm(draw):
     return draw.choice(
         (
@@ -115,6 +120,11 @@ FORMS = {
     ),
     "alias_as_its_operators": lambda draw: (
         Function(draw.choice((lambda x: x.narrow(1, 1, 2), lambda x: torch.dstack([x, -x]), lambda x: x.T.ravel()))),
+        (2, 3),
+    ),
+    "vector_norm_of_any_order": vector_norm,
+    "result_without_its_input": lambda draw: (
+        Function(draw.choice((lambda x: torch.fill(x, 2) * x, lambda x: x.repeat(0, 2)))),
         (2, 3),
     ),
     "transposed_convolution_stride": lambda draw: (nn.ConvTranspose3d(2, 2, 3, some(draw, 3, 1, 2)), (1, 2, 2, 3, 3)),

@@ -84,7 +84,8 @@ class Values:
             raise CannotRunError("unsupported", "the program has tensors whose shape is known only as it runs")
         place, data_index = described.allocation_info, described.data_buffer_idx
         if place is None:
-            data = self._pte.program.constant_buffer[data_index].storage if data_index else bytes(byte_size(described))
+            size = byte_size(described)  # The file stores no buffer for empty constants.
+            data = self._pte.program.constant_buffer[data_index].storage if data_index and size else bytes(size)
             return tensor_from(bytes(data), described)
         tensor = tensor_from(self._buffers[place.memory_id][place.memory_offset :], described)
         if data_index and self._pte.mutable_data:

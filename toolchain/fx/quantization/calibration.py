@@ -2,7 +2,7 @@
 
 import functools
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -31,6 +31,8 @@ class Calibration:
         self.state = State(program, buffers, samples.example().feedback)
         self.widened: list[str] = []
         """The nodes that a rule has given 16 bits."""
+        self.stays_float: Callable[[torch.fx.Node], bool] | None = None
+        """Picks the nodes that a rule has kept from the quantizer."""
         self._program, self._samples = program, samples
         self._first: list[torch.Tensor] = []
         self._varies = False

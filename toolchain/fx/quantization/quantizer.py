@@ -92,7 +92,9 @@ class Quantizer:
         self._float_outputs = calibration.first_outputs(self.module) if params.streams else []
         self._driver.run("calibration", lambda: [("", calibration)])
         with faster_passes(), lookup_tables.quantizing(elementwise.LOOKUP):
-            quantizer = schemes.quantizer_for(params, self._program.graph_module, calibration.widened)
+            quantizer = schemes.quantizer_for(
+                params, self._program.graph_module, calibration.widened, calibration.stays_float
+            )
             if params.streams:
                 self.module = lowering.quantize_with(
                     quantizer, self.module, lambda prepared: see(self._calibrated(prepared))

@@ -32,7 +32,9 @@ class _Finder(NodeFinder):
         return filter(self._is_wanted, model.graph.nodes)
 
 
-def quantizer_for(params: Quantize, original: GraphModule, widened: list[str]) -> Any:
+def quantizer_for(
+    params: Quantize, original: GraphModule, widened: list[str], stays_float: Callable[[Node], bool] | None = None
+) -> Any:
     """`original` is the float graph, of which a copy is quantized. Any rule but the global one overrides `widened`."""
     quantizer = lowering.create_quantizer(compile_specs.for_dialect(params.dialect))
     for rule in params.rules:
@@ -61,6 +63,8 @@ def quantizer_for(params: Quantize, original: GraphModule, widened: list[str]) -
                 narrow = _config(Scheme("int8"), params).input_activation
                 config = dataclasses.replace(config, input_activation=narrow)  # type: ignore[type-var]
                 quantizer.quantizer.set_node_finder(config, _Finder(original, lambda node: node.target in _MATMULS))
+    if stays_float:
+        quantizer.quantizer.set_node_finder(None, _Finder(original, stays_float))
     return quantizer
 
 

@@ -32,6 +32,16 @@ def constant_subgraph(node: Node) -> Found:
 
 
 @rewrite()
+def result_without_its_input(node: Node) -> Found:
+    """`torch.fill`, or a `repeat` of zero times, crashes `lower`. Its result is a constant."""
+    is_empty = node.target in (aten.repeat.default, aten.tile.default) and 0 in shape(node)
+    if not (is_empty or node.target == aten.fill.Scalar) or not is_whole_program(node.graph) or is_changed(node):
+        return None
+    value = torch.full(shape(node), 0 if is_empty else node.args[1], dtype=node.meta["val"].dtype)
+    return replacement(node, aten.clone.default, value)
+
+
+@rewrite()
 def constant_attention_mask(node: Node) -> Found:
     """A causal or constant boolean mask of attention is applied on the CPU.
 

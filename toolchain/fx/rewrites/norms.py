@@ -166,3 +166,21 @@ def _scaled(layer: Node, given: dict[str, Any], factors: torch.Tensor) -> Node:
     levels = (_weights(source) * by_filter / scales.view_as(by_filter)).round().clamp(*_INT8[:2]).to(torch.int8)
     tensors = [constant(layer, value) for value in (levels, scales, torch.zeros(len(scales), dtype=torch.int64))]
     return insert(layer, quantized.dequantize_per_channel.default, *tensors, 0, *_INT8)
+
+
+@rewrite()
+def vector_norm_of_any_order(node: Node) -> Found:
+    """A vector norm of an order other than 1 or 2 crashes the quantizer."""
+    if node.target != aten.linalg_vector_norm.default or (given := arguments(node))["ord"] in (1, 2) or given["dtype"]:
+        return None
+    order, over = given["ord"], (given["dim"] or list(range(len(shape(node.args[0])))), given["keepdim"])
+
+    def norm(x: Any) -> Any:
+        if order == 0:
+            return aten.sum.dim_IntList(aten.sign.default(aten.abs.default(x)), *over)
+        if math.isinf(order):
+            return (aten.amax.default if order > 0 else aten.amin.default)(aten.abs.default(x), *over)
+        powers = aten.pow.Tensor_Scalar(aten.abs.default(x), order)
+        return aten.pow.Tensor_Scalar(aten.sum.dim_IntList(powers, *over), 1 / order)
+
+    return replacement(node, norm, node.args[0])

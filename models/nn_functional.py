@@ -30,7 +30,7 @@ WRITES_ZEROS = ExpectedFailure(
 
 # Where an int8 case has no delegate, the quantizer does not know the function, and what it decomposes into stays float.
 CASES = {
-    "normalize": case(functional.normalize, lambda: rand(IMAGE), int8=placed(2, "clamp expand_copy")),
+    "normalize": case(functional.normalize, lambda: rand(IMAGE)),
     "grid_sample": case(
         functional.grid_sample,
         lambda: (rand(1, 1, 4, 4), rand(1, 5, 5, 2)),
@@ -67,5 +67,5 @@ CASES = {
         ),
     ),
     "max_pool1d": case(functional.max_pool1d, lambda: (randn(20, 16, 50), 4)),
-    "threshold": case(functional.threshold, lambda: (rand(IMAGE), 0.5, 0.1), int8=placed(0, "le scalar_tensor where")),
+    "threshold": case(functional.threshold, lambda: (rand(IMAGE), 0.5, 0.1)),
 }

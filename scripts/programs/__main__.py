@@ -15,7 +15,7 @@ from pathlib import Path
 from scripts.programs.workspace import write_programs
 from toolchain.cli.init import write_workspace
 from toolchain.ethosu import find_hazards
-from toolchain.vela import block_dependency
+from toolchain.vela.block_dependency import LOWER_BLOCK_DEPENDENCY
 
 
 def main() -> int:
@@ -37,7 +37,7 @@ def main() -> int:
     print(f"Of {len(results)} programs: {', '.join(f'{count} {ending}' for ending, count in endings.most_common())}.")
     print(f"{sum(bool(result['cpu_ops']) for result in results)} have an operator on the CPU.")
     racy = [result["dir"] for result in results if _has_a_hazard(options.folder / result["dir"])]
-    cured = sum(any(used["name"] == block_dependency.NAME for used in result["workarounds"]) for result in results)
+    cured = sum(LOWER_BLOCK_DEPENDENCY.name in [used["name"] for used in result["workarounds"]] for result in results)
     print(f"{len(racy)} have a hazard, and {cured} needed a lower block dependency.", *racy, sep="\n")
     return int(endings["pass"] != len(seeds) or bool(racy))
 

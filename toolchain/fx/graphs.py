@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -132,6 +132,16 @@ def _renumbered(key: str, numbers: dict[str, str]) -> str:
 def load_graph(path: Path) -> ExportedProgram:
     with applying(files.patches):
         return torch.export.load(io.BytesIO(path.read_bytes()))
+
+
+def ancestors(ends: Iterable[Node], is_wanted: Callable[[Node], bool]) -> set[Node]:
+    """The ends and what they are computed from. The walk stops before each node that is not wanted."""
+    found, pending = set(), list(ends)
+    while pending:
+        if (node := pending.pop()) not in found and is_wanted(node):
+            found.add(node)
+            pending += node.all_input_nodes
+    return found
 
 
 def runnable(program: ExportedProgram) -> GraphModule:

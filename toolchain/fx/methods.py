@@ -44,7 +44,10 @@ def _method(module: GraphModule, name: str, after: str, inputs: list[Node], outp
     handoffs = module.graph.find_nodes(op="call_function", target=graphs.HANDOFF)
     met = {node.args[1]: node for node in handoffs if node.args[2] == name}
     left = {node.args[1]: node.args[0] for node in handoffs if node.args[2] == after}
-    needed = _ancestors([*outputs, *(left[buffer] for buffer in met if left[buffer] is not met[buffer])])
+    written = (left[buffer] for buffer in met if left[buffer] is not met[buffer])
+    ends = [end for end in (*outputs, *written) if isinstance(end, Node)]
+    needed = graphs.ancestors(ends, lambda node: node.target != graphs.HANDOFF)
+    needed |= {*ends, *(source for node in needed for source in node.all_input_nodes)}
     graph = Graph()
     copies = {node: graph.placeholder(f"input_{number}") for number, node in enumerate(inputs)}
     state = {
@@ -61,12 +64,3 @@ def _method(module: GraphModule, name: str, after: str, inputs: list[Node], outp
         torch.zeros(value.shape, dtype=value.dtype) if torch.is_tensor(value) else value for value in values
     )
     return tracing.export(GraphModule(module, graph), example)
-
-
-def _ancestors(ends: list[Any]) -> set[Node]:
-    found, pending = set(), [end for end in ends if isinstance(end, Node)]
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            pending += node.all_input_nodes if node.target != graphs.HANDOFF else ()
-    return found

@@ -105,12 +105,7 @@ class LayerByLayer(Interpreter):
         return None if best is None else best.reshape(values.shape)
 
     def _since_a_pair(self, ends: list[Node]) -> set[Node]:
-        found, pending = set(), list(ends)
-        while pending:
-            if (node := pending.pop()) not in found and node not in self._paired and node in self._varying:
-                found.add(node)
-                pending += node.all_input_nodes
-        return found
+        return graphs.ancestors(ends, lambda node: node not in self._paired and node in self._varying)
 
 
 def _orders(tensor: np.ndarray, shape: tuple[int, ...]) -> Iterator[np.ndarray]:

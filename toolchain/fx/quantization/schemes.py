@@ -33,7 +33,7 @@ class _Finder(NodeFinder):
 
 
 def quantizer_for(
-    params: Quantize, original: GraphModule, widened: list[str], stays_float: Callable[[Node], bool] | None = None
+    params: Quantize, original: GraphModule, widened: list[str], stays_float: Callable[[Node], bool] | None
 ) -> Any:
     """`original` is the float graph, of which a copy is quantized. Any rule but the global one overrides `widened`."""
     quantizer = lowering.create_quantizer(compile_specs.for_dialect(params.dialect))

@@ -71,7 +71,7 @@ def test_the_advice_for_other_channels_gives_the_picture(tmp_path, mode, kind, s
     assert found == [np.broadcast_to(WHITE[..., None] if shape[-1] == 3 else WHITE, shape).tolist()]
 
 
-@pytest.mark.parametrize("prepare", [None, lambda x: x.reshape(-1, 4), lambda x: x.T])
+@pytest.mark.parametrize("prepare", [None, lambda x: x.reshape(-1, 4), lambda x: x.T, lambda x: x.flatten()[:4]])
 def test_the_advice_for_stereo_gives_the_mean(tmp_path, prepare):
     soundfile.write(tmp_path / "a.wav", np.array([[0.5, 0], [0, 0], [0.25, 0.25], [-0.5, 0]]), 8000)
     found = followed(r"a\.wav.*It is a stereo sound;", tmp_path, 1, 4, prepare=prepare)

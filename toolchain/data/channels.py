@@ -1,8 +1,12 @@
 """Says what to do with an image or a sound that has other channels than the model takes."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 
 from toolchain.data.media_files import Image, Sound
+from toolchain.internals.trees import tree_leaves
 
 _IMAGES = {1: "a grey image", 2: "a grey image with alpha", 3: "an RGB image", 4: "an RGBA image"}
 _SOUNDS = {1: "a mono sound", 2: "a stereo sound"}
@@ -18,6 +22,31 @@ def channel_advice(media: Image | Sound, example: torch.Tensor) -> str | None:
     """The function that it offers also suits the files that have the right channels, since a folder may hold both."""
     expression = _for_image(media, example) if isinstance(media, Image) else _for_sound(media, example)
     return expression and f"It is {kind_of(media)}; convert it as in prepare=lambda x: {expression}"
+
+
+def misread_channels(
+    media: Image | Sound, prepare: Callable[[torch.Tensor], Any], examples: list[torch.Tensor]
+) -> str | None:
+    """A function that was written for one channel, such as x.reshape(-1, 160), may run on two without an error."""
+    if any(media.channels in example.shape for example in examples):
+        return None
+
+    def prepared(values: torch.Tensor) -> torch.Tensor:
+        return torch.cat([leaf.flatten() for leaf in tree_leaves(prepare(values.clone())) if torch.is_tensor(leaf)])
+
+    # The file may be silent or grey, which would hide the order of its values.
+    values = torch.randint(100, media.values.shape, generator=torch.Generator().manual_seed(0)).to(media.values.dtype)
+    try:
+        of_all, of_one = prepared(values), prepared(values[..., :1])
+        if len(of_all) > max(1.5 * len(of_one), sum(example.numel() for example in examples)):
+            return f"makes more samples of {kind_of(media)} than of one of its channels, so it takes those for samples"
+        if len(of_all) == len(of_one) and not torch.equal(of_all, of_one):
+            in_a_row = prepared(values.flatten(-2)[..., None])
+            if torch.equal(of_all, in_a_row):
+                return f"reads the channels of {kind_of(media)} in turn, as if they were one"
+    except Exception:  # The function needs the other channels, so it knows of them.
+        pass
+    return None
 
 
 def still_has_its_channels(media: Image | Sound, prepared: torch.Tensor) -> bool:

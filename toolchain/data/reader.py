@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from toolchain.data import data_files, media_files, tables
-from toolchain.data.channels import channel_advice, kind_of, still_has_its_channels
+from toolchain.data.channels import channel_advice, misread_channels, still_has_its_channels
 from toolchain.data.column_order import ColumnOrder, Header
 from toolchain.data.data_folders import files_in
 from toolchain.data.fitting import (
@@ -27,7 +27,7 @@ from toolchain.data.fitting import (
 )
 from toolchain.data.labels import flat
 from toolchain.data.limits import SampleLimit
-from toolchain.data.media_files import Image, Sound
+from toolchain.data.media_files import Sound
 from toolchain.data.media_scales import MediaScales
 from toolchain.data.signature import Signature, parameters_of
 from toolchain.internals.trees import tree_leaves, tree_structure, tree_unflatten
@@ -148,27 +148,15 @@ class Reader:
             more = self._scales.for_prepare(file, media)
         advice = channel_advice(media, self._leaves[self._tensors[0]]) if self._tensors else None
         arguments = self._prepared_from(file, (media.values,), *more, advice=advice)
-        if self._prepare and self._takes_channels_for_samples(media, arguments, more):
-            problem = f"`prepare` makes more samples of {kind_of(media)} than of one of its channels"
-            raise DataError(f"{file}: {problem}, so it takes channels for samples. {advice or 'Mix or pick them'}")
+        if self._prepare and media.channels not in self._checked_channels:
+            self._checked_channels.add(media.channels)
+            examples = [self._leaves[at] for at in self._tensors]
+            if problem := misread_channels(media, lambda values: self._prepared((values,), *more), examples):
+                raise DataError(f"{file}: `prepare` {problem}. {advice or 'Mix or pick the channels'}")
         if not any(still_has_its_channels(media, leaf) for leaf in tree_leaves(arguments) if torch.is_tensor(leaf)):
             advice = None
         place = f"{file}, of {media.rate} Hz" if isinstance(media, Sound) else str(file)
         yield from self._from_tensors(arguments, label, place, advice)
-
-    def _takes_channels_for_samples(self, media: Image | Sound, arguments: Sample, more: tuple[int, ...]) -> bool:
-        """A function that was written for one channel, such as x.reshape(-1, 160), may run on two without an error."""
-        examples = tuple(self._leaves[at] for at in self._tensors)
-        if media.channels in self._checked_channels or _count_values(arguments) <= _count_values(examples):
-            return False
-        if any(media.channels in example.shape for example in examples):
-            return False
-        try:
-            of_one_channel = self._prepared((media.values[..., :1].clone(),), *more)
-        except Exception:  # The function needs the other channels, so it knows of them.
-            return False
-        self._checked_channels.add(media.channels)
-        return _count_values(arguments) > 1.5 * _count_values(of_one_channel)
 
     def _in_arrays(self, file: Path, label: Any, *, is_alone: bool) -> Labelled:
         names = [self._signature.names[at] for at in self._tensors]
@@ -266,10 +254,6 @@ def _first_header(given: Any) -> tuple[Path, Header] | None:
         return None
     with data_files.explained(file):
         return (file, header) if (header := tables.read_table(file).header) else None
-
-
-def _count_values(arguments: Sample) -> int:
-    return sum(leaf.numel() for leaf in tree_leaves(arguments) if torch.is_tensor(leaf))
 
 
 def _takes_two(function: Callable[..., Any] | None) -> bool:

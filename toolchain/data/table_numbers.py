@@ -17,6 +17,7 @@ _GROUPED = {
 }
 _NUMBER_LIKE = re.compile(r"\W*\d[\W\d]*(e[+-]?\d+)?|[+-]?(nan|inf|infinity)|#?n/a|(?-i:NA)|null|#\S+[!?]", re.I)
 _FEWEST_THAT_ARE_NOT_SORTED_BY_CHANCE = 6
+_FEWEST_THAT_SHOW_A_RANGE = 8
 
 
 def is_like_a_number(cell: str) -> bool:
@@ -34,11 +35,11 @@ def decimal_mark(rows: Iterable[Row], separator: str) -> str:
             values = {mark: value for mark in ".," if (value := _number(cell, mark)) is not None}
             if len(values) == 1:
                 return next(iter(values))
-            # Semicolons are the separator of the countries that write a thousand as 1.000.
-            if values and ("," in cell or ("." in cell and separator == ";")):
+            # Where a thousand is written as 1.000, spreadsheets part cells by semicolons or tabs.
+            if values and ("," in cell or ("." in cell and (separator in ";\t" or len(cells) == 1))):
                 unclear = unclear or f"line {line} holds {cell!r}, which may be {values[',']:g} or {values['.']:g}"
     if unclear:
-        raise DataError(f"{unclear}; save the table with commas between cells, decimal points and no thousands marks")
+        raise DataError(f"{unclear}; save the table without thousands marks, and with other than three decimals")
     return "."
 
 
@@ -65,11 +66,16 @@ def are_sorted(cells: list[str]) -> bool:
 
 
 def may_be_a_header(cells: list[str], values: np.ndarray) -> bool:
-    """Whether the first row is sorted, as wavelengths and the numbers of columns are, and unlike the other rows."""
+    """Whether the first row is unlike the others: far from their values, or sorted as wavelengths are."""
     first, rest, width = values[0], values[1:1001], values.shape[1]
     if width > 2 and cells == [str(number) for number in range(width)]:
         return True
-    if not len(rest) or not np.isfinite(values[:1001]).all() or first.min() < 0:
+    if not len(rest) or not np.isfinite(values[:1001]).all():
+        return False
+    beyond = np.maximum(first - rest.max(axis=0), rest.min(axis=0) - first)
+    if len(rest) >= _FEWEST_THAT_SHOW_A_RANGE and (beyond > 2 * np.ptp(rest, axis=0)).mean() > 0.5:
+        return True
+    if first.min() < 0:
         return False
     steps, is_sorted = np.diff(values[:1001]), _sorted_rows(values[:1001])
     is_even = np.isclose(steps, steps[:, :1], rtol=0.01, atol=0).all(axis=1)

@@ -1,6 +1,8 @@
 """Observation in cases that need a fork server of their own, which with toy stages starts at once."""
 
+import os
 import signal
+import socket
 import sys
 
 import msgspec
@@ -196,3 +198,27 @@ def test_a_program_that_the_model_starts_may_read_any_variable(bench, monkeypatc
     assert finished.cacheable and bench.holds(finished)
     monkeypatch.setenv("GAIN", "2")
     assert not bench.holds(finished)
+
+
+def test_native_code_of_the_users_may_read_any_variable(bench, monkeypatch):
+    finished = bench.run("import ctypes\nctypes.CDLL(None).getenv(b'GAIN')")
+    assert finished.cacheable and bench.holds(finished)
+    monkeypatch.setenv("GAIN", "2")
+    assert not bench.holds(finished)
+
+
+def test_a_model_that_can_read_the_clock_holds_for_a_day(bench, monkeypatch):
+    with_clock, without = bench.run("from datetime import date"), bench.run("import tempfile, logging")
+    assert with_clock.cacheable and bench.holds(with_clock)
+    monkeypatch.setattr("time.strftime", lambda form: "another day")
+    assert bench.holds(without) and not bench.holds(with_clock)
+
+
+@pytest.mark.parametrize("observer", ["kernel", "python"])
+def test_what_another_program_answers_is_not_cached(bench, monkeypatch, own_servers, observer):
+    monkeypatch.setenv("LOWERIT_OBSERVE", observer)
+    os.mkfifo(bench.root / "pipe")
+    assert not bench.run("import os\nos.open('pipe', os.O_RDONLY | os.O_NONBLOCK)").cacheable
+    with socket.create_server(path := f"{own_servers}/database", family=socket.AF_UNIX):
+        assert not bench.run(f"import socket\nsocket.socket(socket.AF_UNIX).connect({path!r})").cacheable
+    assert bench.run("open('/dev/urandom', 'rb').read(1)").cacheable

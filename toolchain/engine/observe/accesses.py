@@ -6,7 +6,9 @@ Whoever sees the accesses feeds this: the fork server for system calls, or else 
 import contextlib
 import itertools
 import os
+import re
 import socket
+import stat
 from typing import Literal
 
 from msgspec import Struct
@@ -19,6 +21,11 @@ Kind = Literal["read", "lookup", "listing", "link", "claim"]
 """A claim makes a name that must be new, as `mkdir` does, and so learns whether that was taken."""
 NETWORKS = (socket.AF_INET, socket.AF_INET6)
 """Nothing can tell whether an answer that came over one of these still holds."""
+# These give nothing, noise, or the machine's own facts.
+_WITHOUT_DATA = re.compile(
+    r"/dev/(null|zero|full|u?random|tty|ptmx|pts/\d+|std(in|out|err)|fd/\d+|log|dri/.*|nvidia.*|kfd)$"
+    r"|/proc/|(/var)?/run/(nscd|systemd|dbus)/|/var/lib/sss/"
+)
 _MOST_LINKS = 40  # The kernel's own limit for one path.
 
 
@@ -50,6 +57,8 @@ class Accesses(Struct):
         if flags & os.O_CREAT and flags & os.O_EXCL:
             self.made_file(spelt, by_subprocess)
             return
+        if flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_PATH and _is_pipe_or_device(spelt):
+            self.connected(spelt)
         if (path := self._resolved(spelt, by_subprocess)) is None:
             return
         if os.path.isdir(path):
@@ -66,6 +75,12 @@ class Accesses(Struct):
             self._note("read", path, by_subprocess)
             if is_new:
                 self.created.add(path)
+
+    def connected(self, spelt: str) -> None:
+        """Another program answers at a socket, a pipe or a device, and nothing can tell whether that still holds."""
+        path = os.path.abspath(spelt)
+        if not self._is_own(path) and not _WITHOUT_DATA.match(path):
+            self.is_complete = False
 
     def looked_up(self, spelt: str, by_subprocess: bool = False) -> None:
         if path := self._resolved(spelt, by_subprocess):
@@ -188,6 +203,13 @@ class Accesses(Struct):
                 access = self.found[f"{kind} {path}"] = Access(kind, path, state_of(kind, path))
             access.count += 1
             access.by_subprocess |= by_subprocess
+
+
+def _is_pipe_or_device(path: str) -> bool:
+    try:
+        return stat.S_IFMT(os.stat(path).st_mode) in (stat.S_IFIFO, stat.S_IFCHR, stat.S_IFBLK)
+    except (OSError, ValueError):
+        return False
 
 
 def _steps_to(path: str) -> list[str]:

@@ -10,13 +10,12 @@ from typing import NamedTuple
 from toolchain.engine.cache.own_code import PACKAGE, PACKAGE_FOLDER
 from toolchain.engine.cache.packages import installed_folders, is_installed
 from toolchain.engine.observe.accesses import Access, Accesses
-from toolchain.engine.observe.probes import OF_THE_SYSTEM, Probes
+from toolchain.engine.observe.probes import OF_THE_SYSTEM, PYTHONS_FOLDERS, Probes
 from toolchain.engine.observe.python_hooks import PythonHooks
 from toolchain.engine.observe.supervisor import Supervised
 from toolchain.spec.source_code import View
 
 _QUESTIONS = {"read": "file", "lookup": "file", "claim": "file", "listing": "folder", "link": "link"}
-_PYTHONS_FOLDERS = (os.path.join(sys.prefix, ""), os.path.join(sys.base_prefix, ""))
 
 
 class Observation(NamedTuple):
@@ -95,7 +94,7 @@ class Observer:
             return False
         if path.startswith(self._root) or access.path in self._hooks.users_paths:
             return True
-        if OF_THE_SYSTEM.match(path) or path.startswith(_PYTHONS_FOLDERS):
+        if OF_THE_SYSTEM.match(path) or path.startswith(PYTHONS_FOLDERS):
             return False
         if access.kind == "claim":  # Native code and other programs make temporary files under random names.
             return bool(access.state) or (access.by_subprocess and not path.startswith(self._temporary_folders))

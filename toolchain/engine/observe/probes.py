@@ -1,9 +1,9 @@
 """Questions that an action may turn out to depend on, and their answers today.
 
-A question is `file:PATH`, `folder:PATH`, `link:PATH`, `env:NAME` or `package:NAME`. For a Python file that was only
-run, it is `code:PATH` or `model:PATH` (see spec/source_code.py). A relative path starts at the workspace, so another
-checkout gives the same answers. `source:NAME//PART//PART` asks for files and folders of a package, wherever that is
-installed. Values of variables are kept only as digests.
+A question is `file:PATH`, `folder:PATH`, `link:PATH`, `env:NAME`, `package:NAME` or `date:`. For a Python file that
+was only run, it is `code:PATH` or `model:PATH` (see spec/source_code.py). A relative path starts at the workspace, so
+another checkout gives the same answers. `source:NAME//PART//PART` asks for files and folders of a package, wherever
+that is installed. Values of variables are kept only as digests.
 """
 
 import functools
@@ -11,6 +11,7 @@ import os
 import re
 import stat
 import sys
+import time
 
 import msgspec
 
@@ -21,12 +22,14 @@ from toolchain.engine.observe.environment import visible_variables
 from toolchain.spec import source_code
 from toolchain.spec.source_code import SourceCode, View
 
+PYTHONS_FOLDERS = (os.path.join(sys.prefix, ""), os.path.join(sys.base_prefix, ""))
+TODAY = "date:"
 EVERY_VARIABLE = "*"
 WHOLE_ENVIRONMENT = "env:"
 """The answer to this question is one digest of all variables, from which no single value can be guessed."""
 # These say which terminal, login or cache a command came from, and differ without anybody having chosen so.
 _OF_THE_SESSION = re.compile(r"(_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|WINDOWID|STY)$|(TERM|TMUX|SSH_|XDG_SESSION_|LOWERIT_)")
-QUESTION = r"(file|code|model|folder|link|env|package|source):"
+QUESTION = r"(file|code|model|folder|link|env|package|source|date):"
 OF_A_FILE = ("file:", "code:", "model:")
 _PARSER = os.path.join(os.path.dirname(source_code.__file__), "source_parsing.py")
 # Every program loads these, and they differ between machines.
@@ -44,12 +47,19 @@ _IN_WORDS = {
     "env": "the variable {}",
     "package": "the package {}",
     "source": "the source of {}",
+    "date": "the date",
 }
 
 
 def is_data(path: str) -> bool:
     """False for what the kernel makes up as it is read."""
     return not _NOT_DATA.match(path)
+
+
+def names_data(answered: tuple[str, str]) -> bool:
+    """Whether a question is about a file or folder that is there, other than code that was only run."""
+    question, answer = answered
+    return question.startswith(("file:", "folder:", "link:")) and answer not in (ABSENT, "folder")
 
 
 def listing_of(folder: str) -> str:
@@ -118,6 +128,7 @@ class Probes:
             "env": lambda name: _variable(name, self._variables or visible_variables()),
             "source": self._source,
             "package": self._package,
+            "date": lambda _: time.strftime("%F"),
         }[kind]
         try:
             return ask(subject)

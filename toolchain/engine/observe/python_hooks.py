@@ -7,6 +7,7 @@ It patches the interpreter for good, so it belongs only in a child that exits af
 import builtins
 import functools
 import os
+import socket
 import sys
 import threading
 from collections import Counter
@@ -16,12 +17,12 @@ from typing import Any
 from toolchain.engine.cache.own_code import PACKAGE
 from toolchain.engine.cache.packages import is_installed
 from toolchain.engine.observe.accesses import NETWORKS, Accesses, normalized
-from toolchain.engine.observe.probes import EVERY_VARIABLE, WHOLE_ENVIRONMENT
+from toolchain.engine.observe.probes import EVERY_VARIABLE, PYTHONS_FOLDERS, TODAY, WHOLE_ENVIRONMENT
 from toolchain.engine.observe.spies import frames, module_of, package_of, spy, with_absolute
 
 _STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
 # After any of these audit events, files may be read where Python does not see it.
-_UNSEEN_READERS = ("os.fork", "os.forkpty", "ctypes.dlopen", "ctypes.dlsym", "sqlite3.connect")
+_UNSEEN_READERS = ("os.fork", "os.forkpty", "ctypes.dlsym", "sqlite3.connect")
 # For each audit event that changes a path: the method of Accesses that notes it, the positions of its paths, and
 # those of the descriptors of the folders that they may start from.
 _CHANGES = {
@@ -63,6 +64,8 @@ class PythonHooks:
             "os.scandir": self._on_listing,
             "os.chdir": self._on_entering,
             "tempfile.mkdtemp": self._on_idle_claim,
+            "ctypes.dlopen": self._on_native_code,
+            "import": self._on_extension,
         }
         handlers |= {event: functools.partial(self._on_change, event) for event in _CHANGES}
         handlers |= dict.fromkeys(_STARTS_A_PROGRAM, self._on_program)
@@ -166,14 +169,34 @@ class PythonHooks:
         """Nothing shows which variables a program reads, so all count for one that the user's own file starts."""
         if self._accesses:
             self._on_unseen_reader()
-        callers = (frame for frame in frames() if package_of(module_of(frame)) not in sys.stdlib_module_names)
-        caller = next(callers, None)
-        if self._asked_by_user() and not (caller and is_installed(caller.f_code.co_filename)):
+        if not self._is_called_by_a_package():
+            self._ask_every_variable()
+
+    def _ask_every_variable(self) -> None:
+        if self._asked_by_user():
             self._ask(WHOLE_ENVIRONMENT)
+
+    def _is_called_by_a_package(self) -> bool:
+        callers = (frame for frame in frames() if package_of(module_of(frame)) not in sys.stdlib_module_names)
+        return (caller := next(callers, None)) is not None and is_installed(caller.f_code.co_filename)
 
     def _on_connection(self, connection: Any, address: Any) -> None:
         if connection.family in NETWORKS:
             self._on_unseen_reader()
+        elif self._accesses and connection.family == socket.AF_UNIX:
+            with_absolute(self._accesses.connected, address)
+
+    def _on_native_code(self, path: Any) -> None:
+        """Nothing shows which variables it reads, so all count for a library that is not installed."""
+        if self._accesses:
+            self._on_unseen_reader()
+        is_of_a_tool = path and (is_installed(str(path)) or str(path).startswith(PYTHONS_FOLDERS))
+        if not is_of_a_tool and (os.path.dirname(path or "") or not self._is_called_by_a_package()):
+            self._ask_every_variable()
+
+    def _on_extension(self, module: str, path: str | None, *_: Any) -> None:
+        if path and not is_installed(path) and not path.startswith(PYTHONS_FOLDERS):
+            self._on_native_code(path)
 
     def _note_users_path(self, spelt: str) -> None:
         if not is_installed(spelt) and self._asked_by_user():
@@ -191,6 +214,10 @@ class PythonHooks:
         importer = namespace.get("__name__") if isinstance(namespace, dict) else None
         if level == 0 and str(importer).partition(".")[0] not in self._tools:
             self._on_package(name)
+            # A call of the clock leaves no trace, so a file of the user's that could make one holds for a day.
+            is_users = importer and package_of(importer) not in sys.stdlib_module_names
+            if name in ("time", "datetime") and is_users and not is_installed(str(namespace.get("__file__"))):
+                self._ask(TODAY)
 
     def _on_package(self, name: str) -> None:
         package = name.partition(".")[0]

@@ -58,8 +58,12 @@ class Supervisor:
             accesses.is_complete = False
             return
         if call.effect == "connect":
-            if int.from_bytes(_memory(thread, arguments[call.path], 2), "little") in NETWORKS:
+            address = _memory(thread, arguments[call.path], min(arguments[2], _LONGEST_PATH))
+            if (family := int.from_bytes(address[:2], "little")) in NETWORKS:
                 accesses.is_complete = False
+            elif family == socket.AF_UNIX:
+                name = os.fsdecode(address[2:].partition(b"\0")[0])  # It is empty for a socket that has no file.
+                accesses.connected(os.path.join(os.readlink(f"/proc/{thread}/cwd"), name))
             return
         if not arguments[call.path]:  # The call is about a file that is open.
             return

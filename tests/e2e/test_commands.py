@@ -119,12 +119,13 @@ def test_a_users_task_may_depend_on_selectors_and_built_files(space):
             return {"actions": ["false"]}
         """,
     )
+    space.edit("models/net.py", "torch.randn(8))", "torch.randn(8), waive={'quantization': 'a test'})")
     assert space.doit("ship", "name=mine").verdicts == {"add": "pass"}
     assert (space / "mine.pte").read_bytes() == (space / "build/net/add/u55/model.pte").read_bytes()
     assert "-- ship" in space.doit("ship", "name=mine").output
     assert "ship" in space.doit("list").output
     space.doit(ADD, "broken", status=1)
-    space.edit("models/net.py", "randn(8))", "randn(8), delegates=9)")
+    space.edit("models/net.py", "randn(8),", "randn(8), delegates=9,")
     space.doit("ship", status=1)
     assert not (space / "copy.pte").exists()
 

@@ -94,8 +94,10 @@ def test_a_task_gets_a_program_only_once_it_has_passed(tasks):
     (tasks / "linked.vela").symlink_to("build/net/add/u55/delegate-0.vela")
     tasks.write("a/b/c/d/model.pte", "Not ours.")
     tasks.doit("clean")
+    assert "its accuracy was not measured" in tasks.doit("flash", status=2).output
+    tasks.edit("models/net.py", "torch.randn(8))", "torch.randn(8), waive={'quantization': 'a test'})")
     assert tasks.doit("flash").result["verdict"] == "pass"
-    tasks.edit("models/net.py", "torch.randn(8))", "torch.randn(8), max_ram=1)")
+    tasks.edit("models/net.py", "torch.randn(8),", "torch.randn(8), max_ram=1,")
     assert tasks.doit("link", status=1).result["blame"] == "budget"
     assert "its verdict is fail" in tasks.doit("--single", "link", status=2).output
     tasks.edit("models/net.py", "max_ram=1", "max_ram=1, fails=ExpectedFailure('too large', blame='budget')")

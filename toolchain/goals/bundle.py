@@ -11,14 +11,7 @@ from toolchain.reports.run_record import RunRecord
 from toolchain.spec import bundle
 from toolchain.spec.c_names import CaseName, distinct_identifiers, may_collide
 from toolchain.spec.cross_tools import firmware_tools
-from toolchain.spec.result import NOT_MEASURED, Result
-
-_DATA_TO_ADD = """ Give it inputs like those that it will meet:
-  in a Case:                  calibration="data/calibration", held_out="data/held_out"
-  beside ModelUnderTest:      CalibrationInputs = "data/calibration"
-                              HeldOutInputs = "data/held_out"
-  Calibration data alone will do, since a fifth of it is then held back.
-  To ship it unmeasured, say waive={"quantization": "why"} in its Case."""
+from toolchain.spec.result import DATA_TO_ADD, NOT_MEASURED, Result
 
 
 class Bundle(Test):
@@ -69,7 +62,7 @@ class Bundle(Test):
         if result.bundle:
             record.closing_lines.append(f"Wrote {result.bundle}/")
         elif result.verdict == "pass":
-            record.closing_lines.append(f"No bundle for {result.name}: its accuracy {NOT_MEASURED}.{_DATA_TO_ADD}")
+            record.closing_lines.append(f"No bundle for {result.name}: its accuracy {NOT_MEASURED}.{DATA_TO_ADD}")
         else:
             record.closing_lines.append(f"No bundle for {result.name}: its verdict is {result.verdict}")
         if sizes := result.firmware:

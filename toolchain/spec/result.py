@@ -17,6 +17,12 @@ from toolchain.spec.tuning import Tuning
 Verdict = Literal["pass", "fail", "error", "expected-failure", "skipped", "not-run"]
 VERDICT_FILE = "verdict.json"
 NOT_MEASURED = "was not measured"
+DATA_TO_ADD = """ Give it inputs like those that it will meet:
+  in a Case:                  calibration="data/calibration", held_out="data/held_out"
+  beside ModelUnderTest:      CalibrationInputs = "data/calibration"
+                              HeldOutInputs = "data/held_out"
+  Calibration data alone will do, since a fifth of it is then held back.
+  To ship it unmeasured, say waive={"quantization": "why"} in its Case."""
 
 
 class Check(Struct, frozen=True, omit_defaults=True):
@@ -236,6 +242,7 @@ class Ending(Struct):
 
     verdict: str
     blame: str | None = None
+    unmeasured: str | None = None
 
 
 class Owner(Struct, frozen=True):

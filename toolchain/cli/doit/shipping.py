@@ -10,7 +10,7 @@ from toolchain.engine import files
 from toolchain.engine.graph.step import declared_name
 from toolchain.goals.verbs import for_file
 from toolchain.pipeline import PIPELINE
-from toolchain.spec.result import Ending
+from toolchain.spec.result import DATA_TO_ADD, NOT_MEASURED, Ending
 
 _PROGRAMS = {name for stage in PIPELINE.between("quantize", "pack") for name in stage.shows}
 _DEPTH_IN_A_TARGET, _DEPTH_IN_A_SWEEP = 5, 7
@@ -28,16 +28,19 @@ def why_withheld(dependencies: Iterable[str]) -> str | None:
     for path in sorted(map(_in_build, dependencies)):
         folder, name = os.path.split(path)
         is_of_a_result = path.count("/") + 1 == (_DEPTH_IN_A_SWEEP if "/_sweep/" in path else _DEPTH_IN_A_TARGET)
-        if is_of_a_result and declared_name(name) in _PROGRAMS and (verdict := _verdict_in(folder)) != "pass":
-            return f"{path} has not passed its test: its verdict is {verdict}"
+        if is_of_a_result and declared_name(name) in _PROGRAMS and (obstacle := _obstacle_in(folder)):
+            return f"{path} {obstacle}"
     return None
 
 
-def _verdict_in(folder: str) -> str:
+def _obstacle_in(folder: str) -> str | None:
     try:
-        return msgspec.json.decode(files.read(f"{folder}/result.json") or b"", type=Ending).verdict
+        ending = msgspec.json.decode(files.read(f"{folder}/result.json") or b"", type=Ending)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        return "unknown"
+        ending = Ending("unknown")
+    if ending.verdict != "pass":
+        return f"has not passed its test: its verdict is {ending.verdict}"
+    return ending.unmeasured and f"is held back, since its accuracy {NOT_MEASURED}.{DATA_TO_ADD}"
 
 
 def _in_build(path: str) -> str:

@@ -5,6 +5,7 @@ import pytest
 from test_npu_hazards import SMALL_U55, U55, U65, convolution, graph_of, one_table_around_a_transpose, sliced_product
 from test_npu_search import miscompiled
 
+from toolchain import ethosu
 from toolchain.engine.job import Job
 from toolchain.ethosu import find_hazards
 from toolchain.spec.params import Compile, Dialect, RuleChoice
@@ -58,3 +59,12 @@ def test_a_graph_too_large_to_probe_is_listed_as_unexamined(compile_stage):
 
     report, _ = compile_stage([graph_of(recipe).serialize()], U55, workarounds=True)
     assert (report.faults, report.unexamined) == ((), (0,))
+
+
+def test_commands_that_the_hazard_check_cannot_read_are_not_taken_to_be_safe(compile_stage, monkeypatch):
+    def refuse(payload):
+        raise ethosu.UnsupportedCommand("OP_NEW is unknown")
+
+    monkeypatch.setattr(ethosu, "find_hazards", refuse)
+    report, _ = compile_stage([graph_of(sliced_product).serialize()], U55, workarounds=False)
+    assert report.doubts == ("delegate 0 could not be checked for hazards: OP_NEW is unknown",)

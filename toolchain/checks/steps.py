@@ -47,6 +47,7 @@ def compiler(evidence: Evidence) -> Iterator[str]:
         yield fault
     yield from evidence.compiled.faults
     if "compiled" in evidence.outputs:
+        yield from evidence.compiled.doubts
         yield from (against_reference if "reference" in evidence.outputs else compiled_against_model)(evidence)
 
 

@@ -207,6 +207,8 @@ class Compiled(StageReport, frozen=True):
     """What is proved to be wrong with the compiled code, such as a hazard or other values than its TOSA gives."""
     unexamined: tuple[int, ...] = ()
     """The delegates whose values were not probed while they were compiled, so that only a test can vouch for them."""
+    doubts: tuple[str, ...] = ()
+    """Why the code may have a hazard, which no run on the FVP would show."""
 
     # Delegates run one after another, so they share one scratch area and one fast scratch area.
     @property

@@ -38,7 +38,7 @@ class _Report(NamedTuple):
 
 def compile_delegates(graphs: Sequence[bytes], params: Compile) -> tuple[list[bytes], Compiled]:
     """Works in the current folder, since ExecuTorch splits Vela's arguments at spaces."""
-    payloads, costs, clocks, workarounds, faults, unexamined = [], [], [], [], [], []
+    payloads, costs, clocks, workarounds, faults, unexamined, doubts = [], [], [], [], [], [], []
     for number, tosa in enumerate(graphs):
         name = f"delegate-{number}"
         repaired, examined, was_probed = repair(
@@ -56,6 +56,8 @@ def compile_delegates(graphs: Sequence[bytes], params: Compile) -> tuple[list[by
             faults.append(f"delegate {number} {fault}")
         if examined.obstacle:
             print(f"lowerit: the simulator cannot examine {name}: {examined.obstacle}")
+            if not examined.knows_hazards:
+                doubts.append(f"delegate {number} could not be checked for hazards: {examined.obstacle}")
         if not was_probed:
             unexamined.append(number)
         payloads.append(examined.build.payload)
@@ -64,7 +66,8 @@ def compile_delegates(graphs: Sequence[bytes], params: Compile) -> tuple[list[by
     options = compile_specs.vela_options(compile_specs.for_compiler(params))
     in_ram = bool(costs) and constants_are_in_sram(options)
     npu = NpuSetup(options["--accelerator-config"], options["--memory-mode"], clocks[0]) if clocks else None
-    return payloads, Compiled(tuple(costs), in_ram, tuple(workarounds), npu, tuple(faults), tuple(unexamined))
+    findings = tuple(faults), tuple(unexamined), tuple(doubts)
+    return payloads, Compiled(tuple(costs), in_ram, tuple(workarounds), npu, *findings)
 
 
 def compiler_for(params: Compile, name: str) -> Compiler:

@@ -33,6 +33,8 @@ class Examined:
     """What kept the simulator from finishing its work. That proves nothing about the commands."""
     held_back: tuple[AppliedRewrite, ...] = ()
     """The operations that had a hazard until their BLOCKDEP was lowered."""
+    knows_hazards: bool = False
+    """The check for hazards came to the end of the commands."""
 
     @property
     def faults(self) -> tuple[str, ...]:
@@ -46,7 +48,7 @@ def examine(build: Build, choice: RuleChoice, probes: Sequence[Probe] = ()) -> E
         while (hazards := ethosu.find_hazards(bytes(payload))) and driver.run("commands", lambda: [("", payload)]):
             build = replace(build, payload=bytes(payload))
         descriptions = tuple(hazard.description for hazard in hazards)
-        found = Examined(build, descriptions, held_back=tuple(dict.fromkeys(driver.applied)))
+        found = Examined(build, descriptions, held_back=tuple(dict.fromkeys(driver.applied)), knows_hazards=True)
         return replace(found, miscompile=_difference(build, probes) if probes else None)
     except (ethosu.UnsupportedCommand, OverLimit) as error:
         return replace(found, obstacle=str(error))

@@ -17,11 +17,16 @@ def test_copies_in_build_outlive_an_edit_and_a_clean(built, stamps):
         path.write_text(
             json.dumps({key: value for key, value in json.loads(path.read_text()).items() if key != "folder"})
         )
+    shutil.copytree(case, copy := built / "build/net/add-before")
     shutil.copytree(case / "u55", case / "with stamps")
     for folder in (case, case / "v1", case / "u55/v1", case / "v1/bundle", built / "build/net/old/u55"):
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(case / "with stamps/model.pte", folder)
-    kept = contents(case / "with stamps") | {path: path.read_bytes() for path in built.root.rglob("model.pte")}
+    kept = (
+        contents(case / "with stamps")
+        | contents(copy)
+        | {path: path.read_bytes() for path in built.root.rglob("model.pte")}
+    )
     del kept[case / "u55/model.pte"], kept[built / "build/net/conv/u55/model.pte"]
     built.edit("models/net.py", "x + 1.5", "x * 1.5")
     built.edit("models/net.py", '"conv"', '"renamed"')

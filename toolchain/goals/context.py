@@ -65,7 +65,8 @@ def open_context(workspace: Workspace, options: Options | None = None) -> Contex
     )
     shared = _shared_cache(workspace, store) if options.use_shared_cache else None
     builder = Builder(store, probes, executors, shared, always=options.always)
-    folder = BuildFolder(f"{root}/{BUILD}", store, lambda path: is_reserved(workspace.targets.names, path))
+    build = f"{root}/{BUILD}"
+    folder = BuildFolder(build, store, lambda path: is_reserved(build, workspace.targets.names, path))
     scheduler = Scheduler(builder, folder, executors)
     planner = Planner(workspace, Rules(store.memo, packages, code), probes)
     listings, results = Listings(workspace, planner, scheduler), Results(workspace, scheduler)

@@ -4,10 +4,12 @@ import functools
 from collections.abc import Iterable
 
 from toolchain.config.stage import Stage
+from toolchain.engine import files
 from toolchain.engine.graph.step import declared_name
 from toolchain.engine.graph.task import Layout
 from toolchain.pipeline import PIPELINE
 from toolchain.runners.table import RUNNERS
+from toolchain.spec.listing import CASES_FILE, cases_by_folder
 from toolchain.spec.names import folder_of
 
 
@@ -33,7 +35,7 @@ RESULT = label_of("result.json")
 ALL_OF_A_CASE = shown_by(stage for stage in PIPELINE.stages if stage.per != "model")
 
 
-def is_reserved(targets: Iterable[str], path: str) -> bool:
+def is_reserved(build: str, targets: Iterable[str], path: str) -> bool:
     """Whether a task would put a file or a stamp at this path below build/. Any other place is the user's."""
     *folders, name = path.removesuffix("/").split("/")
     below_case, known = folders[2:], set(map(folder_of, targets))
@@ -47,7 +49,9 @@ def is_reserved(targets: Iterable[str], path: str) -> bool:
         case _:
             return False
     names = shown_by(stage for stage in PIPELINE.stages if stage.per == per)
-    return name[0] == "." or declared_name(name) + "/" * path.endswith("/") in names
+    if name[0] == ".":  # A stamp may have come with a copy of a case's folder.
+        return len(folders) < 2 or folders[1] in cases_by_folder(files.read(f"{build}/{folders[0]}/{CASES_FILE}"))
+    return declared_name(name) + "/" * path.endswith("/") in names
 
 
 @functools.cache

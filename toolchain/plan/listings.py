@@ -4,7 +4,6 @@ import contextlib
 import os
 
 import msgspec
-from msgspec.structs import replace
 
 from toolchain.config.tuning_files import tuning_path
 from toolchain.config.workspace import Workspace
@@ -17,8 +16,8 @@ from toolchain.plan.layouts import ALL_OF_A_CASE, label_of
 from toolchain.plan.planner import Planner
 from toolchain.plan.selection import ListedModels
 from toolchain.spec.errors import suggestion
-from toolchain.spec.listing import CASES_FILE, ListedCase, Listing
-from toolchain.spec.names import matches, shortened
+from toolchain.spec.listing import CASES_FILE, Listing, cases_by_folder
+from toolchain.spec.names import matches
 from toolchain.spec.tuning import Tuning
 
 
@@ -61,7 +60,7 @@ class Listings:
 
     def _withdraw_changed_cases(self, task: Task, before: bytes | None, after: bytes) -> None:
         """A case that is gone, or expects something else now, must not keep a result that says it passed."""
-        old, new, folder = _cases_by_folder(before), _cases_by_folder(after), self._scheduler.folder
+        old, new, folder = cases_by_folder(before), cases_by_folder(after), self._scheduler.folder
         with contextlib.suppress(OSError):
             for entry in os.scandir(f"{folder.root}/{task.folder}"):
                 if entry.is_dir() and (entry.name not in new or old.get(entry.name) != new[entry.name]):
@@ -91,11 +90,3 @@ class Listings:
         if targets[target].config.backend != "ethos-u" and tuning.vela_flags:
             return f"{target} does not use Vela, so it takes no vela_flags"
         return None
-
-
-def _cases_by_folder(listing: bytes | None) -> dict[str, ListedCase]:
-    try:
-        cases = msgspec.json.decode(listing or b"", type=Listing).cases
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return {}
-    return {shortened(case.name): replace(case, line=None) for case in cases}

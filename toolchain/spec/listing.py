@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Annotated
 
+import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from toolchain.spec.arm_test import ArmTest
 from toolchain.spec.expect import Expect
-from toolchain.spec.names import matches
+from toolchain.spec.names import matches, shortened
 from toolchain.spec.quantization import Choices
 from toolchain.spec.target import Target
 
@@ -59,3 +60,11 @@ class Listing(Struct, frozen=True, kw_only=True):
         """The cached listing has the ranks of lines (see source_code.py), and the one that is shown their numbers."""
         cases = (replace(case, line=convert(case.line)) if case.line else case for case in self.cases)
         return replace(self, cases=tuple(cases))
+
+
+def cases_by_folder(listing: bytes | None) -> dict[str, ListedCase]:
+    try:
+        cases = msgspec.json.decode(listing or b"", type=Listing).cases
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return {}
+    return {shortened(case.name): replace(case, line=None) for case in cases}

@@ -151,6 +151,10 @@ def test_samples_stay_on_the_machine_unless_the_workspace_opts_in(server, checko
     assert (run.ran, run.report["warnings"]) == ({"export", "quantize", "execute", "bundle"}, [])
     assert theirs.built_files() == ours.built_files()
     assert " dB" in theirs.doit("quantize:u55").output
+    ours.write("PRIVATE.txt", "1")
+    ours.model(WITH_SAMPLES + 'open("PRIVATE.txt").read()\nCASES["bare"] = Case(net, example)', "eager")
+    ours.doit("export:eager")
+    assert uploaded() == (set(), False)
 
     ours.write("lowerit.toml", "remote_cache.share_samples = true")
     ours.doit("test:u55")

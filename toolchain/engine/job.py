@@ -34,6 +34,8 @@ class Job:
         self._on_progress = on_progress
         self.cacheable = True
         """Cleared by a stage whose outputs say only that something is missing on this machine today."""
+        self.is_private = False
+        """Set by a stage that may read private files, whose names and digests its record would show."""
         self.view_of_code: View | None = None
         """Set by a stage that runs a user's Python files, and whose outputs hold ranks in place of their lines."""
         self.read_code: Callable[[str, View], SourceCode] = lambda path, view: SourceCode("")

@@ -20,6 +20,8 @@ _INT8_LEVELS, _INT16_LEVELS = 2**8, 2**16
 
 
 class ExportedFile:
+    has_samples = False
+
     def __init__(self, path: Path) -> None:
         self._path = path
 

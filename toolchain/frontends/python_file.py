@@ -41,6 +41,7 @@ class PythonFile:
         self._path = path
         self._module = import_file(path)
         self._cases = {escape(name): case for name, case in _cases_of(self._module).items()}
+        self.has_samples = any(case.has_samples for case in self._cases.values())
 
     def listing(self) -> Listing:
         cases = [
@@ -54,7 +55,7 @@ class PythonFile:
                 without_rules=case.without_rules,
                 has_metric=case.metric is not None,
                 methods=case.methods,
-                has_samples=case.calibration is not None or case.held_out is not None,
+                has_samples=case.has_samples,
             )
             for name, case in self._cases.items()
         ]

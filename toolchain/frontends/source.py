@@ -48,6 +48,9 @@ class LoadedCase:
 
 
 class ModelSource(Protocol):
+    has_samples: bool
+    """One of its cases has calibration or held-out data, which the file may have read as it was imported."""
+
     def listing(self) -> Listing: ...
 
     def line(self, case: str) -> int | None: ...

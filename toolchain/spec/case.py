@@ -60,6 +60,7 @@ class Case:
             raise UserError("a Case with no targets would never run; use skip= to say why")
         self.calibration = calibration
         self.held_out = held_out
+        self.has_samples = calibration is not None or held_out is not None
         self.labels = labels
         self.prepare = prepare
         self.classes = None if classes is None else tuple(classes)

@@ -15,6 +15,7 @@ def run(job: Job) -> None:
     job.view_of_code = "model"
     source_lines = outline.SourceLines(job.rank_of)
     model = open_model(path, params.seed)
+    job.is_private = model.has_samples
     if line := model.line(params.case):
         job.subject = (str(path), line)
     subject = model.subject(params.case)

@@ -11,7 +11,8 @@ from toolchain.spec.params import ModelFile
 def run(job: Job) -> None:
     file = job.params(ModelFile)
     job.view_of_code = "code"
-    listing = open_model(Path(file.path).absolute(), file.seed).listing()
+    model = open_model(Path(file.path).absolute(), file.seed)
+    listing, job.is_private = model.listing(), model.has_samples
     if left_out := {name for case in listing.cases for name in case.without_rules}:
         from toolchain.catalog import RULES  # Only such a listing depends on what the rules import.
 

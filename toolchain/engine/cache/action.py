@@ -31,6 +31,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
     """What the run found as it went (see observe/probes.py). The record applies only while all of that still holds."""
     limitation: str | None = None
     """Why the run's system calls were not observed, if they were not."""
+    is_private: bool = False
+    """The files that it read must not be named to a shared cache."""
 
     @property
     def blobs(self) -> set[str]:

@@ -15,7 +15,7 @@ from toolchain.engine.cache.action import Record
 from toolchain.engine.cache.digests import digest_bytes, digest_lines
 from toolchain.engine.cache.store import DamagedBlobError, Store
 from toolchain.engine.graph.step import Step, declared_name
-from toolchain.engine.observe.probes import Probes
+from toolchain.engine.observe.probes import Probes, names_data
 from toolchain.engine.remote import action_result
 from toolchain.engine.remote.action_result import Manifest, RefusedError, variant_key
 from toolchain.engine.remote.transfers import transfers_to
@@ -113,6 +113,8 @@ class SharedCache:
         """What may leave this machine of a step's record."""
         if self.remote.share_samples:
             return Manifest(key, record)
+        if record.is_private and any(map(names_data, record.observed.items())):
+            return None
         if step.shareable is None:
             # A user's code may print any data that its file loads, also that of another case.
             return Manifest(key, replace(record, log=None) if step.rule.observed else record)

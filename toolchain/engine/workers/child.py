@@ -166,7 +166,7 @@ def _run(request: Request, job: Job, loaded: Loaded, channel: socket.socket, pre
     observed = _used_by_tools(request, loaded) | observation.answers
     as_keyed = _are_older(list(sys.modules)[preloaded:], (PACKAGE, *image.packages), request.keyed_at_ns)
     cacheable = job.cacheable and observation.is_reliable and as_keyed and loaded.tools.is_steady
-    return Reply(observed=observed, limitation=observation.limitation, cacheable=cacheable)
+    return Reply(observed=observed, limitation=observation.limitation, cacheable=cacheable, is_private=job.is_private)
 
 
 def _used_by_tools(request: Request, loaded: Loaded) -> dict[str, str]:

@@ -73,4 +73,6 @@ class LocalExecutor:
             )
         folder = os.path.join(scratch, OUTPUTS)
         outputs = {name: self._store.take(os.path.join(folder, name)) for name in sorted(os.listdir(folder))}
-        return Record(outputs, self._store.put(log) if log else None, reply.observed, reply.limitation)
+        return Record(
+            outputs, self._store.put(log) if log else None, reply.observed, reply.limitation, reply.is_private
+        )

@@ -56,6 +56,7 @@ class Reply(Struct, omit_defaults=True, tag=True):
     observed: dict[str, str] = {}
     limitation: str | None = None
     cacheable: bool = True
+    is_private: bool = False
     exit_code: int | None = None
     """Set by the server itself when the child ended without replying; negative for a signal."""
     seconds: float = 0.0

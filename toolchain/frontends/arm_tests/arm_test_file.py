@@ -25,6 +25,8 @@ _DELEGATE_CALL = "torch.ops.higher_order.executorch_call_delegate"
 
 
 class ArmTestFile:
+    has_samples = False
+
     def __init__(self, path: Path, seed: int) -> None:
         self._path = path
         self._seed = seed

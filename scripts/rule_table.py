@@ -13,9 +13,10 @@ A **rule** changes a form of graph that a tool mishandles. Each result lists the
 "U55" includes the U65. `python -m scripts.rule_table` writes this page.
 """
 _INTRODUCTIONS = {
-    "rewrite": "changes the PyTorch graph",
-    "refinement": "changes ranges or weights",
-    "workaround": "changes the TOSA graph or how Vela compiles it",
+    "rewrite": "A rewrite changes the PyTorch graph, for a fault of {}.",
+    "refinement": "A refinement changes ranges or weights, for a fault of {}.",
+    "optimization": "An [optimization](performance.md) changes the TOSA graph, to cost less with {}.",
+    "workaround": "A workaround changes the TOSA graph or how Vela compiles it, for a fault of {}.",
 }
 
 
@@ -24,15 +25,15 @@ def page() -> str:
     for kind, proof in PROOFS.items():
         rules = [rule for rule in RULES if rule.kind == kind]
         tools = " and ".join(sorted({rule.written_for for rule in rules}))
-        lines += [f"## {kind.title()}s\n", f"A {kind} {_INTRODUCTIONS[kind]}, for a fault of {tools}. {proof}\n"]
-        lines += ["| rule | only for | the fault |", "|---|---|---|"]
+        lines += [f"## {kind.title()}s\n", f"{_INTRODUCTIONS[kind].format(tools)} {proof}\n"]
+        lines += ["| rule | only for | the form |", "|---|---|---|"]
         lines += [*(f"|`{rule.name}`|{_npus(rule)}|{rule.summary}|" for rule in rules), ""]
     return "\n".join(lines)
 
 
 def _npus(rule: Rule) -> str:
     if rule.npus == U55 + U85:
-        return "NPUs" if rule.kind != "workaround" else ""
+        return "NPUs" if rule.kind == "rewrite" else ""
     names = (pattern.removeprefix("ethos-").removesuffix("-*").upper() for pattern in rule.npus)
     return ", ".join(name for name in names if name != "U65")
 

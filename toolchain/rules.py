@@ -14,9 +14,18 @@ from msgspec import Struct
 from toolchain.spec.params import RuleChoice
 from toolchain.spec.stage_reports import AppliedRewrite, Declined
 
-Kind = Literal["rewrite", "refinement", "workaround"]
+Kind = Literal["rewrite", "refinement", "optimization", "workaround"]
 Phase = Literal[
-    "exported", "for-npu", "for-16-bits", "calibration", "calibrated", "quantized", "lowering", "tosa", "commands"
+    "exported",
+    "for-npu",
+    "for-16-bits",
+    "calibration",
+    "calibrated",
+    "quantized",
+    "lowering",
+    "forms",
+    "tosa",
+    "commands",
 ]
 Change = Callable[[], Sequence[str] | None]
 """Makes the change that a match found. It may return the places that it changed, if they are not just the site."""
@@ -27,6 +36,7 @@ Match = Callable[[Any], Found]
 PROOFS: dict[Kind, str] = {
     "rewrite": "Every build holds the changed graph to the values of the graph before it.",
     "refinement": "It changes only how values are rounded, and sees only calibration data. Other data then judges it.",
+    "optimization": "It stays only where Vela's estimate and the commands both show a gain. It keeps every integer.",
     "workaround": "It stays only where probes need it. Its integers must equal the reference model's, with no hazard.",
 }
 EXECUTORCH, VELA = "ExecuTorch 1.6.0", "Vela 5.2.0"

@@ -9,6 +9,7 @@ The workspace stays, so that each case can be repeated there.
 import argparse
 import json
 import shutil
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -43,15 +44,32 @@ def networks(folder: Path) -> None:
     for tuning in folder.glob("models/*.tuning.toml"):
         tuning.unlink()
     results = doit(folder, "test", [f"{family}:{target}" for target in (*NPUS, PLAIN) for family in FAMILIES])
+    shutil.copy(folder / "build/last-run.json", folder / "untuned.json")
     inaccurate = [name for name, result in results.items() if result["blame"] == "quantization" and name[2] in NPUS]
     # One at a time, since they would share the time limit.
     tuned = {name: doit(folder, "tune", [":".join(name)])[name] for name in inaccurate}
-    print("| network | weights | U55 | U85 | ExecuTorch alone, U55 |\n|---|---|---|---|---|")
+    ratios = cycles_against_plain(results)
+    print(
+        "| network | weights | U55 | U85 | ExecuTorch alone, U55 | our share of its cycles |\n|---|---|---|---|---|---|"
+    )
     for model, case in dict.fromkeys(name[:2] for name in results):
         names = [(model, case, target) for target in (*NPUS, PLAIN)]
         cells = [f"tuned: {ending(tuned[name])}" if name in tuned else ending(results[name]) for name in names]
         weights = "random" if results[names[0]]["waived"] else "trained"
-        print(f"| {case} | {weights} | {' | '.join(cells)} |")
+        share = f"{ratios[model, case]:.2f}" if (model, case) in ratios else ""
+        print(f"| {case} | {weights} | {' | '.join(cells)} | {share} |")
+    mean, slowest = statistics.geometric_mean(ratios.values()), max(ratios.values())
+    print(f"\n{len(ratios)} networks take {mean:.3f} of ExecuTorch's cycles, and at most {slowest:.3f}.")
+
+
+def cycles_against_plain(results: Results) -> dict[tuple[str, str], float]:
+    """For the networks that both put wholly on the NPU, untuned."""
+    pairs = {name[:2]: (own, results[*name[:2], PLAIN]) for name, own in results.items() if name[2] == "u55"}
+    return {
+        name: own["cycles"] / plain["cycles"]
+        for name, (own, plain) in pairs.items()
+        if all(result["cycles"] and not result["fallbacks"] for result in (own, plain))
+    }
 
 
 def count(part: str, results: Results) -> None:
@@ -74,8 +92,8 @@ def ending(result: dict[str, Any]) -> str:
     return ", ".join(filter(None, words))
 
 
-def doit(folder: Path, verb: str, selectors: list[str]) -> Results:
-    command = [sys.executable, "-P", "-m", "doit", *(f"{verb}:{selector}" for selector in selectors)]
+def doit(folder: Path, verb: str, selectors: list[str], *options: str) -> Results:
+    command = [sys.executable, "-P", "-m", "doit", *(f"{verb}:{selector}" for selector in selectors), *options]
     if subprocess.run(command, cwd=folder, stdout=sys.stderr).returncode not in (0, 1, 2):
         sys.exit("doit did not finish")
     results = json.loads((folder / "build/last-run.json").read_text())["results"]

@@ -3,7 +3,7 @@
 Planning reads the records, so a module here imports ExecuTorch only inside the function that needs it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -21,8 +21,8 @@ class Backend(Struct, frozen=True, kw_only=True):
     """The backend's programs go to a microcontroller, whose runtime has fewer CPU kernels than the host's."""
     problems: Callable[[TargetConfig], Iterator[tuple[str, str]]]
     """Yields the key and a sentence for each setting that it cannot follow."""
-    dialect: Callable[[TargetConfig, bool], Dialect]
-    """Also takes whether any layer has 16-bit activations."""
+    dialect: Callable[[TargetConfig, Collection[str]], Dialect]
+    """Also takes the precisions of the layers."""
     compile: Callable[[TargetConfig, Dialect], Compile] | None
     """None if the TOSA itself is the product."""
     compile_spec: Callable[[Compile], Any]

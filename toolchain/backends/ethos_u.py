@@ -51,7 +51,7 @@ BACKEND = Backend(
     sections=("ethos_u", "fvp", "qemu", "kernels", "cpu_kernels"),
     has_portable_kernels_only=True,
     problems=_problems,
-    dialect=lambda config, has_int16: Dialect("ethos-u", npu=npu_dialect(config.ethos_u.accelerator)),
+    dialect=lambda config, precisions: Dialect("ethos-u", npu=npu_dialect(config.ethos_u.accelerator)),
     compile=_compile,
     compile_spec=_compile_spec,
     compiler_remedy="Vela compiles it wrongly, and none of our workarounds cures that; {avoid}",

@@ -1,17 +1,19 @@
 """TOSA itself, which is not compiled any further."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from toolchain.backends import Backend
 from toolchain.spec.params import Compile, Dialect
 from toolchain.spec.target import TargetConfig
 
+_EXTENSIONS = (("16a8w", "int16"), ("8a4w", "int4"))
 
-def specification(config: TargetConfig, has_int16: bool) -> str:
+
+def specification(config: TargetConfig, precisions: Collection[str]) -> str:
     """A name such as `TOSA-1.0+INT+int16`."""
     profiles = config.tosa.profiles or ("FP" if config.quantization.precision == "none" else "INT",)
-    extensions = dict.fromkeys((*config.tosa.extensions, *(["int16"] if has_int16 else [])))
+    extensions = dict.fromkeys((*config.tosa.extensions, *(name for one, name in _EXTENSIONS if one in precisions)))
     return "+".join((f"TOSA-{config.tosa.version}", *profiles, *extensions))
 
 
@@ -32,7 +34,7 @@ BACKEND = Backend(
     name="tosa",
     sections=("tosa",),
     problems=problems,
-    dialect=lambda config, has_int16: Dialect("tosa", specification(config, has_int16)),
+    dialect=lambda config, precisions: Dialect("tosa", specification(config, precisions)),
     compile=None,
     compile_spec=_compile_spec,
     quantizer="TOSAQuantizer",

@@ -32,7 +32,7 @@ def build_params(
     tuning = tuning or _UNTUNED
     overall = tuning.precision or choices.precision or precision
     precisions = (overall, *choices.by_name.values(), *choices.by_type.values(), *tuning.layers.values())
-    dialect = backend.dialect(config, "16a8w" in precisions)
+    dialect = backend.dialect(config, precisions)
     choice = RuleChoice(config.rewrites, without_rules if config.rewrites else ())
     lower = Lower(
         dialect,
@@ -40,6 +40,7 @@ def build_params(
         needs_start_state=True,
         cortex_m_kernels=config.cpu_kernels == "cortex-m",
         choice=choice,
+        channels_last=tuning.channels_last,
     )
     compile_params = backend.compile(config, dialect) if backend.compile else None
     if compile_params:
@@ -56,6 +57,7 @@ def build_params(
         equalize=tuning.equalize,
         correct_bias=tuning.correct_bias,
         narrow_tables=tuning.narrow_tables,
+        weight_steps=tuning.weight_steps,
     )
     return Build(choice, quantize, lower, compile_params)
 
@@ -89,7 +91,8 @@ def _rules(
     chosen = config.quantization
 
     def scheme(precision: ModulePrecision) -> Scheme | None:
-        return None if precision == "float" else Scheme(precision, {"is_per_channel": chosen.per_channel})
+        arguments = {"is_per_channel": chosen.per_channel} | ({"is_qat": False} if precision == "8a4w" else {})
+        return None if precision == "float" else Scheme(precision, dict(arguments))
 
     def of_layers(precision: ModulePrecision) -> list[QuantizeRule]:
         names = tuple(sorted(name for name, one in tuning.layers.items() if one == precision))
@@ -104,4 +107,4 @@ def _rules(
     by_depth = sorted(choices.by_name.items(), key=lambda rule: rule[0].count("."))
     rules += (QuantizeRule("module_name", scheme(one), name, True) for name, one in by_depth)
     matmul = [QuantizeRule("matmul", scheme("16a8w"))] if tuning.int8_matmul else []
-    return (*rules, *of_layers("16a8w"), *matmul, *of_layers("int8"), *of_layers("float"))
+    return (*rules, *of_layers("16a8w"), *matmul, *of_layers("int8"), *of_layers("8a4w"), *of_layers("float"))

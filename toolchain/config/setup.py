@@ -9,7 +9,7 @@ from toolchain.config.build_params import build_params, choose_runner, limits
 from toolchain.runners import Runner
 from toolchain.spec.expect import Expect
 from toolchain.spec.listing import ListedCase
-from toolchain.spec.params import Build, Execute, ExportCase, Limits, Lower, ModelFile
+from toolchain.spec.params import Build, Compile, Execute, ExportCase, Limits, Lower, ModelFile
 from toolchain.spec.result import Check
 from toolchain.spec.target import Target
 from toolchain.spec.tuning import Tuning
@@ -44,7 +44,16 @@ class Setup(Struct, frozen=True):
         return ExportCase(self.file.path, self.file.digest, self.file.seed, self.case.name)
 
     def lower_params(self) -> Lower:
-        return replace(self.build.lower, methods=self.case.methods) if self.case.methods else self.build.lower
+        lower, case = self.build.lower, self.case
+        if not case.methods and not case.channels_last:
+            return lower
+        return replace(lower, methods=case.methods, channels_last=case.channels_last or lower.channels_last)
+
+    def compile_params(self) -> Compile | None:
+        params, budget = self.build.compile, limits(self.target.config, self.expect)
+        if params is None or not params.choice.are_on or (budget.ram is None and budget.flash is None):
+            return params
+        return replace(params, room=Limits(budget.ram, budget.flash))
 
     def execute_params(self) -> Execute:
         board = self.runner.board(self.target.config) if self.runner.board else None

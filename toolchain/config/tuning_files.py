@@ -58,6 +58,9 @@ def save_tuning(root: Path, model_path: str, case: str, target: str, old: Tuning
     document = tomlkit.parse(decode_text(data, name).replace("\r\n", "\n"))
     was, wanted = msgspec.structs.asdict(old or Tuning()), msgspec.structs.asdict(new)
     changes = msgspec.to_builtins({key: value for key, value in wanted.items() if value != was[key]})
+    # A layer that is back at its finest steps keeps its key, and so its comment.
+    new = msgspec.structs.replace(new, weight_steps=dict.fromkeys(was["weight_steps"], 1.0) | new.weight_steps)
+    changes |= {"weight_steps": new.weight_steps} if "weight_steps" in changes else {}
     if "tried" in changes:
         rows, changes["tried"] = changes["tried"], tomlkit.array().multiline(True)
         for row in rows:

@@ -20,6 +20,7 @@ from .state import Npu
 from .weights import input_block_depth, weight_spans
 from .window import Axis, Window
 
+KERNEL_OPERATIONS = ("OP_CONV", "OP_DEPTHWISE", "OP_POOL", "OP_ELEMENTWISE", "OP_RESIZE")
 _AXES = ("HEIGHT", "WIDTH", "DEPTH")
 
 Reach = Callable[[Part, slice], Part]

@@ -13,7 +13,7 @@ from .alignment import misaligned_in_operation, misaligned_in_transfer
 from .decoder import Command, decode
 from .dma import transfer_spans
 from .errors import DamagedPayload, SimulatorError, UnsupportedCommand
-from .footprints import Footprint, Operand, footprint_of
+from .footprints import KERNEL_OPERATIONS, Footprint, Operand, footprint_of
 from .layout import storage_of
 from .memory import INTERNAL, Memory, Span
 from .overlap import Marks, bounds_meet, shared_place
@@ -23,7 +23,6 @@ from .state import Npu
 
 Kind = Literal["wait", "block dependency", "overwrite", "alignment", "table"]
 
-_KERNEL_OPERATIONS = ("OP_CONV", "OP_DEPTHWISE", "OP_POOL", "OP_ELEMENTWISE", "OP_RESIZE")
 _KERNELS_IN_FLIGHT = 2
 
 
@@ -107,7 +106,7 @@ def _issue(path: _Path, command: Command) -> Iterator[Hazard]:
         path.kernels = _newest(path.kernels, command.numbers["value"])
     elif command.name == "OP_DMA_START":
         yield from _start_transfer(path, command)
-    elif command.name in _KERNEL_OPERATIONS:
+    elif command.name in KERNEL_OPERATIONS:
         yield from _start_kernel(path, command)
 
 

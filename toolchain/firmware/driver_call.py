@@ -15,10 +15,8 @@ def driver_call(method: Method) -> DriverCall | None:
     payload, arguments = read_payload(delegate), calls[0].args
     taken = list(zip(arguments, payload.inputs, strict=False))
     given = dict(zip(arguments[len(taken) :], payload.outputs, strict=True))
-    outputs = method.user_outputs(method.outputs)
-    if payload.persistent_size or not (
-        all(index in method.inputs for index, _ in taken) and given.keys() >= set(outputs)
-    ):
+    inputs, outputs = (list(map(method.inner, side)) for side in (method.inputs, method.user_outputs(method.outputs)))
+    if payload.persistent_size or not (all(index in inputs for index, _ in taken) and given.keys() >= set(outputs)):
         return None
     start, blocks = method.program.data.index(delegate), locate_blocks(delegate)
     commands, weights = blocks["cmd_data"], blocks["weight_data"]
@@ -27,6 +25,6 @@ def driver_call(method: Method) -> DriverCall | None:
         commands_bytes=commands.stop - commands.start,
         weights_offset=start + weights.start,
         weights_bytes=len(payload.weights),
-        inputs=[(method.inputs.index(index), place.offset) for index, place in taken],
+        inputs=[(inputs.index(index), place.offset) for index, place in taken],
         outputs=[given[index].offset for index in outputs],
     )

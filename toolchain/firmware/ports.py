@@ -103,7 +103,7 @@ def _with_grid(port: Port, method: Method, kernel: str, side: int, index: int) -
         for call in calls
         if isinstance(call, schema.KernelCall)
         and kernel_name(method.operators[call.op_index]).endswith(f"::{kernel}.out")
-        and call.args[side] == index
+        and call.args[side] == method.inner(index)
     }
     if port.quantized or len(grids) != 1:
         return port

@@ -56,6 +56,7 @@ class PythonFile:
                 has_metric=case.metric is not None,
                 methods=case.methods,
                 has_samples=case.has_samples,
+                channels_last=case.channels_last,
             )
             for name, case in self._cases.items()
         ]

@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 
 from toolchain.backends import compile_specs
 from toolchain.fx import graphs, lowering_rewrites
+from toolchain.fx.channels_last import with_channels_last
 from toolchain.fx.cpu_work import cpu_work
 from toolchain.fx.methods import split
 from toolchain.fx.pass_patches import PassPatches
@@ -20,6 +21,7 @@ from toolchain.internals import lowering
 from toolchain.internals.speedups.passes import faster_passes
 from toolchain.program import ORDER_OF_METHODS, Program
 from toolchain.program.board_kernels import missing_on_a_board
+from toolchain.program.npu_call import is_one_npu_call
 from toolchain.rules import Driver
 from toolchain.spec.params import Lower
 from toolchain.spec.stage_reports import Fallback, Lowered, Ports
@@ -33,6 +35,8 @@ def lower(graph: ExportedProgram, params: Lower) -> tuple[Program, Ports | None,
     driver = Driver(lowering_rewrites.RULES, params.choice, params.dialect.accelerators)
     partitioner = lowering.create_partitioner(compile_specs.for_dialect(params.dialect))
     edge_graph, methods = _EdgeGraph(partitioner), split(graph, params.methods)
+    if params.channels_last:
+        methods = {name: with_channels_last(method) for name, method in methods.items()}
     noting_origins = lowering.serialized_nodes(lambda node: (node.name, graphs.origin(node)))
     keeping_origins = lowering.replacements(graphs.pass_origin)
     with (
@@ -62,6 +66,10 @@ def lower(graph: ExportedProgram, params: Lower) -> tuple[Program, Ports | None,
         stored.append(InitializedMutableBufferPass(list(state.values())))
     planning = MemoryPlanningPass(share_mutable_buffers=bool(state and params.methods))
     program = Program(edge.to_executorch(ExecutorchBackendConfig(passes=stored, memory_planning_pass=planning)).buffer)
+    if params.channels_last:
+        for method in program.methods:
+            method.show_images_as_channels_last()
+        program = Program(program.write())
     return (
         program,
         ports,
@@ -84,6 +92,7 @@ def lower(graph: ExportedProgram, params: Lower) -> tuple[Program, Ports | None,
             state_without_start=() if stored else tuple(state),
             cpu_work=work,
             rewrites=driver.applied,
+            own_bytes=0 if is_one_npu_call(program) else None,
         ),
     )
 

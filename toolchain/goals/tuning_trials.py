@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -14,13 +14,16 @@ from toolchain.plan.chain import Chain, trial_name
 from toolchain.plan.planner import Planner
 from toolchain.search.tuning import Search
 from toolchain.spec.expect import Expect
-from toolchain.spec.params import Measure
-from toolchain.spec.result import Cost, Result
+from toolchain.spec.params import Limits, Measure
+from toolchain.spec.result import TOTALS, Cost, Result
 from toolchain.spec.tuning import GivenData, Measured, Tried, Tuning
 from toolchain.verdicts import Findings, StageError, decide
 
 Report = TypeVar("Report")
-_SEARCH_SAMPLES = 16
+Variant = tuple[Tuning, Result]
+_SEARCH_SAMPLES, _SAMPLES_FOR_COARSE_WEIGHTS = 16, 64
+# No accuracy is given up for a gain this small.
+_AS_GOOD_AS = 1.01
 
 
 class Tuned(Struct):
@@ -32,6 +35,14 @@ class Tuned(Struct):
     obstacle: str = ""
     candidates: int = 0
     ran_out_of_time: bool = False
+    tried: tuple[Tried, ...] = ()
+
+
+class Wishes(Struct, frozen=True):
+    minimize: str | None = None
+    """The name of a limit."""
+    interfaces: tuple[str, ...] = ()
+    """The settings that change what firmware gives and gets, and that the user has allowed."""
 
 
 class _StoppedError(Exception):
@@ -39,46 +50,62 @@ class _StoppedError(Exception):
 
 
 class Tuner:
-    def __init__(self, chain: Chain, planner: Planner, deadline: float, *, allow_quantized_io: bool) -> None:
+    def __init__(self, chain: Chain, planner: Planner, deadline: float, wishes: Wishes) -> None:
         self._chain, self._planner, self._setup = chain, planner, chain.setup
-        self._allow_quantized_io = allow_quantized_io
+        self._wishes, self._needed_db = wishes, self._setup.expect.needed_db
         self._search = Search(self._measure, deadline, int8_matmul=self._setup.build.lower.dialect.npu == "u55")
-        self._compiled: list[tuple[Tuning, Result]] = []
-        self._keeps_top1 = False
+        self._compiled: list[Variant] = []
+        self._keeps_top1 = self._may_coarsen = False
+        self._samples = _SEARCH_SAMPLES
 
     def tune(self) -> Rounds[Tuned]:
         tuned = Tuned((yield from self._test(self._setup)))
-        if tuned.before.verdict == "pass":
+        if tuned.before.verdict == "pass" and not self._wishes.minimize:
             return tuned
         try:
             yield from self._find(tuned)
         except _StoppedError as error:
             tuned.obstacle = str(error)
         tuned.candidates, tuned.ran_out_of_time = len(self._search), self._search.ran_out_of_time
+        tuned.tried = self._tried()
         return tuned
 
     def _find(self, tuned: Tuned) -> Rounds[None]:
-        data = yield from self._report(self._trial(self._setup, _SEARCH_SAMPLES), GivenData)
-        needed_db = self._setup.expect.needed_db
+        before, needed_db = tuned.before, self._needed_db
+        # Nothing would tell what coarser weights do to a model whose accuracy is not measured.
+        has_a_use = self._wishes.minimize or before.budget != Limits()
+        self._may_coarsen = bool(has_a_use and before.unseen_samples and needed_db > -math.inf)
+        self._samples = _SAMPLES_FOR_COARSE_WEIGHTS if self._may_coarsen else _SEARCH_SAMPLES
+        data = yield from self._report(self._trial(self._setup, self._samples), GivenData)
+        self._may_coarsen &= data.has_calibration
         judges_top1 = bool(tuned.before.top1) or self._setup.expect.min_top1_agreement is not None
         self._keeps_top1 = judges_top1 and needed_db > -math.inf
-        variants: list[tuple[Tuning, Result]] = []
+        variants: list[Variant] = []
         for start in self._starts():
-            candidates = yield from self._search.candidates(start, needed_db)
+            is_good_already = before.verdict == "pass" and start == replace(self._setup.tuning or Tuning(), tried=())
+            candidates = yield from self._search.candidates(start, -math.inf if is_good_already else needed_db)
             for batch in (candidates[:1], candidates[1:]) if self._search.was_ranked else (candidates,):
-                most_on_cpu = len(tuned.before.fallbacks)
-                if batch and not any(
-                    result.verdict == "pass" and len(result.fallbacks) <= most_on_cpu for _, result in variants
+                found = itertools.chain.from_iterable((yield from together(map(self._fitted, batch))))
+                variants += (new := list(found))
+                if any(
+                    result.verdict == "pass" and len(result.fallbacks) <= len(before.fallbacks) for _, result in new
                 ):
-                    variants += itertools.chain.from_iterable((yield from together(map(self._fitted, batch))))
-            if not candidates or any(result.verdict == "pass" for _, result in variants):
+                    break
+            if not candidates or (not self._wishes.minimize and any(one.verdict == "pass" for _, one in variants)):
                 break
         if not variants:
             tuned.obstacle = self._too_inaccurate(needed_db)
             return
-        winner, result = min(variants, key=lambda variant: _rank(variant[1]))
+        winner, result = min(variants, key=self._rank)
         if result.verdict != "pass":
             tuned.obstacle = self._unfit(winner, result)
+            return
+        if self._wishes.minimize:
+            least, passing = self._rank((winner, result)), (one for one in variants if one[1].verdict == "pass")
+            near = (one for one in passing if self._rank(one)[:3] <= (*least[:2], least[2] * _AS_GOOD_AS))
+            winner, result = min(near, key=lambda one: (-self._snr_db(one[0]), self._rank(one)))
+        if before.verdict == "pass" and self._rank((winner, result))[:3] >= self._rank((winner, before))[:3]:
+            tuned.obstacle = "no candidate that is accurate enough costs less"
             return
         # There is no second try: settings that were chosen by the held-out data could not be confirmed by it.
         tuned.after = yield from self._test(self._setup.tuned(winner))
@@ -97,29 +124,44 @@ class Tuner:
         start = replace(table or Tuning(), tried=())
         if is_int8:
             return [start]
-        return [*([start] if table else []), replace(start, precision="int8")]
+        return [*([start] if table or self._wishes.minimize else []), replace(start, precision="int8")]
 
-    def _fitted(self, tuning: Tuning) -> Rounds[list[tuple[Tuning, Result]]]:
-        """Compiles a finalist, and if it takes too much RAM also its variants that take less."""
-        found = [(tuning, result := (yield from self._compile(tuning)))]
-        if result.cost is None or "ram" not in (over := result.cost.over(result.budget)):
-            return found
-        if self._setup.build.lower.dialect.npu:
-            needed, limit = over["ram"]
-            room = limit - needed + result.cost.ram.get("scratch", 0)
-            flags = ["--optimise=Size", *([f"--arena-cache-size={room}"] if room > 0 else [])]
-            smaller = [replace(tuning, vela_flags=(*tuning.vela_flags, flag)) for flag in flags]
-            found += zip(smaller, (yield from together(map(self._compile, smaller))), strict=True)
-        if self._allow_quantized_io and not tuning.quantized_io and all(one.verdict != "pass" for _, one in found):
-            found += yield from self._fitted(replace(tuning, quantized_io=True))
+    def _fitted(self, tuning: Tuning) -> Rounds[list[Variant]]:
+        """Compiles a finalist, and its variants that take less of what is over its budget or is to be minimized."""
+        found, minimize = [(tuning, (yield from self._compile(tuning)))], self._wishes.minimize
+        for means in ("options", "interface", "weights", "options"):
+            best, result = min(found, key=self._rank)
+            if result.cost is None or not (short_of := {*result.cost.over(result.budget), *filter(None, [minimize])}):
+                break
+            variants: list[Tuning] = []
+            if means == "options" and self._setup.build.lower.dialect.npu:
+                variants = [replace(best, vela_flags=(*tuning.vela_flags, flag)) for flag in _flags(result, short_of)]
+            elif means == "interface":
+                variants = _with_each_of(best, self._wishes.interfaces)
+            elif means == "weights" and self._may_coarsen and (short_of - {"ram"} or "NPU weights" in result.cost.ram):
+                variants = yield from self._search.coarser(best, self._needed_db, for_cycles=short_of == {"cycles"})
+            variants = [variant for variant in variants if variant not in (known for known, _ in found)]
+            found += zip(variants, (yield from together(map(self._compile, variants))), strict=True)
         return found
 
+    def _rank(self, variant: Variant) -> tuple[Any, ...]:
+        """Of those that fail, the first is the one that comes nearest to its budgets."""
+        (tuning, result), minimize = variant, self._wishes.minimize
+        cost = result.cost or Cost()
+        if result.verdict == "pass":
+            # Weights are no coarser than a budget demands.
+            first = getattr(cost, TOTALS[minimize]) or 0 if minimize else sum(tuning.weight_steps.values())
+            return 0, len(result.fallbacks), first, cost.rank
+        shares = (total / limit for total, limit in cost.over(result.budget).values() if limit)
+        return (1, max(shares, default=0)) if result.blame == "budget" else (2,)
+
     def _measure(self, tuning: Tuning) -> Rounds[Measured]:
-        trial = self._planner.extend(self._trial(self._setup, _SEARCH_SAMPLES), "rewrite", "rewrite")
+        trial = self._planner.extend(self._trial(self._setup, self._samples), "rewrite", "rewrite")
         trial.trial = ("tune", trial_name(tuning))
         quantize = self._setup.tuned(tuning).build.quantize
         assert quantize is not None
-        self._planner.add(trial, "measure", Measure(quantize, self._keeps_top1))
+        ranks_weights = self._may_coarsen and not tuning.weight_steps
+        self._planner.add(trial, "measure", Measure(quantize, self._keeps_top1, not tuning.weight_steps, ranks_weights))
         return (yield from self._report(trial, Measured))
 
     def _compile(self, tuning: Tuning) -> Rounds[Result]:
@@ -156,8 +198,11 @@ class Tuner:
         return self._search.of(tuning).snr_db
 
     def _tried(self) -> tuple[Tried, ...]:
-        built = ((tuning, *result.cost.rank) for tuning, result in self._compiled if result.cost)
-        tried = {Tried(tuning.describe(), self._snr_db(tuning), ram, cycles) for tuning, cycles, ram in built}
+        built = ((tuning, result.cost) for tuning, result in self._compiled if result.cost)
+        tried = {
+            Tried(tuning.describe(), self._snr_db(tuning), cost.ram_bytes or 0, cost.cycles or 0, cost.flash_bytes or 0)
+            for tuning, cost in built
+        }
         return tuple(sorted(tried, key=lambda one: (one.cycles, one.ram_bytes, one.settings)))
 
     def _too_inaccurate(self, needed_db: float) -> str:
@@ -170,16 +215,24 @@ class Tuner:
 
     def _unfit(self, tuning: Tuning, result: Result) -> str:
         is_over = result.cost and "ram" in result.cost.over(result.budget)
-        may_help = is_over and not self._allow_quantized_io and not self._setup.build.lower.quantized_io
+        may_help = (
+            is_over and "quantized_io" not in self._wishes.interfaces and not self._setup.build.lower.quantized_io
+        )
         advice = ". --allow-quantized-io lets it take and give integers, which need less RAM" * bool(may_help)
         ending = f"ends in {result.blame or result.verdict}: {result.message}"
         return f"the best that is accurate enough ({tuning.describe()}) {ending}{advice}"
 
 
-def _rank(result: Result) -> tuple[object, ...]:
-    """Of those that fail, the first is the one that comes nearest to its budgets."""
-    cost = result.cost or Cost()
-    if result.verdict == "pass":
-        return 0, len(result.fallbacks), cost.rank
-    shares = (total / limit for total, limit in cost.over(result.budget).values() if limit)
-    return (1, max(shares, default=0)) if result.blame == "budget" else (2,)
+def _flags(result: Result, short_of: set[str]) -> list[str]:
+    """Vela's options that trade RAM against cycles."""
+    assert result.cost
+    if "ram" not in short_of:
+        return ["--optimise=Performance"] if "cycles" in short_of and result.optimizations else []
+    needed, limit = result.cost.over(result.budget).get("ram", (0, 0))
+    room = limit - needed + result.cost.ram.get("scratch", 0)
+    return ["--optimise=Size", *([f"--arena-cache-size={room}"] if limit and room > 0 else [])]
+
+
+def _with_each_of(tuning: Tuning, settings: tuple[str, ...]) -> list[Tuning]:
+    chosen = (some for count in range(len(settings)) for some in itertools.combinations(settings, count + 1))
+    return [replace(tuning, **dict.fromkeys(some, True)) for some in chosen]

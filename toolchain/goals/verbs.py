@@ -50,6 +50,10 @@ VERBS = {
         "search for settings under which it passes, and write them beside the model",
         options=(
             Option("time-limit", "seconds after which no more candidates are started [default: 600]"),
+            Option("minimize", "cycles, ram or flash: improve a case that passes, within its limits on accuracy"),
+            Option(
+                "allow-channels-last", "the program may take and give images with their channels last", is_flag=True
+            ),
             Option("allow-quantized-io", "the program may take and give integers, to save RAM", is_flag=True),
         ),
     ),

@@ -7,10 +7,11 @@ from unittest import mock
 
 import torch
 from executorch.backends.arm._passes.insert_table_ops import TableOps
-from executorch.backends.arm.common.annotation_meta import ArmAnnotationInfo
 from executorch.backends.arm.quantizer.quantizer_support import TOSA_QUANTIZER_SUPPORT_DICT
 from executorch.exir.dialects._ops import ops
 from torch.fx import Graph, Node
+
+from toolchain.internals.lowering import mark_as_quantized
 
 _ENTRIES_IN_16_BITS = 513
 _GENTLY_CURVED = (ops.edge.aten.hardswish.default, ops.edge.aten.silu.default, ops.edge.aten.gelu.default)
@@ -24,7 +25,7 @@ def quantizing(operator: Any) -> contextlib.AbstractContextManager[Any]:
 def lowering_to_tables(operator: Any, graph: Graph, function_of: Callable[[Node], Any]) -> Iterator[None]:
     """`function_of` gives, for a node, the function that its table holds."""
     for node in graph.find_nodes(op="call_function", target=operator):
-        node.meta["custom"] = {ArmAnnotationInfo.CUSTOM_META_KEY: dict(ArmAnnotationInfo(quantized=True))}
+        mark_as_quantized(node)
     edge = getattr(getattr(ops.edge, operator.namespace), operator.overloadpacket.__name__).default
     others = TableOps.__getitem__
 

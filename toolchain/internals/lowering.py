@@ -7,6 +7,7 @@ from typing import Any
 from unittest import mock
 
 from executorch.backends.arm.arm_vela import VelaCompileResult
+from executorch.backends.arm.common.annotation_meta import ArmAnnotationInfo
 from executorch.backends.arm.ethosu import EthosUBackend
 from executorch.backends.arm.quantizer import TOSAQuantizer, arm_quantizer
 from executorch.backends.arm.tosa import backend as tosa_backend
@@ -23,6 +24,7 @@ __all__ = [
     "create_quantizer",
     "edge_config",
     "keeping_tosa",
+    "mark_as_quantized",
     "quantize",
     "quantize_with",
     "rejections",
@@ -50,6 +52,12 @@ def quantize_with(quantizer: Any, module: GraphModule, calibrate: Callable[[Grap
 
     with mock.patch.object(arm_quantizer, "prepare_pt2e", prepare_and_keep):
         return quantize(quantizer, module, no_samples())
+
+
+def mark_as_quantized(node: Node) -> Node:
+    """The partitioner takes an integer operator only with the quantizer's mark."""
+    node.meta["custom"] = {ArmAnnotationInfo.CUSTOM_META_KEY: dict(ArmAnnotationInfo(quantized=True))}
+    return node
 
 
 def edge_config() -> EdgeCompileConfig:

@@ -1,5 +1,6 @@
 """A compiled program and its methods, as every stage, runner and bundle sees them."""
 
+import dataclasses
 import json
 from typing import Any
 
@@ -12,6 +13,8 @@ ORDER_OF_METHODS = "lowerit_order"
 """ExecuTorch sorts a program's methods by name. This constant method names them in the order of a call."""
 SHARED_BUFFER = 2
 """In a program with several methods, the planned buffer that holds their common state."""
+CHANNELS_LAST, CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+_VIEW_OF = "lowerit: a view of "
 
 
 class Program:
@@ -81,6 +84,25 @@ class Method:
     def set_payloads(self, payloads: list[bytes], compile_specs: list[Any]) -> None:
         for delegate, stored, payload in zip(self.delegates, self._stored, payloads, strict=True):
             stored.data, delegate.compile_specs = payload, compile_specs
+
+    def show_images_as_channels_last(self) -> None:
+        """Gives each input and output of rank 4, which is [N, H, W, C], the model's own shape in the same memory."""
+        for ports in self.inputs, self.outputs:
+            for at, index in enumerate(ports):
+                if isinstance(image := self.values[index], schema.Tensor) and len(image.sizes) == 4:
+                    sizes, note = [image.sizes[axis] for axis in CHANNELS_FIRST], f"{_VIEW_OF}{index}"
+                    named = schema.ExtraTensorInfo(fully_qualified_name=note)
+                    view = dataclasses.replace(
+                        image, sizes=sizes, dim_order=list(CHANNELS_LAST), extra_tensor_info=named
+                    )
+                    ports[at] = len(self.values)
+                    self.values.append(view)
+                    self._plan.values.append(schema.EValue(view))
+
+    def inner(self, port: int) -> int:
+        """The value under which the instructions know an input or an output."""
+        note = getattr(getattr(self.values[port], "extra_tensor_info", None), "fully_qualified_name", None) or ""
+        return int(note.removeprefix(_VIEW_OF)) if note.startswith(_VIEW_OF) else port
 
     @property
     def changes_buffers(self) -> bool:

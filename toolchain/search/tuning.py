@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from toolchain.engine.graph.goal import Rounds, together
+from toolchain.search.coarsening import steps_for
 from toolchain.search.widening import layers_to_widen
 from toolchain.spec.quantization import ModulePrecision, Ranges
 from toolchain.spec.tuning import FEW_LAYERS, INPUTS, OUTPUTS, Measured, Tuning
@@ -22,6 +23,10 @@ _DB_FOR_OTHER_CLASSES = 100.0
 _MARGIN_DB = 1.0
 # There the lowered program also rounds otherwise than the model that is measured.
 _MARGIN_OF_A_DEEP_MODEL_DB = 2.0
+# Coarse weights are fitted to the calibration data, and the search keeps the luckiest of them.
+_MARGIN_OF_COARSE_WEIGHTS_DB = 2.0
+# Rounding weights together cancels much of the noise that is expected of them.
+_NOISE_BELOW_THE_LIMIT_DB, _NOISE_ABOVE_THE_LIMIT_DB, _ROUNDS_OF_COARSENING = 21, 24, 3
 _MOST_NARROWINGS = 40
 _LEAST_SHARE_OF_COST = 0.005
 # In a deep network, no way to choose 8-bit ranges has been seen to gain more than this over another.
@@ -88,6 +93,28 @@ class Search:
         else:
             mixed = yield from self._narrowed(wide, in_16_bits, "int8", needed_db + _MARGIN_DB)
         return [wide] if mixed == wide else [mixed, wide]
+
+    def coarser(self, start: Tuning, needed_db: float, *, for_cycles: bool) -> Rounds[list[Tuning]]:
+        """Settings with ever coarser weights, as far as they reach `needed_db`. Accuracy that is free comes first."""
+        self._start = base = replace(start, weight_steps={})
+        if not (yield from self._try([base])):
+            return []
+        base = yield from self._improved(base, math.inf)
+        if self._score(base) < needed_db + _MARGIN_OF_COARSE_WEIGHTS_DB:
+            return []
+        found: dict[float, Tuning] = {}
+        good, bad = -needed_db - _NOISE_BELOW_THE_LIMIT_DB, -needed_db + _NOISE_ABOVE_THE_LIMIT_DB
+        for _ in range(_ROUNDS_OF_COARSENING):
+            levels = [good + (bad - good) * (at + 1) / (_TRIALS_AT_ONCE + 1) for at in range(_TRIALS_AT_ONCE)]
+            steps = (steps_for(self.of(base).weights, level, for_cycles=for_cycles) for level in levels)
+            tunings = [replace(base, weight_steps=own) for own in steps]
+            tried = yield from self._try(tunings)
+            for level, tuning in zip(levels, tunings, strict=True):
+                if tuning not in tried or self._score(tuning) < needed_db + _MARGIN_OF_COARSE_WEIGHTS_DB:
+                    bad = level
+                    break
+                good, found[level] = level, tuning
+        return [tuning for tuning in found.values() if tuning.weight_steps]
 
     def _score(self, tuning: Tuning) -> float:
         return self.of(tuning).snr_db - _DB_FOR_OTHER_CLASSES * self.of(tuning).changes_classes
@@ -194,4 +221,6 @@ def _halves(names: list[str]) -> list[list[str]]:
 
 def _key(tuning: Tuning) -> bytes:
     """The settings that decide the measured accuracy."""
-    return msgspec.json.encode(replace(tuning, quantized_io=False, vela_flags=()), order="deterministic")
+    return msgspec.json.encode(
+        replace(tuning, quantized_io=False, channels_last=False, vela_flags=()), order="deterministic"
+    )

@@ -42,6 +42,7 @@ class Case:
         feedback: Mapping[int, int] | None = None,
         quantization: Quantization | None = None,
         without_rules: str | Iterable[str] = (),
+        channels_last: bool = False,
         seed: int | None = None,
         on: Mapping[str, Expect] | None = None,
         **expect: Any,
@@ -86,6 +87,7 @@ class Case:
             raise UserError(
                 'a Case\'s methods are distinct names of a module\'s methods, as in methods=["encode", "decode"]'
             )
+        self.channels_last = bool(channels_last)
         self.seed = seed
         self.expect = _validated(expect)
         self.on = {patterns: _validated(override) for patterns, override in (on or {}).items()}

@@ -30,6 +30,7 @@ class ListedCase(Struct, frozen=True, omit_defaults=True):
     methods: tuple[str, ...] = ()
     has_samples: bool = False
     """The case has calibration or held-out data, which must not go to a shared cache."""
+    channels_last: bool = False
 
     def runs_on(self, target: Target) -> bool:
         if self.test:  # It brings a configuration of its own, so it says nothing about a target that extends its own.

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from toolchain.spec.quantization import Ranges
+from toolchain.spec.quantization import Precision, Ranges
 from toolchain.spec.target import Backend
 
 
@@ -53,9 +53,6 @@ class Dialect(Params, frozen=True):
         return self.npu and f"ethos-{self.npu}-*"
 
 
-Precision = Literal["int8", "16a8w", "8a4w"]
-
-
 class Scheme(Params, frozen=True):
     """One of ExecuTorch's quantization configurations, and the arguments of the function that makes it."""
 
@@ -92,6 +89,7 @@ class Quantize(Params, frozen=True):
     narrow_tables: bool = False
     streams: bool = False
     """State is carried from call to call and reset afterwards, which ExecuTorch's own tests do not do."""
+    weight_steps: dict[str, float] = {}
 
     @property
     def precisions(self) -> list[Precision | None]:
@@ -104,6 +102,7 @@ class Measure(Params, frozen=True):
     top1: bool = False
     """The case is judged by its top classes too."""
     ranks_layers: bool = True
+    ranks_weights: bool = False
 
 
 class Lower(Params, frozen=True):
@@ -119,6 +118,16 @@ class Lower(Params, frozen=True):
     choice: RuleChoice = RuleChoice()
     methods: tuple[str, ...] = ()
     """For a graph that calls several methods in turn, their names."""
+    channels_last: bool = False
+
+
+class Limits(Params, frozen=True):
+    ram: int | None = None
+    flash: int | None = None
+    cycles: int | None = None
+    cpu_instructions: int | None = None
+    method_pool: int | None = None
+    temp_pool: int | None = None
 
 
 class Compile(Params, frozen=True):
@@ -130,6 +139,8 @@ class Compile(Params, frozen=True):
     own_vela_ini: bool = False
     max_scratch_size: int | None = None
     choice: RuleChoice = RuleChoice()
+    room: Limits = Limits()
+    """The budgets of RAM and flash, which an optimization must not break."""
 
 
 class Execute(Params, frozen=True):
@@ -154,15 +165,6 @@ class Build(Params, frozen=True):
             params and replace(params, choice=choice) for params in (self.quantize, self.compile)
         )
         return Build(choice, quantize, replace(self.lower, choice=choice), compile_params)  # type: ignore[arg-type]
-
-
-class Limits(Params, frozen=True):
-    ram: int | None = None
-    flash: int | None = None
-    cycles: int | None = None
-    cpu_instructions: int | None = None
-    method_pool: int | None = None
-    temp_pool: int | None = None
 
 
 class WrappedTest(Params, frozen=True):

@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from toolchain.spec.errors import UserError
 
-ModulePrecision = Literal["int8", "16a8w", "float"]
+Precision = Literal["int8", "16a8w", "8a4w"]
+ModulePrecision = Literal["int8", "16a8w", "8a4w", "float"]
 Ranges = Literal["histogram", "min-max", "percentile", "least-error"]
 
 
 class Choices(Struct, frozen=True, omit_defaults=True):
-    precision: Literal["int8", "16a8w"] | None = None
+    precision: Precision | None = None
     by_type: dict[str, ModulePrecision] = {}
     """Each type as `module:Class`."""
     by_name: dict[str, ModulePrecision] = {}
@@ -36,10 +37,12 @@ class Quantization:
         for module, chosen in rules:
             if not isinstance(module, str | type):
                 raise UserError(f"Quantization: modules maps a module's name or class, not a {type(module).__name__}")
-            if chosen not in ("int8", "16a8w", "float"):
-                raise UserError(f'Quantization: {module} cannot be {chosen!r}; choose "int8", "16a8w" or "float"')
-        if precision not in (None, "int8", "16a8w"):
-            raise UserError(f'Quantization: the precision cannot be {precision!r}; choose "int8" or "16a8w"')
+            if chosen not in get_args(ModulePrecision):
+                raise UserError(
+                    f'Quantization: {module} cannot be {chosen!r}; choose "int8", "16a8w", "8a4w" or "float"'
+                )
+        if precision not in (None, *get_args(Precision)):
+            raise UserError(f'Quantization: the precision cannot be {precision!r}; choose "int8", "16a8w" or "8a4w"')
         if ranges not in (None, *get_args(Ranges)):
             raise UserError(f"Quantization: ranges cannot be {ranges!r}; choose one of {', '.join(get_args(Ranges))}")
         fields = {

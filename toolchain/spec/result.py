@@ -64,6 +64,8 @@ class LayerCost(Struct, frozen=True):
     module: str
     cycles: int
     memory_bytes: int
+    multiply_adds: int = 0
+    """Over `cycles` times the NPU's MAC count, it is the share of the peak rate that the layer reaches."""
 
     @property
     def title(self) -> str:
@@ -137,6 +139,14 @@ class StreamErrors(Struct, frozen=True):
     fails_from_call: int | None
 
 
+class Saving(Struct, frozen=True):
+    """An optimization, with the nearest node of the exported graph."""
+
+    name: str
+    node: str
+    cycles_saved: int
+
+
 class Result(Struct, kw_only=True):
     """One case on one target."""
 
@@ -197,6 +207,7 @@ class Result(Struct, kw_only=True):
     """Why the accuracy of a quantized program is not known. Such a program is not bundled."""
     other_failures: dict[Blame, str] = {}
     """What the checks found besides the one that takes the blame, less those that are waived."""
+    optimizations: list[Saving] = []
 
     def __post_init__(self) -> None:
         if self.cost and self.cost.ram_bytes is None:  # A stored shard may have its totals only beside its cost.

@@ -164,6 +164,8 @@ class Lowered(StageReport, frozen=True):
     """The buffers whose start value the program does not hold."""
     cpu_work: CpuWork = CpuWork()
     rewrites: tuple[AppliedRewrite, ...] = ()
+    own_bytes: int | None = None
+    """For a program that needs no runtime, the RAM that its bundle takes in the place of the planned buffers."""
 
 
 class NpuStep(StageReport, frozen=True):
@@ -171,6 +173,7 @@ class NpuStep(StageReport, frozen=True):
     cycles: int
     memory_bytes: int
     kind: Literal["arithmetic", "layout", "copy"] = "arithmetic"
+    multiply_adds: int = 0
 
 
 class DelegateCost(StageReport, frozen=True):
@@ -187,6 +190,14 @@ class AppliedWorkaround(StageReport, frozen=True):
     name: str
     delegate: int
     tensor: str
+
+
+class AppliedOptimization(StageReport, frozen=True):
+    name: str
+    delegate: int
+    tensor: str
+    cycles_saved: int
+    """Its share of what all the delegate's optimizations saved together."""
 
 
 class NpuSetup(StageReport, frozen=True):
@@ -209,6 +220,7 @@ class Compiled(StageReport, frozen=True):
     """The delegates whose values were not probed while they were compiled, so that only a test can vouch for them."""
     doubts: tuple[str, ...] = ()
     """Why the code may have a hazard, which no run on the FVP would show."""
+    optimizations: tuple[AppliedOptimization, ...] = ()
 
     # Delegates run one after another, so they share one scratch area and one fast scratch area.
     @property

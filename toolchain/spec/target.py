@@ -46,7 +46,7 @@ class Tosa(Section, frozen=True):
 
 
 class Quantization(Section, frozen=True):
-    precision: Literal["none", "int8", "16a8w"] = "none"
+    precision: Literal["none", "int8", "16a8w", "8a4w"] = "none"
     per_channel: bool = True
     symmetric_io: bool = False
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from toolchain.spec.quantization import ModulePrecision, Ranges
+from toolchain.spec.quantization import ModulePrecision, Precision, Ranges
 
 Feature = Literal["mask", "tables", "matmul", "refined"]
 INPUTS, OUTPUTS = "inputs", "outputs"
@@ -20,10 +20,11 @@ class Tried(Struct, frozen=True, forbid_unknown_fields=True):
     snr_db: float
     ram_bytes: int
     cycles: int = 0
+    flash_bytes: int = 0
 
 
 class Tuning(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    precision: Literal["int8", "16a8w"] | None = None
+    precision: Precision | None = None
     ranges: Ranges | None = None
     mask: Annotated[float, Meta(lt=0, ge=-1000)] | None = None
     equalize: bool = False
@@ -31,8 +32,10 @@ class Tuning(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     narrow_tables: bool = False
     int8_matmul: bool = False
     quantized_io: bool = False
+    channels_last: bool = False
     vela_flags: tuple[str, ...] = ()
     layers: dict[str, ModulePrecision] = {}
+    weight_steps: dict[str, Annotated[float, Meta(ge=1, le=127)]] = {}
     tried: tuple[Tried, ...] = ()
 
     def describe(self) -> str:
@@ -40,13 +43,10 @@ class Tuning(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
         words = [
             self.precision,
             *(f"{chosen.count(one)} of its layers in {one}" for one in dict.fromkeys(chosen)),
+            self.weight_steps and f"weights up to {max(self.weight_steps.values()):g} times as coarse",
             self.ranges and f"{self.ranges} ranges",
             self.mask and f"a mask of {self.mask:g}",
-            *(
-                name
-                for name in ("equalize", "correct_bias", "narrow_tables", "int8_matmul", "quantized_io")
-                if getattr(self, name)
-            ),
+            *(name for name in self.__struct_fields__ if getattr(self, name) is True),
             *self.vela_flags,
         ]
         return ", ".join(str(word) for word in words if word) or "no settings"
@@ -59,6 +59,16 @@ class Noisy(Struct, frozen=True, array_like=True):
     """Those that make it or read it. It has 16 bits only if they all do."""
     noise: float
     """The energy of the error that it causes in the outputs, over theirs."""
+
+
+class Weights(Struct, frozen=True, array_like=True):
+    """The weights of one layer."""
+
+    count: int
+    uses: int
+    """How often a call multiplies by each."""
+    noise: float
+    """The energy of the error that their rounding causes in the outputs, over theirs."""
 
 
 class Measured(Struct, frozen=True):
@@ -74,6 +84,7 @@ class Measured(Struct, frozen=True):
     problem: str | None = None
     """Why it could not be quantized so."""
     noisy: tuple[Noisy, ...] = ()
+    weights: dict[str, Weights] = {}
 
 
 class GivenData(Struct, frozen=True):

@@ -13,8 +13,8 @@ from toolchain.checks.placement import placement
 from toolchain.checks.streams import errors_over_time, state
 from toolchain.engine.job import Job
 from toolchain.spec.expect import Blame
-from toolchain.spec.result import VERDICT_FILE, totals_of
-from toolchain.spec.stage_reports import AppliedRewrite
+from toolchain.spec.result import VERDICT_FILE, Saving, totals_of
+from toolchain.spec.stage_reports import AppliedOptimization, AppliedRewrite, AppliedWorkaround
 from toolchain.verdicts import Findings, decide
 
 Checks = dict[Blame, Callable[[Evidence], Iterator[str]]]
@@ -64,9 +64,9 @@ def run(job: Job) -> None:
         fallbacks=list(evidence.lowered.fallbacks),
         measured_cycles=evidence.executed.measured_cycles,
         rewrites=[*evidence.rewritten.applied, *(quantized.rewrites if quantized else ()), *evidence.lowered.rewrites],
-        workarounds=[
-            AppliedRewrite(applied.name, evidence.lowered.origins[applied.delegate].get(applied.tensor, applied.tensor))
-            for applied in evidence.compiled.workarounds
+        workarounds=[AppliedRewrite(one.name, _node(one, evidence)) for one in evidence.compiled.workarounds],
+        optimizations=[
+            Saving(one.name, _node(one, evidence), one.cycles_saved) for one in evidence.compiled.optimizations
         ],
         waived=waived,
         unseen_samples=evidence.exported.unseen_samples,
@@ -86,6 +86,10 @@ def run(job: Job) -> None:
     )
     job.cacheable = result.verdict != "not-run"
     job.write_json(VERDICT_FILE, result)
+
+
+def _node(applied: AppliedWorkaround | AppliedOptimization, evidence: Evidence) -> str:
+    return evidence.lowered.origins[applied.delegate].get(applied.tensor, applied.tensor)
 
 
 def _judge_the_program(evidence: Evidence, found: dict[Blame, list[str]]) -> None:

@@ -8,6 +8,10 @@ from toolchain.spec.params import Compile
 
 
 def run(job: Job) -> None:
-    program, specs = Program(job.inputs["skeleton.pte"].read_bytes()), compile_specs.for_compiler(job.params(Compile))
-    program.set_payloads(job.read_numbered("compiled-N.bin"), as_stored(specs))
-    job.write("model.pte", program.write())
+    job.write("model.pte", packed(job, job.params(Compile), job.read_numbered("compiled-N.bin")))
+
+
+def packed(job: Job, params: Compile, payloads: list[bytes]) -> bytes:
+    program = Program(job.inputs["skeleton.pte"].read_bytes())
+    program.set_payloads(payloads, as_stored(compile_specs.for_compiler(params)))
+    return program.write()

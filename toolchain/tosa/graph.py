@@ -2,8 +2,9 @@
 
 import functools
 import math
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,14 +26,22 @@ class Tensor:
     """The tensor's table in the file that it was read from."""
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_narrow(self) -> bool:
+        """It has the type of what passes between layers. Sums and widened values stay inside one."""
+        return self.dtype in ("INT8", "INT16")
+
+    @property
     def element_bytes(self) -> int:
         return _INT48_BYTES if self.dtype == "INT48" else np.dtype(INTEGERS.get(self.dtype, np.int64)).itemsize
 
     @property
     def values(self) -> np.ndarray:
         assert self.data is not None
-        count = math.prod(self.shape)
-        return np.frombuffer(self.data.tobytes(), INTEGERS.get(self.dtype, np.int64), count).reshape(self.shape)
+        return np.frombuffer(self.data, INTEGERS.get(self.dtype, np.int64), self.size).reshape(self.shape)
 
 
 @dataclass(eq=False)
@@ -47,6 +56,15 @@ class Operator:
     def output(self) -> Tensor:
         return self.outputs[0]
 
+    @functools.cached_property
+    def fields(self) -> dict[str, Any]:
+        """The attribute's values by name, whichever way it is held."""
+        if isinstance(reader := self.attribute, dict):
+            return reader
+        adder = f"{type(reader).__name__}Add"
+        names = (name.removeprefix(adder) for name in vars(sys.modules[type(reader).__module__]) if adder in name)
+        return {name: getattr(reader, f"{name}AsNumpy", getattr(reader, name))() for name in names}
+
 
 @dataclass(eq=False)
 class Block:
@@ -58,6 +76,7 @@ class Block:
     _position: int = field(default=0, init=False)
     _writers: dict[Tensor, Operator] = field(default_factory=dict, init=False)
     _readers: dict[Tensor, list[Operator]] = field(default_factory=dict, init=False)
+    _constants: set[Tensor] = field(default_factory=set, init=False)
 
     def __post_init__(self) -> None:
         for operator in self.operators:
@@ -67,6 +86,26 @@ class Block:
     def kinds(self) -> Counter[tuple[str, str]]:
         """How many operators it had before any change, by their kind and the type of their first input."""
         return Counter((operator.kind, operator.inputs[0].dtype) for operator in self.operators if operator.inputs)
+
+    @functools.cached_property
+    def earlier_twins(self) -> dict[Tensor, Tensor]:
+        """For each tensor that repeats the computation of an earlier one, that one."""
+        firsts: dict[Hashable, Tensor] = {}
+        twins: dict[Tensor, Tensor] = {}
+        for operator in self.operators:
+            result, sources = operator.output, (twins.get(tensor, tensor) for tensor in operator.inputs)
+            values = (
+                np.asarray(value).tobytes() for value in (*operator.fields.values(), result.data) if value is not None
+            )
+            if (
+                first := firsts.setdefault((operator.kind, result.shape, result.dtype, *values, *sources), result)
+            ) is not result:
+                twins[result] = first
+        return twins
+
+    def is_constant(self, tensor: Tensor) -> bool:
+        """It may be computed, from constants alone."""
+        return tensor in self._constants
 
     def writer(self, tensor: Tensor) -> Operator | None:
         return self._writers.get(tensor)
@@ -81,6 +120,8 @@ class Block:
 
     def _link(self, operator: Operator) -> None:
         self._writers |= dict.fromkeys(operator.outputs, operator)
+        if self._constants.issuperset(operator.inputs) and (operator.inputs or operator.kind.startswith("CONST")):
+            self._constants.update(operator.outputs)
         for tensor in dict.fromkeys(operator.inputs):
             self._readers.setdefault(tensor, []).append(operator)
 
@@ -116,6 +157,17 @@ class Block:
         self._position += 1
         return output
 
+    def append(self, operator: Operator) -> None:
+        self.tensors += operator.outputs
+        self.operators.append(operator)
+        self._link(operator)
+
+    def like(self, operator: Operator | None, inputs: Sequence[Tensor] = ()) -> Tensor:
+        """Adds the same operator again, perhaps with other inputs."""
+        assert operator
+        result = operator.output
+        return self.add(operator.kind, inputs or operator.inputs, operator.attribute, result.shape, result.dtype)
+
     def constant(self, values: Any, dtype: str, rank: int = 1) -> Tensor:
         array = np.array(values, INTEGERS.get(dtype, np.int64), ndmin=rank)
         tensor = self.add("CONST_SHAPE" if dtype == "SHAPE" else "CONST", [], shape=array.shape, dtype=dtype)
@@ -128,20 +180,28 @@ class Block:
             return tensor
         return self.add("RESHAPE", [tensor, self.constant(shape, "SHAPE")], shape=shape)
 
+    def transpose(self, tensor: Tensor, axes: Iterable[int]) -> Tensor:
+        order = np.array(axes, np.int32)
+        return self.add("TRANSPOSE", [tensor], {"Perms": order}, [tensor.shape[axis] for axis in order])
+
     def slice(self, tensor: Tensor, axis: int, start: int, stop: int) -> Tensor:
+        if stop - start == tensor.shape[axis]:
+            return tensor
         starts = [start if at == axis else 0 for at in range(len(tensor.shape))]
         shape = with_size(tensor.shape, axis, stop - start)
         return self.add("SLICE", [tensor, self.constant(starts, "SHAPE"), self.constant(shape, "SHAPE")], shape=shape)
 
-    def part_of_constant(self, tensor: Tensor, axis: int, start: int, stop: int) -> Tensor:
+    def part_of_constant(self, tensor: Tensor, axis: int, indices: Sequence[int] | np.ndarray) -> Tensor:
         assert tensor.data is not None
         width = tensor.element_bytes
         elements = tensor.data[: math.prod(tensor.shape) * width].reshape(*tensor.shape, width)
-        part = self.add("CONST", [], shape=with_size(tensor.shape, axis, stop - start), dtype=tensor.dtype)
-        part.data = elements.take(range(start, stop), axis).flatten()
+        part = self.add("CONST", [], shape=with_size(tensor.shape, axis, len(indices)), dtype=tensor.dtype)
+        part.data = elements.take(indices, axis).flatten()
         return part
 
     def concatenate(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        if len(parts) == 1:
+            return parts[0]
         shape = with_size(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
         return self.add("CONCAT", parts, {"Axis": axis}, shape)
 
@@ -156,6 +216,8 @@ class Block:
         for tensor in set(operator.inputs):
             self._readers[tensor].remove(operator)
         self.operators.remove(operator)
+        for tensor in (tensor for tensor in operator.outputs if self._writers[tensor] is operator):
+            del self._writers[tensor]
 
 
 def with_size(shape: Sequence[int], axis: int, size: int) -> tuple[int, ...]:

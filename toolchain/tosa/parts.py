@@ -1,6 +1,6 @@
 """Parts of a TOSA graph as graphs of their own, to see the values inside it and to compile a few layers alone."""
 
-from toolchain.tosa.graph import Operator, Tensor
+from toolchain.tosa.graph import Block, Operator, Tensor
 from toolchain.tosa.tosa_file import TosaFile
 
 _NARROW = ("BOOL", "INT8", "INT16", "FP16", "FP32")
@@ -10,8 +10,7 @@ class Parts:
     def __init__(self, tosa: bytes) -> None:
         self._file = TosaFile(tosa)
         self._block = block = self._file.blocks[0]
-        self._operators, self._tensors, self.outputs = block.operators, block.tensors, block.outputs
-        self.inputs = block.inputs
+        self._operators, self.inputs, self.outputs = block.operators, block.inputs, block.outputs
         varying = set(self.inputs)
         self.ends: list[Tensor] = []
         """The tensors at which a part may start or stop, in order. Sums that wait for their rescale are none."""
@@ -43,7 +42,5 @@ class Parts:
 
     def _write(self, operators: list[Operator], inputs: list[Tensor], outputs: list[Tensor]) -> bytes:
         used = {*inputs, *outputs}.union(*(operator.inputs + operator.outputs for operator in operators))
-        block = self._block
-        block.operators, block.inputs, block.outputs = operators, inputs, outputs
-        block.tensors = [tensor for tensor in self._tensors if tensor in used]
-        return self._file.write()
+        tensors = [tensor for tensor in self._block.tensors if tensor in used]
+        return self._file.part(Block(self._block.name, inputs, outputs, tensors, operators))

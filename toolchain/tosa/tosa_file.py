@@ -35,10 +35,14 @@ class TosaFile:
         """The first block is the graph itself, and the others are its branches and loops."""
 
     def write(self) -> bytes:
-        writer = _Writer(self._data)
+        return self.part(self.blocks[0])
+
+    def part(self, main: Block) -> bytes:
+        """The file with another block in the place of its first."""
+        writer, (name, blocks) = _Writer(self._data), self._regions[0]
         regions = [
             writer.table("TosaRegion", Name=name, Blocks=writer.tables(map(writer.block, blocks)))
-            for name, blocks in self._regions
+            for name, blocks in ((name, [main, *blocks[1:]]), *self._regions[1:])
         ]
         version = writer.stored(self._root.Version())
         return writer.finish(writer.table("TosaGraph", Version=version, Regions=writer.tables(regions)))

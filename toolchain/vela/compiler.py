@@ -15,13 +15,15 @@ from ethosu.vela.errors import VelaError
 from executorch.backends.arm.arm_vela import vela_compile
 
 from toolchain.backends import compile_specs
+from toolchain.engine.cache.digests import digest_bytes
 from toolchain.spec.errors import UserError
 from toolchain.spec.params import Compile
-from toolchain.spec.stage_reports import AppliedWorkaround, Compiled, DelegateCost, NpuSetup
+from toolchain.spec.stage_reports import AppliedOptimization, AppliedWorkaround, Compiled, DelegateCost, NpuSetup
 from toolchain.vela.examination import Build
 from toolchain.vela.layer_rows import steps_of
 from toolchain.vela.memory import constants_are_in_sram
-from toolchain.vela.search import Compiler, repair
+from toolchain.vela.optimizer import Adopted, optimize
+from toolchain.vela.search import Compiler, Outcome, repair
 
 
 class _Report(NamedTuple):
@@ -35,17 +37,28 @@ class _Report(NamedTuple):
     scratch_bytes: int
     fast_scratch_bytes: int
 
+    @property
+    def cycles(self) -> int:
+        return round(float(self.summary["cycles_total"]))
 
-def compile_delegates(graphs: Sequence[bytes], params: Compile) -> tuple[list[bytes], Compiled]:
+    @property
+    def ram_bytes(self) -> int:
+        return self.scratch_bytes + self.fast_scratch_bytes
+
+
+def compile_delegates(
+    graphs: Sequence[bytes], params: Compile, *, may_grow: bool = True
+) -> tuple[list[bytes], Compiled]:
     """Works in the current folder, since ExecuTorch splits Vela's arguments at spaces."""
-    payloads, costs, clocks, workarounds, faults, unexamined, doubts = [], [], [], [], [], [], []
+    payloads, costs, clocks, workarounds, faults, unexamined, doubts, optimizations = ([] for _ in range(8))  # type: ignore[var-annotated]
     for number, tosa in enumerate(graphs):
         name = f"delegate-{number}"
-        repaired, examined, was_probed = repair(
-            tosa, params.accelerator or "", compiler_for(params, name), params.choice
-        )
+        (repaired, examined, was_probed), adopted = _best(tosa, params, compiler_for(params, name), may_grow)
         report: _Report = examined.build.report
         print(report.log)
+        for rule, place, saved in adopted:
+            print(f"lowerit: the optimization {rule} saves {saved} cycles at {place} in {name}")
+            optimizations.append(AppliedOptimization(rule, number, place, saved))
         places = [(site.workaround.name, site.tensor) for site in repaired.sites]
         places += [(applied.name, applied.node) for applied in examined.held_back]
         for workaround, place in places:
@@ -66,8 +79,30 @@ def compile_delegates(graphs: Sequence[bytes], params: Compile) -> tuple[list[by
     options = compile_specs.vela_options(compile_specs.for_compiler(params))
     in_ram = bool(costs) and constants_are_in_sram(options)
     npu = NpuSetup(options["--accelerator-config"], options["--memory-mode"], clocks[0]) if clocks else None
-    findings = tuple(faults), tuple(unexamined), tuple(doubts)
+    findings = tuple(faults), tuple(unexamined), tuple(doubts), tuple(optimizations)
     return payloads, Compiled(tuple(costs), in_ram, tuple(workarounds), npu, *findings)
+
+
+def _best(tosa: bytes, params: Compile, compiler: Compiler, may_grow: bool) -> tuple[Outcome, list[Adopted]]:
+    """The optimized graph, if it is right and still wins with the workarounds that it needs. Or else the plain one."""
+    accelerator = params.accelerator or ""
+    if found := optimize(tosa, params, compiler, may_grow=may_grow and "Size" not in " ".join(params.flags)):
+
+        def compile_with_its_flags(graph: bytes, flags: Sequence[str]) -> Build:
+            flags = (*found.vela_flags, *flags)
+            return found.build if found.build.source == _source(graph, flags) else compiler(graph, flags)
+
+        with contextlib.suppress(UserError):
+            outcome = repair(found.tosa, accelerator, compile_with_its_flags, params.choice, tosa)
+            gain = found.plain.report.cycles - outcome.examined.build.report.cycles
+            if gain > 0 and not outcome.examined.faults and not outcome.examined.obstacle:
+                total = sum(one.cycles_saved for one in found.adopted)
+                return outcome, [Adopted(rule, place, saved * gain // total) for rule, place, saved in found.adopted]
+    return repair(tosa, accelerator, compiler, params.choice), []
+
+
+def _source(tosa: bytes, flags: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+    return digest_bytes(tosa), tuple(flags)
 
 
 def compiler_for(params: Compile, name: str) -> Compiler:
@@ -97,11 +132,11 @@ def _compile(params: Compile, folder: Path, tosa: bytes, more_flags: Sequence[st
         sizes = [blocks[name].nbytes for name in ("weight_data", "cmd_data")]
         sizes += [int(blocks[name][0]) for name in ("scratch_shape", "scratch_fast_shape")]
     report = _Report(said.getvalue(), summary, _rows(output, "*_per-layer.csv"), *sizes)
-    return Build(result.processed_bytes, report.fast_scratch_bytes, report)
+    return Build(result.processed_bytes, report.fast_scratch_bytes, report, _source(tosa, more_flags))
 
 
 def _cost(report: _Report, tosa: bytes) -> DelegateCost:
-    cycles, seconds = round(float(report.summary["cycles_total"])), float(report.summary["inference_time"])
+    cycles, seconds = report.cycles, float(report.summary["inference_time"])
     steps = steps_of(report.layers, tosa)
     sizes = report.scratch_bytes, report.fast_scratch_bytes
     return DelegateCost(cycles, seconds, report.weight_bytes, report.command_bytes, steps, *sizes)

@@ -21,6 +21,8 @@ class Build:
     fast_scratch_bytes: int | None = None
     report: Any = None
     """Whatever else the caller wants to have of the build that is chosen."""
+    source: tuple[str, tuple[str, ...]] | None = None
+    """The digest of the graph, and the further flags that it was compiled with."""
 
 
 @dataclass(frozen=True)

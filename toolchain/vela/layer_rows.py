@@ -9,6 +9,7 @@ import re
 from typing import Literal
 
 from toolchain.spec.stage_reports import NpuStep
+from toolchain.tosa.forms import NEW_NAME
 from toolchain.tosa.graph import Block, Operator, Tensor
 from toolchain.tosa.tosa_file import TosaFile
 
@@ -25,14 +26,15 @@ def steps_of(rows: list[dict[str, str]], tosa: bytes) -> tuple[NpuStep, ...]:
         while stem and stem not in tensors:
             stem = re.sub(r"[\W_]*[^\W_]*$", "", stem, count=1)
         operator = _operator(*tensors[stem], kind, is_part=stem != name) if stem else None
-        return operator.output.name if operator else ""
+        return operator.output.name.partition(NEW_NAME)[0] if operator else ""
 
     steps, later_name = [], ""
     for row in reversed(rows):  # A row with only a number leads up to the next one that has a name.
         kind = row["Original Operator"]
         later_name = row["Name"] if own_output(row["Name"], kind) else later_name
-        cycles, memory = (round(float(row[column])) for column in ("Op Cycles", "Staging Usage"))
-        steps.append(NpuStep(own_output(later_name, kind), cycles, memory, _work(row)))
+        cycles, memory, products = (round(float(row[column])) for column in ("Op Cycles", "Staging Usage", "MAC Count"))
+        work = _work(row)
+        steps.append(NpuStep(own_output(later_name, kind), cycles, memory, work, products * (work == "arithmetic")))
     return tuple(reversed(steps))
 
 

@@ -16,6 +16,7 @@ from toolchain.engine.workers.parallel import in_fork
 from toolchain.rules import Driver, Rule
 from toolchain.spec.params import Compile, RuleChoice
 from toolchain.spec.stage_reports import AppliedWorkaround
+from toolchain.tosa.forms import NEW_NAME
 from toolchain.tosa.general_workarounds import KNOWN, RULES, SUSPECTS, TIERS
 from toolchain.tosa.probes import all_agree, make_probes
 from toolchain.tosa.tosa_file import TosaFile
@@ -53,8 +54,13 @@ class Outcome(NamedTuple):
     """The simulator ran it on made-up inputs that can tell a right program from a wrong one."""
 
 
-def repair(tosa: bytes, accelerator: str, compile_tosa: Compiler, choice: RuleChoice) -> Outcome:
-    """Compiles a graph with the workarounds that it needs. One that nothing cures comes back with its faults."""
+def repair(
+    tosa: bytes, accelerator: str, compile_tosa: Compiler, choice: RuleChoice, original: bytes | None = None
+) -> Outcome:
+    """Compiles a graph with the workarounds that it needs. One that nothing cures comes back with its faults.
+
+    An optimized graph is held to the values of its `original`.
+    """
     if not choice.are_on:
         return Outcome(Repaired(tosa), examine(compile_tosa(tosa, ()), choice))
     file = _read(tosa)
@@ -62,7 +68,7 @@ def repair(tosa: bytes, accelerator: str, compile_tosa: Compiler, choice: RuleCh
     is_trusted = _products(file) > _MOST_PRODUCTS_OF_A_SMALL_GRAPH and not find(SUSPECTS)
     if is_trusted and not (plain := examine(compile_tosa(tosa, ()), choice)).faults:
         return Outcome(Repaired(tosa), plain)
-    probes = make_probes(tosa, file.blocks)
+    probes = make_probes(original or tosa, _read(original).blocks if original else file.blocks)
     # Without probes, nothing can show that a workaround for a known fault is needless.
     kept = () if probes else find(KNOWN)
 
@@ -111,6 +117,10 @@ def apply(tosa: bytes, sites: Sequence[Site]) -> Repaired:
     return Repaired(file.write(), tuple(flags), sites)
 
 
+def with_known_workarounds(tosa: bytes, params: Compile) -> Repaired:
+    return apply(tosa, _sites(_read(tosa), params.choice, params.accelerator or "", KNOWN))
+
+
 def with_workarounds(tosa: bytes, params: Compile, applied: Sequence[AppliedWorkaround]) -> Repaired:
     """Gives a part of a graph the workarounds that the whole has got."""
     wanted = {(workaround.name, workaround.tensor) for workaround in applied}
@@ -142,7 +152,7 @@ def _products(file: TosaFile) -> int:
 
 def _sites(file: TosaFile, choice: RuleChoice, accelerator: str, rules: Sequence[Rule]) -> tuple[Site, ...]:
     return tuple(
-        Site(rule, number, position, operator.output.name)
+        Site(rule, number, position, operator.output.name.partition(NEW_NAME)[0])
         for rule in Driver(rules, choice, accelerator).rules
         for number, block in enumerate(file.blocks)
         for position, operator in enumerate(block.operators)

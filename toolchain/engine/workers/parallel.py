@@ -10,6 +10,7 @@ import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from typing import Any, NamedTuple, TypeVar
 
 Item = TypeVar("Item")
@@ -81,9 +82,7 @@ def in_fork(function: Callable[[], Value]) -> Value | None:
     reading, writing = os.pipe()
     if (child := os.fork()) == 0:
         try:
-            faulthandler.disable()
-            for stream in (1, 2):
-                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+            _drop_output()
             with open(writing, "wb") as pipe:
                 pickle.dump(function(), pipe)
             os._exit(0)
@@ -93,3 +92,31 @@ def in_fork(function: Callable[[], Value]) -> Value | None:
     with open(reading, "rb") as pipe:
         answer = pipe.read()
     return None if os.waitpid(child, 0)[1] else pickle.loads(answer)
+
+
+class Forked:
+    """Makes many calls as `in_fork` does, in one child that is replaced only when it dies."""
+
+    def __init__(self) -> None:
+        self._pool: ProcessPoolExecutor | None = None
+
+    def call(self, function: Callable[..., Value], *arguments: Any) -> Value | None:
+        self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _drop_output)
+        try:
+            return self._pool.submit(function, *arguments).result()
+        except BrokenProcessPool:
+            self.close()
+        except Exception:
+            pass
+        return None
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown()
+        self._pool = None
+
+
+def _drop_output() -> None:
+    faulthandler.disable()
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 import torch
 from executorch.backends.arm.quantizer.arm_quantizer_utils import SharedQspecQuantizer
@@ -11,6 +12,7 @@ from toolchain.fx import graphs
 from toolchain.fx.outline import module_path
 from toolchain.fx.quantization.weighted import is_fused_into_its_input, weight_of
 from toolchain.internals.trees import tree_leaves
+from toolchain.spec.errors import DataError, suggestion
 from toolchain.spec.params import Precision, Quantize
 from toolchain.spec.tuning import INPUTS, OUTPUTS
 
@@ -31,6 +33,18 @@ def layer_names(module: GraphModule) -> dict[str, str]:
             name = ":".join(filter(None, (module_path(node), re.sub(r"_+\d*$", "", origin))))
             seen[name] += 1
             names[origin] = name if seen[name] == 1 else f"{name}#{seen[name]}"
+    return names
+
+
+def checked_names(module: GraphModule, wanted: Iterable[str]) -> dict[str, str]:
+    """As `layer_names`, for a tuning that names these."""
+    names = layer_names(module)
+    known = {INPUTS, OUTPUTS, *names.values()}
+    if unknown := set(wanted) - known:
+        hint = suggestion(min(unknown), known)
+        raise DataError(
+            f"its .tuning.toml names the layer {min(unknown)}, which the model lacks; edit that line.{hint}"
+        )
     return names
 
 

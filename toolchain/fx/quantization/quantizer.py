@@ -17,10 +17,12 @@ from toolchain.fx.quantization import schemes, unrounded
 from toolchain.fx.quantization.calibrated import Calibrated
 from toolchain.fx.quantization.calibration import Calibration
 from toolchain.fx.quantization.equalization import equalize
+from toolchain.fx.quantization.layers import checked_names
 from toolchain.fx.quantization.masks import bring_into_range
 from toolchain.fx.quantization.observers import without_rounding
 from toolchain.fx.quantization.tables import narrow_tables
 from toolchain.fx.quantization.ties import rounding_ties_as_tosa
+from toolchain.fx.quantization.weight_steps import coarsen, weighted_layers
 from toolchain.internals import lookup_tables, lowering
 from toolchain.internals.speedups import tracing
 from toolchain.internals.speedups.passes import faster_passes
@@ -126,6 +128,10 @@ class Quantizer:
         self._found["unrounded_fault"] = unrounded.difference(self._float_outputs, outputs, prepared)
         self._calibration.run(prepared)
         calibrated = Calibrated(prepared, self._calibration)
+        if factors := self._params.weight_steps:
+            original = self._program.graph_module
+            graphs.restore_origins(original, prepared)
+            coarsen(weighted_layers(prepared, checked_names(original, factors)), factors)
         self._driver.run("calibrated", lambda: [("", calibrated)])
         if self._calibration.state:
             self._calibration.state.share_scales(prepared)

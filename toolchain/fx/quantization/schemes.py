@@ -11,12 +11,11 @@ from torch.fx import GraphModule, Node
 
 from toolchain.backends import compile_specs
 from toolchain.fx import graphs
-from toolchain.fx.quantization.layers import layer_names, name_of, precisions_of
+from toolchain.fx.quantization.layers import checked_names, name_of, precisions_of
 from toolchain.fx.quantization.ranges import with_ranges
 from toolchain.internals import lowering
 from toolchain.spec.errors import DataError, suggestion
 from toolchain.spec.params import CONFIG_MAKERS, Quantize, QuantizeRule, Scheme
-from toolchain.spec.tuning import INPUTS, OUTPUTS
 
 _MATMULS = (torch.ops.aten.matmul.default, torch.ops.aten.bmm.default, torch.ops.aten.mm.default)
 
@@ -83,13 +82,7 @@ def _config(scheme: Scheme, params: Quantize) -> Any:
 
 
 def _is_among(wanted: tuple[str, ...], original: GraphModule) -> Callable[[Node], bool]:
-    names = layer_names(original)
-    known, chosen = {INPUTS, OUTPUTS, *names.values()}, set(wanted)
-    if unknown := chosen - known:
-        hint = suggestion(min(unknown), known)
-        raise DataError(
-            f"its .tuning.toml names the layer {min(unknown)}, which the model lacks; edit that line.{hint}"
-        )
+    names, chosen = checked_names(original, wanted), set(wanted)
     return lambda node: name_of(node, names) in chosen
 
 

@@ -13,6 +13,8 @@ from toolchain.rules import U55, U85, Found, rewrite
 
 aten = torch.ops.aten
 _LARGEST_STRIDE = 3
+# Up to here, multiplying by the zeros takes less time than spreading the input out.
+_MOST_PAIRS_OF_CHANNELS = 32 * 32
 _POOLS = (aten.avg_pool2d.default, aten.max_pool2d.default)
 _FORWARDS = {
     aten.conv_transpose1d.default: aten.conv1d.default,
@@ -108,6 +110,24 @@ def wide_stride(node: Node) -> Found:
         return x
 
     return replacement(node, pool, source)
+
+
+@rewrite("for-npu", U55 + U85)
+def small_groups_as_one(node: Node) -> Found:
+    """A small transposed convolution with groups stays on the CPU. It is one without, whose other weights are zero."""
+    if node.target != aten.conv_transpose2d.input or (given := arguments(node))["groups"] == 1:
+        return None
+    weight, groups = constant_value(given["weight"]), given["groups"]
+    if weight is None or len(weight) * weight.shape[1] * groups > _MOST_PAIRS_OF_CHANNELS:
+        return None
+    blocks = weight.detach().unflatten(0, (groups, -1))
+    given |= {
+        "weight": torch.einsum("giohw,gk->gikohw", blocks, torch.eye(groups, dtype=weight.dtype))
+        .flatten(2, 3)
+        .flatten(0, 1),
+        "groups": 1,
+    }
+    return replacement(node, node.target, *given.values())
 
 
 @rewrite("for-npu", U55)

@@ -6,6 +6,7 @@ import numpy as np
 
 from toolchain.rules import U55, U85
 from toolchain.tosa import barriers
+from toolchain.tosa.convolutions import only_rescale
 from toolchain.tosa.graph import Block, Operator, Tensor, with_size
 from toolchain.tosa.sites import workaround
 
@@ -53,12 +54,6 @@ def _few_channels_at_a_time(block: Block, pool: Operator) -> None:
             _one_image_at_a_time(block, part)
 
 
-def _only_rescale(block: Block, convolution: Operator) -> Operator | None:
-    """The RESCALE of a convolution's sums, if nothing else reads them."""
-    readers = block.readers(convolution.output)
-    return readers[0] if [reader.kind for reader in readers] == ["RESCALE"] else None
-
-
 def _convolve_few_channels_at_a_time(block: Block, convolution: Operator) -> None:
     (rescale,), (image, weights, bias, *zero_points) = block.readers(convolution.output), convolution.inputs
     parts, (channels, multiplier) = [], weights.shape[2:]
@@ -66,10 +61,12 @@ def _convolve_few_channels_at_a_time(block: Block, convolution: Operator) -> Non
         stop = min(start + _CHANNELS_OF_A_PART, channels)
         source = barriers.clamp(block, block.before(rescale).slice(image, 3, start, stop))
         own_bias, *scale = (
-            tensor if tensor.shape == (1,) else block.part_of_constant(tensor, 0, start * multiplier, stop * multiplier)
+            tensor
+            if tensor.shape == (1,)
+            else block.part_of_constant(tensor, 0, range(start * multiplier, stop * multiplier))
             for tensor in (bias, *rescale.inputs[1:3])
         )
-        inputs = [source, block.part_of_constant(weights, 2, start, stop), own_bias, *zero_points]
+        inputs = [source, block.part_of_constant(weights, 2, range(start, stop)), own_bias, *zero_points]
         shape = with_size(convolution.output.shape, 3, (stop - start) * multiplier)
         sums = block.add(convolution.kind, inputs, convolution.attribute, shape, convolution.output.dtype)
         parts.append(_rescaled_like(block, sums, rescale, scale))
@@ -93,7 +90,7 @@ def _replace_convolution(block: Block, convolution: Operator, scaled: Tensor) ->
 def _is_16_bit_with_variable_weights(block: Block, convolution: Operator) -> bool:
     if convolution.kind != "CONV2D" or convolution.output.dtype != "INT48" or convolution.inputs[1].data is not None:
         return False
-    return _only_rescale(block, convolution) is not None
+    return only_rescale(block, convolution) is not None
 
 
 def _tile_that_fits(convolution: Operator) -> int:
@@ -151,7 +148,7 @@ def narrow_transposed_convolution(block: Block, convolution: Operator) -> bool:
 
     Vela makes one pass for each offset within the stride, and cannot make one that has no output.
     """
-    if convolution.kind != "TRANSPOSE_CONV2D" or not _only_rescale(block, convolution):
+    if convolution.kind != "TRANSPOSE_CONV2D" or not only_rescale(block, convolution):
         return False
     return bool((convolution.attribute.StrideAsNumpy() > convolution.output.shape[1:3]).any())
 
@@ -185,7 +182,7 @@ def convolution_with_a_large_stride(block: Block, operator: Operator) -> bool:
 @workaround(U85, _convolve_few_channels_at_a_time)
 def deep_strided_depthwise(block: Block, convolution: Operator) -> bool:
     """A deep depthwise convolution with a stride above 3 repeats its first channels."""
-    if convolution.kind != "DEPTHWISE_CONV2D" or not (rescale := _only_rescale(block, convolution)):
+    if convolution.kind != "DEPTHWISE_CONV2D" or not (rescale := only_rescale(block, convolution)):
         return False
     are_constant = all(tensor.data is not None for tensor in (*convolution.inputs[1:3], *rescale.inputs[1:3]))
     return (

@@ -9,6 +9,7 @@ from toolchain.config.stage import Latest, Pipeline, Stage
 from toolchain.spec import tools
 from toolchain.spec.bundle import Bundled
 from toolchain.spec.diagnosis import CutComparison, LayerErrors
+from toolchain.spec.errors import BadPass
 from toolchain.spec.listing import Listing
 from toolchain.spec.result import Result
 from toolchain.spec.shrinking import Reduced
@@ -162,6 +163,25 @@ PIPELINE = Pipeline(
         report=("layers.json", LayerErrors),
         goal_writes="diagnosis.json",
         tools=tools.TORCH + tools.EXECUTORCH_PASSES + tools.TOSA_REFERENCE_MODEL + tools.VELA + tools.TOSA_EDITING,
+    ),
+    Stage(
+        name="blame",
+        on_request=True,
+        takes=(GRAPH, GRAPHS_OUTPUTS, "inputs.samples", "model.pte", "skeleton.pte", "ports.json", "reference.npz"),
+        shows=("before-pass.txt", "after-pass.txt"),
+        makes=("blame.json",),
+        report=("blame.json", BadPass | None),
+        tools=tools.TORCH + tools.EXECUTORCH_PASSES + tools.TOSA_SERIALIZER + tools.TOSA_REFERENCE_MODEL,
+    ),
+    # It takes the place of all other stages, for a test of ExecuTorch's that they cannot express.
+    Stage(
+        name="pytest",
+        module="run_pytest",
+        on_request=True,
+        runs_users_code=True,
+        makes=("pytest.json",),
+        report=("pytest.json", Result),
+        tools=tools.TORCH + tools.EXECUTORCH_PASSES + tools.TOSA_SERIALIZER + tools.TOSA_REFERENCE_MODEL + tools.VELA,
     ),
     # Where `diagnose` cannot name the layer, bisection cuts the model off after one, builds that, and compares outputs.
     Stage(

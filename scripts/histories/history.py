@@ -65,12 +65,15 @@ class StaleError(AssertionError):
 
 
 class History:
-    def __init__(self, seed: int, folder: Path) -> None:
+    def __init__(self, seed: int, folder: Path, *, of_passes: bool = False) -> None:
+        self._of_passes = of_passes
         self._draw = draw = random.Random(seed)
         self._folder = folder
         shared = folder / "shared" if draw.random() < 0.3 else None
         self._machine = Machine(folder / "workspace", folder / "cache", shared, draw.choice((1, 2)), seed % 10 == 0)
-        self._choices = _CHOICES | (tool.CHOICES if seed % 5 == 0 else {})
+        self._choices = _CHOICES | (tool.CHOICES if seed % 5 == 0 or of_passes else {})
+        if of_passes:  # Each change of this variable would start a new server.
+            self._choices["$TOY_START"] = [None]
         self._states: list[State] = []
         # Each process has a tool of its own to edit, and so a fork server of its own.
         os.environ["PYTHONPATH"] = f"{folder.parent}/tools {os.getpid()}"
@@ -83,8 +86,10 @@ class History:
         self._move_to(tuple((name, self._draw.choice(values)) for name, values in self._choices.items()))
         events = [self.edit, self.edit, self.revert, self.build_all, self.build_part, self.kill, self.edit_in_mid_build]
         events += [self.build_twice_at_once, self.damage_cache, self.damage_build_folder, self.collect_garbage]
+        events += [self.edit_a_pass] * ("$TOY_START" in self._choices)
         events += [self.build_elsewhere, self.damage_shared_cache] if self._machine.shared_cache else []
-        for event in (self.build_all, *self._draw.choices(events, k=_EVENTS), self.build_all):
+        chosen = self._draw.choices(events, k=2 if self._of_passes else _EVENTS)
+        for event in (self.build_all, *[self.edit_a_pass] * 2 * self._of_passes, *chosen, self.build_all):
             self.events.append(event.__name__)
             event()
 
@@ -96,6 +101,11 @@ class History:
     def edit(self) -> None:
         name = self._draw.choice([name for name, values in self._choices.items() if len(values) > 1])
         self.change({name: self._draw.choice(self._choices[name])})
+
+    def edit_a_pass(self) -> None:
+        name = self._draw.choice([name for name in self._choices if name.startswith(tool.PASSES)])
+        self.change({name: self._draw.choice(self._choices[name])})
+        self.build_all()
 
     def revert(self) -> None:
         self._move_to(self._draw.choice(self._states))
@@ -191,13 +201,13 @@ class History:
                 path.write_bytes(content)
 
 
-def live(seed: int, scratch: Path) -> None:
+def live(seed: int, scratch: Path, *, of_passes: bool = False) -> None:
     # One folder serves all the histories of a process, since each shared cache's address keeps a thread alive.
     folder = scratch / str(os.getpid())
     try:
-        History(seed, folder).live()
+        History(seed, folder, of_passes=of_passes).live()
     except Exception as error:
-        error.add_note(f"Repeat it with: python -m scripts.histories --first {seed} --count 1")
+        error.add_note(f"Repeat it with: python -m scripts.histories --first {seed} --count 1{' --passes' * of_passes}")
         raise
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -28,7 +28,7 @@ from toolchain.engine.workers.protocol import Image, OnProgress
 from toolchain.spec.remote import Remote
 
 SOURCES, TARGETS, STAGES = ("one", "two"), ("near", "far"), ("read", "shout", "split", "join")
-_IMAGE = Image("toy", (stages.__name__,), watched=(tool.NAME,))
+_IMAGE = Image("toy", (stages.__name__,), watched=(tool.NAME,), by_function=(tool.PASSES,))
 _SHOWN = {
     "read": "text.txt",
     "shout": "loud.txt",

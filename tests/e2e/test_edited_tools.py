@@ -1,40 +1,16 @@
 """An edit to ExecuTorch reruns the stages that use it, and an edit to what we patch is never lost."""
 
-import importlib.util
 import inspect
 import re
-from pathlib import Path
 
 import pytest
 
+from scripts.checkout import Checkout
 from toolchain.spec.errors import UserError
-
-# As an editable install does, this leads to the checkout alone. The namespace would also hold the installed copy.
-FINDER = """
-import importlib.machinery, os, sys
-
-class Finder:
-    def find_spec(name, *_):
-        if name == "executorch":
-            spec = importlib.machinery.ModuleSpec(name, None)
-            spec.submodule_search_locations = [os.path.join(os.path.dirname(__file__), name)]
-            return spec
-
-sys.meta_path.insert(0, Finder)
-"""
 
 
 def checkout_with_an_edit(folder, edited):
-    """Another ExecuTorch, made of links to the installed one but for one file."""
-    installed = Path(next(iter(importlib.util.find_spec("executorch").submodule_search_locations)))
-    for parent in reversed(Path(edited).parents):
-        (folder / parent).unlink(missing_ok=True)
-        (folder / parent).mkdir(parents=True)
-        for entry in (installed / parent).iterdir():
-            (folder / parent / entry.name).symlink_to(entry)
-    (folder / edited).unlink()
-    (folder / edited).write_bytes((installed / edited).read_bytes() + b"\nEDITED = True\n")
-    (folder.parent / "sitecustomize.py").write_text(FINDER)
+    Checkout(folder).edit(edited, "", "EDITED = True\n")
 
 
 def due_to_run(space, **variables):
@@ -51,7 +27,7 @@ def due_to_run(space, **variables):
     ],
 )
 def test_an_edit_reruns_the_first_stage_that_imports_or_reads_the_file(built, tmp_path, edited, first_stage):
-    checkout_with_an_edit(tmp_path / "checkout/executorch", edited)
+    checkout_with_an_edit(tmp_path / "checkout", edited)
     assert due_to_run(built, PYTHONPATH=str(tmp_path / "checkout")) == first_stage
 
 

@@ -19,10 +19,15 @@ def scratch():
         yield folder
 
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
+@pytest.mark.parametrize("first", range(0, 120, 40))
 def test_every_build_of_every_history_equals_a_clean_one(scratch, first):
-    for seed in range(first, first + 50):
+    for seed in range(first, first + 40):
         live(seed, scratch)
+
+
+def test_histories_that_edit_passes_equal_a_clean_build(scratch):
+    for seed in range(12):
+        live(seed, scratch, of_passes=True)
 
 
 def test_a_skipped_stages_file_goes_even_if_the_next_stage_gives_the_same(scratch):

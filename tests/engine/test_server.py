@@ -179,7 +179,7 @@ def test_a_time_limit_ends_the_child_and_what_it_started(toy, tmp_path):
 
 def test_a_toolchain_that_does_not_import_is_an_error_and_not_a_loop(toy):
     toy.source.write_text("import no_such_module")
-    with pytest.raises(ActionError, match="could not start: ModuleNotFoundError"):
+    with pytest.raises(ActionError, match="fails to import: ModuleNotFoundError"):
         toy.describe()
 
 

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from toolchain.engine.cache.action import Action
+from toolchain.engine.cache.action import Action, ActionError
 from toolchain.engine.cache.own_code import OwnCode
 from toolchain.engine.cache.packages import Packages
 from toolchain.engine.cache.store import Store
@@ -45,8 +45,32 @@ FILES = {
     "kit/writer/__init__.py": "value = dict",
     **dict.fromkeys(["kit/shared/numbers.py", "kit/late/__init__.py", "kit/tables/table.csv"], "NUMBER = 1"),
     "kit/unused/__init__.py": "",
+    "base.py": "import os, kit.writer\nwarm_up, PROCESS = dict, os.getpid()",
 }
-IMAGE = Image("kit", ("lowering", "packing"), watched=("kit",))
+STEPS = """
+import functools, os
+from toolchain.engine.workers.parallel import in_fork
+
+KNOWN = {}
+def at_import(): return 1
+AT_IMPORT = at_import()
+def first(): return 1
+def second(): return 1
+def forked(): return 1
+def remembered(): return 1
+def behind_a_cache(): return 1
+cached = functools.cache(behind_a_cache)
+def fork(): return in_fork(forked)
+def remember(): return KNOWN.get(0) or KNOWN.setdefault(0, remembered())
+"""
+CALLING = """
+import base, os
+from kit import steps
+def run(job):
+    job.write_json("out", [getattr(steps, job.params(str))(), (base.PROCESS, os.getpid())])
+"""
+FILES |= {"kit/steps/__init__.py": STEPS, "calling.py": CALLING}
+IMAGE = Image("kit", ("lowering", "packing", "calling"), watched=("kit",), base="base", by_function=("kit/steps",))
 
 
 class Kit:
@@ -60,10 +84,10 @@ class Kit:
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_text(text)
 
-    def run(self, stage):
+    def run(self, stage, params=None):
         """Returns the record, the stage's value, and the server's process id."""
         servers = Servers(Packages(self.store.memo, IMAGE.watched), OwnCode(self.store.memo), self.store.location)
-        action = Action(f"{stage}:run", msgspec.Raw(b"null"), {}, {})
+        action = Action(f"{stage}:run", msgspec.Raw(msgspec.json.encode(params)), {}, {})
         rule = Rule(stage, action.function, IMAGE, {}, reuses_worker=True)
         finished = LocalExecutor(self.store, "/", servers, jobs=1, timeout=60).run(rule, action)
         assert finished.cacheable and self.holds(finished.record)
@@ -107,3 +131,46 @@ def test_a_tool_that_goes_through_all_variables_depends_on_all(kit, monkeypatch)
     record, *_ = kit.run("packing")
     monkeypatch.setenv("KIT_NEW", "")
     assert not kit.holds(record) and kit.run("packing")[1] == ["KIT_NEW"]
+
+
+def edited(*names):
+    steps = STEPS
+    for name in names:
+        steps = steps.replace(f"def {name}(): return 1", f"def {name}(): return 2")
+    return steps
+
+
+def test_a_record_depends_on_the_functions_that_ran_and_on_those_whose_values_were_kept(kit):
+    names = ("first", "second", "fork", "cached", "cached", "remember", "remember")
+    runs = [kit.run("calling", name) for name in names]
+    assert len({worker for _, _, (_, worker) in runs}) == 1
+
+    def outdated(text):
+        kit.write("kit/steps/__init__.py", text)
+        return [name for name, (record, *_) in zip(names, runs, strict=True) if not kit.holds(record)]
+
+    assert outdated(f'"""What for."""\n# Why.{STEPS}') == []
+    assert outdated(edited("first")) == ["first"]
+    assert outdated(edited("forked")) == ["fork"]
+    assert outdated(edited("behind_a_cache")) == ["cached", "cached"]
+    assert outdated(edited("remembered")) == ["remember", "remember"]
+    for text in (edited("at_import"), f"{STEPS}LIMIT = 3", STEPS.replace("first(): return", "first(): break #")):
+        assert outdated(text) == list(names)
+
+
+def test_an_edit_imports_only_the_rest_anew_and_one_to_the_base_everything(kit):
+    _, _, (base, _) = kit.run("calling", "first")
+    kit.write("kit/steps/__init__.py", edited("first"))
+    _, value, (same, _) = kit.run("calling", "first")
+    kit.write("kit/writer/__init__.py", "value = list")
+    assert (value, same) == (2, base) and kit.run("calling", "first")[2][0] != base
+
+
+def test_a_module_that_fails_to_import_fails_its_own_stages_until_it_is_mended(kit):
+    kit.write("kit/steps/__init__.py", "\nmisspelt")
+    with pytest.raises(ActionError, match=r"steps/__init__.py:2 fails to import: NameError") as raised:
+        kit.run("calling", "first")
+    assert b"in <module>\n    misspelt" in raised.value.log and not raised.value.crash.raised
+    assert kit.run("packing")[1] == {}
+    kit.write("kit/steps/__init__.py", STEPS)
+    assert kit.run("calling", "first")[1] == 1

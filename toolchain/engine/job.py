@@ -10,6 +10,7 @@ import msgspec
 
 from toolchain.engine.workers.parallel import Cores
 from toolchain.engine.workers.protocol import OnProgress, Progress
+from toolchain.spec.errors import BadPass
 from toolchain.spec.source_code import SourceCode, View
 
 Value = TypeVar("Value")
@@ -42,6 +43,8 @@ class Job:
         """An observed stage gets one that gives the very ranks which the client will look up."""
         self.subject: tuple[str, int] | None = None
         """The file and line to name if the stage fails outside the user's code."""
+        self.bad_pass: BadPass | None = None
+        """Set by a stage that fails inside a pass of its tool."""
 
     def rank_of(self, path: str, line: int) -> int:
         return self.read_code(path, self.view_of_code).rank_of(line) if self.view_of_code else line

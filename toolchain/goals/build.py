@@ -12,7 +12,7 @@ from toolchain.plan.chain import Chain
 from toolchain.plan.selection import Selector, select
 from toolchain.reports.run_record import RunRecord
 from toolchain.spec.errors import ERROR, FAILURE
-from toolchain.spec.result import Result
+from toolchain.spec.result import Result, nothing_ran
 
 
 class Build:
@@ -72,10 +72,14 @@ class Build:
         unreached = sum(chain.is_unreached(self.context.scheduler.outcomes) for chain in self.chains)
         record.unreached += unreached
         status = FAILURE if unreached else 0
-        for result in self.results():
+        for result in (results := list(self.results())):
             self.note(result, record)
             if self.fails_the_run(result):
                 status = max(status, ERROR if result.verdict == "error" else FAILURE)
+        # A shard may well hold only such cases, and `doit merge` judges the whole.
+        if len(results) >= len(self.chains) and nothing_ran(results) and not self.context.options.shard:
+            record.closing_lines.append(f"Nothing ran for {self.selector.text}.")
+            status = max(status, FAILURE)
         return status
 
     def note(self, result: Result, record: RunRecord) -> None:

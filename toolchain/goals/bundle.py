@@ -15,6 +15,8 @@ from toolchain.spec.result import DATA_TO_ADD, NOT_MEASURED, Result
 
 
 class Bundle(Test):
+    runs_pytest = False
+
     def plan(self) -> list[Chain]:
         chains, templates, programs = super().plan(), self._templates("bundle", bundle.TEMPLATE_PREFIX), {}
         if self.context.options.of_verbs.get("firmware"):

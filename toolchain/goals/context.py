@@ -14,6 +14,7 @@ from toolchain.engine.graph.builder import Builder
 from toolchain.engine.graph.executors import Executors
 from toolchain.engine.graph.scheduler import Scheduler
 from toolchain.engine.observe.probes import Probes
+from toolchain.engine.workers.protocol import Debugging
 from toolchain.plan.layouts import is_reserved
 from toolchain.plan.listings import Listings
 from toolchain.plan.planner import Planner
@@ -36,6 +37,7 @@ class Options(Struct, frozen=True, kw_only=True):
     shard: Shard | None = None
     use_shared_cache: bool = True
     use_cluster: bool = True
+    debugging: Debugging = None
     of_verbs: dict[str, str] = {}
     """The values that were given for the options which verbs.py declares."""
 
@@ -61,6 +63,7 @@ def open_context(workspace: Workspace, options: Options | None = None) -> Contex
         jobs=options.jobs or len(os.sched_getaffinity(0)),
         timeout=options.timeout or workspace.settings.timeout,
         always=options.always,
+        debugging=options.debugging,
         inspect=inspect_installation if options.use_cluster else None,
     )
     shared = _shared_cache(workspace, store) if options.use_shared_cache else None

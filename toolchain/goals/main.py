@@ -26,7 +26,10 @@ def plan_goal(text: str, context: Context) -> Build:
 
 def build(selectors: Sequence[str], context: Context, record: RunRecord) -> tuple[list[Build], int]:
     """Returns the goals and the exit status."""
-    with Progress(record.stream) as progress, context.scheduler.telling(progress):
+    with (
+        Progress(record.stream, with_bar=not context.options.debugging) as progress,
+        context.scheduler.telling(progress),
+    ):
         goals = [plan_goal(text, context) for text in selectors]
         _refuse_stray_options(goals, context)
         chains = (chain for goal in goals if goal.announces_failures for chain in goal.chains)

@@ -29,7 +29,7 @@ class Report(Diagnose):
     def after_all(cls, goals: Sequence[Build], record: RunRecord) -> None:
         for goal in goals:
             for chain in goal.chains:
-                if chain.tasks and chain.name in record.results:
+                if "export" in chain.tasks and chain.name in record.results:
                     _add_details(record.details, chain, goal)
         context = goals[0].context
         results = list(record.results.values())

@@ -10,6 +10,7 @@ from toolchain.config.workspace import BUILD
 from toolchain.engine.graph.goal import Outcomes, Rounds, together
 from toolchain.engine.graph.step import Constant
 from toolchain.engine.graph.task import Task
+from toolchain.goals.bad_pass import find_bad_pass
 from toolchain.goals.test import Test
 from toolchain.plan.chain import Chain, trial_name
 from toolchain.plan.rules import tool_versions
@@ -28,6 +29,8 @@ _LETTERS_OF_A_CRASH = 30
 
 
 class Shrink(Test):
+    runs_pytest = False
+
     def plan(self) -> list[Chain]:
         self._found: dict[str, Task | str] = {}
         """For each chain, the task that writes its files, or why there is none."""
@@ -58,12 +61,14 @@ class Shrink(Test):
 
     def _shrink(self, chain: Chain, outcomes: Outcomes) -> Rounds[Task | str]:
         failure = _failure(chain, outcomes)
+        if failure and failure.blame == "lowering":
+            failure = yield from self._with_bad_pass(failure, chain)
         if failure is None or failure.stage == "export":
             return "that takes a failure of `lowering` or `compiler`, or a crash after `export`"
         setup, failures = _for_trials(chain.setup), {}
 
         def attempt(reduction: Reduction) -> Rounds[Reduced]:
-            reduced, found = yield from self._trial(chain, setup, reduction)
+            reduced, found = yield from self._trial(chain, setup, reduction, failure)
             if found and _essence(found) == _essence(failure):
                 failures[reduction] = found
                 return reduced
@@ -74,7 +79,7 @@ class Shrink(Test):
             return _why_not(reduced, whole)
         reduction = yield from smallest(whole, reduced, attempt)
         plain = replace(setup, build=setup.build.with_rules(RuleChoice()))
-        _, unrepaired = yield from self._trial(chain, plain, reduction, "plain")
+        _, unrepaired = yield from self._trial(chain, plain, reduction, failure, "plain")
         needs_rewrites = unrepaired is None or _essence(unrepaired) != _essence(failure)
         tools = tool_versions(task.step.rule for task in chain.tasks.values())
         params = Shrunk(
@@ -86,7 +91,7 @@ class Shrink(Test):
         return task
 
     def _trial(
-        self, chain: Chain, setup: Setup, reduction: Reduction, suffix: str = ""
+        self, chain: Chain, setup: Setup, reduction: Reduction, wanted: Failure, suffix: str = ""
     ) -> Rounds[tuple[Reduced, Failure | None]]:
         trial = chain.after_export(setup, ("shrink", trial_name(reduction) + suffix))
         task = self.context.planner.add(trial, "reduce", reduction)
@@ -96,7 +101,14 @@ class Shrink(Test):
         if (reduced := msgspec.json.decode(outcome.report, type=Reduced)).problem is not None:
             return reduced, None
         self.context.planner.extend(trial, "rewrite", "check")
-        return reduced, _failure(trial, (yield list(trial.tasks.values())[2:]))
+        found = _failure(trial, (yield list(trial.tasks.values())[2:]))
+        if found and found.blame == "lowering" and wanted.bad_pass:
+            found = yield from self._with_bad_pass(found, trial)
+        return reduced, found
+
+    def _with_bad_pass(self, failure: Failure, chain: Chain) -> Rounds[Failure]:
+        bad_pass = yield from find_bad_pass(chain, self.context.planner)
+        return replace(failure, bad_pass=bad_pass.name if bad_pass else None)
 
 
 def _failure(chain: Chain, outcomes: Outcomes) -> Failure | None:
@@ -105,9 +117,10 @@ def _failure(chain: Chain, outcomes: Outcomes) -> Failure | None:
         if (outcome := outcomes.get(chain.tasks[stage.name])) is None:
             return None
         if error := outcome.error:
-            is_crash = error.crash and not error.crash.timed_out
-            raised = error.crash.raised[0] if error.crash and error.crash.raised else None
-            return Failure(stage=stage.name, raised=raised, message=error.message) if is_crash else None
+            if (crash := error.crash) is None or crash.timed_out:
+                return None
+            bad_pass = crash.bad_pass.name if crash.bad_pass else None
+            return Failure(None, stage.name, next(iter(crash.raised), None), error.message, bad_pass)
         if stage.name == "check" and outcome.report:
             result = msgspec.json.decode(outcome.report, type=Result)
             return Failure(result.blame, message=result.message) if result.blame in _BLAMES else None
@@ -117,7 +130,7 @@ def _failure(chain: Chain, outcomes: Outcomes) -> Failure | None:
 def _essence(failure: Failure) -> tuple[str | None, ...]:
     """Sizes and the names of nodes change as a model shrinks, so only the first words of a crash must stay."""
     words = re.sub(r"\S*[\d_]\S*|\W", "", failure.message)[:_LETTERS_OF_A_CRASH] if failure.stage else ""
-    return failure.blame, failure.stage, failure.raised, words
+    return failure.blame, failure.stage, failure.raised, failure.bad_pass, words
 
 
 def _for_trials(setup: Setup) -> Setup:

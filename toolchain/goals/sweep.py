@@ -26,6 +26,7 @@ _STAGES_OF_ONE_CONFIGURATION = (None, "compile")
 
 
 class Sweep(Test):
+    runs_pytest = False
     has_many_tasks = True
     announces_failures = False
 

@@ -25,6 +25,7 @@ _AIMS = ("cycles", "ram", "flash")
 
 
 class Tune(Test):
+    runs_pytest = False
     announces_failures = advises_tuning = False
 
     def plan(self) -> list[Chain]:

@@ -7,6 +7,7 @@ from toolchain.engine.graph.scheduler import Scheduler
 from toolchain.plan.chain import Chain
 from toolchain.plan.remedies import fix_for
 from toolchain.spec.diagnosis import BadLayer
+from toolchain.spec.errors import BadPass
 from toolchain.spec.result import NOT_MEASURED, Result, place
 from toolchain.spec.stage_reports import Declined, Exported, Layer
 
@@ -25,6 +26,13 @@ def annotate(result: Result, bad: BadLayer | None, chain: Chain, scheduler: Sche
     result.problem = result.message if result.verdict == "fail" else None
     if result.fallbacks or bad:
         _add_layers(result, bad, chain, scheduler)
+
+
+def add_bad_pass(result: Result, bad: BadPass) -> None:
+    result.first_bad_pass = bad
+    unless = f", unless it is one of {', '.join(bad.earlier_suspects)}" if bad.earlier_suspects else ""
+    result.message += f". The first bad pass is {bad.name} at {bad.file}:{bad.line}{unless}: {bad.figures}"
+    result.message += f". Compare before-pass.txt and after-pass.txt in {result.dir}"
 
 
 def advise_tuning(result: Result, chain: Chain) -> None:

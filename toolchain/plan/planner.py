@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -96,7 +96,7 @@ class Planner:
     def _list_task(self, model: str) -> Task:
         return self.model_task("list", model, self.model_file(model), folder_of(model), layout_of(PIPELINE["list"]))
 
-    def _model_file(self, model: str, view: View = "code") -> ModelFile:
+    def _model_file(self, model: str, view: View | Literal["file"] = "code") -> ModelFile:
         path = self._workspace.models[model]
         return ModelFile(path, self._probes.answer(f"{view}:{path}"), test_seed() if model.startswith("test_") else 0)
 

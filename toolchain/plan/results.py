@@ -16,6 +16,7 @@ from toolchain.engine.workers.failures import describe_os_error
 from toolchain.pipeline import PIPELINE
 from toolchain.plan.chain import Chain
 from toolchain.plan.layouts import ALL_OF_A_CASE, RESULT, shown_by
+from toolchain.spec.errors import BadPass
 from toolchain.spec.expect import Blame
 from toolchain.spec.result import Result
 from toolchain.spec.stage_reports import Executed
@@ -51,7 +52,24 @@ class Results:
         setup, found = chain.setup, self._stage_error(task, error, chain.setup.case.line)
         if task.folder == chain.folder and error.crash and not setup.case.test:
             found = replace(found, message=f"{found.message} (with {setup.target.shown_as})")
-        return _named(replace(_decide(Findings(error=found), chain), log=self._log(task)), chain)
+        bad_pass = self.located(error.crash.bad_pass if error.crash else None)
+        if bad_pass:
+            place = f"{bad_pass.file}:{bad_pass.line}: {found.stage}: {bad_pass.name}"
+            found = replace(found, message=f"{place} raised {error.message}")
+        result = _decide(Findings(error=found), chain)
+        return _named(replace(result, log=self._log(task), first_bad_pass=bad_pass), chain)
+
+    def located(self, bad_pass: BadPass | None) -> BadPass | None:
+        return bad_pass and replace(bad_pass, file=self._scheduler.builder.probes.packages.whole_path(bad_pass.file))
+
+    def _of_pytest(self, chain: Chain, task: Task) -> Result | None:
+        if (outcome := self._scheduler.outcomes.get(task)) is None:
+            return None
+        self._withdraw(chain.folder, ALL_OF_A_CASE - {task.owner.stage})
+        if outcome.error:  # pytest has not judged it, so no mark of the test's excuses it.
+            return replace(decide(Findings(error=self._stage_error(task, outcome.error))), log=self._log(task))
+        result = _decode_result(outcome.report or b"")
+        return replace(result, log=self._log(task), first_bad_pass=self.located(result.first_bad_pass))
 
     def of_model_task(self, task: Task, mistake: str | None = None) -> Result | None:
         """The error of a task that is for a whole model, or else of a mistake that was found in what it gave."""
@@ -78,6 +96,8 @@ class Results:
 
     def _ending(self, chain: Chain) -> Result | None:
         outcomes, test = self._scheduler.outcomes, chain.setup.case.test
+        if task := chain.tasks.get("pytest"):
+            return self._of_pytest(chain, task)
         if not chain.tasks:
             self._withdraw(chain.folder, ALL_OF_A_CASE)
             return _decide(Findings(unsupported=test.unsupported if test else None), chain)

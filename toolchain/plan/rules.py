@@ -19,10 +19,11 @@ from toolchain.runners import run_module
 from toolchain.runners.table import RUNNERS
 from toolchain.spec.errors import UsageError
 from toolchain.spec.target import ONE_OF_EACH_NPU
-from toolchain.spec.tools import EDITED_IN_PLACE, Tools
+from toolchain.spec.tools import EDITED_ALL_DAY, EDITED_IN_PLACE, Tools
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor} {os.uname().machine}"
 _CHILD, _WARM_UP = "toolchain.engine.workers.child", "toolchain.stages.warm_up"
+_BASE = "toolchain.stages.warm_up_torch"
 _ARM_TESTS = "toolchain.frontends.arm_tests.arm_test_file"
 _TOOL_NAMES = {"ethosu": "vela", "model_converter": "model-converter", "emulation_layer": "emulation-layer"}
 
@@ -125,4 +126,5 @@ def _image(light: bool) -> Image:
     if light:
         return Image("light", modules, packages)
     runners = tuple(map(run_module, RUNNERS))
-    return Image("torch", (*modules, *runners, _ARM_TESTS, _WARM_UP), packages, EDITED_IN_PLACE, _WARM_UP)
+    modules = (*modules, *runners, _ARM_TESTS, _WARM_UP)
+    return Image("torch", modules, packages, EDITED_IN_PLACE, _WARM_UP, _BASE, EDITED_ALL_DAY)

@@ -20,7 +20,8 @@ _SECONDS_BETWEEN_LINES = 10
 class Progress(Listener, contextlib.AbstractContextManager["Progress"]):
     """As a context manager, it takes its bar down at the end."""
 
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO, *, with_bar: bool = True) -> None:
+        self._with_bar = with_bar
         self._total = 0
         self._stream = stream
         self._counts: Counter[str] = Counter()
@@ -61,7 +62,7 @@ class Progress(Listener, contextlib.AbstractContextManager["Progress"]):
     def started(self, task: Task) -> None:
         with self._lock:
             self._running[task] = None
-            if self._bar is None and is_terminal(self._stream):
+            if self._bar is None and self._with_bar and is_terminal(self._stream):
                 self._bar = _start_bar(self._stream)
             self._redraw()
 

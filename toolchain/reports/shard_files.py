@@ -16,7 +16,8 @@ from toolchain.plan.shard_sources import changed_since, describe_source
 from toolchain.plan.shards import Shard
 from toolchain.reports.last_run import LastRun
 from toolchain.reports.run_record import Details
-from toolchain.spec.errors import UsageError
+from toolchain.spec.errors import FAILURE, UsageError
+from toolchain.spec.result import nothing_ran
 
 FORMAT = 1
 FOLDER = "_shards"
@@ -112,10 +113,12 @@ def merged(shards: list[ShardFile]) -> Summary:
     results = {result.name: result for run in runs for result in run.results}
     reported = (action for run in runs[::-1] for action in run.actions)
     actions = {(action.stage, action.model, action.case, action.target, action.task): action for action in reported}
+    tested = [results[name] for one in summaries for name, verb in one.verbs.items() if verb in ("test", "report")]
+    status = FAILURE if nothing_ran(tested) else 0
     whole = LastRun(
         actions=list(actions.values()),
         results=sorted(results.values(), key=lambda result: positions.get(result.name, math.inf)),
-        exit_status=max(run.exit_status for run in runs),
+        exit_status=max(status, *(run.exit_status for run in runs)),
         seconds=max(run.seconds for run in runs),
         warnings=list(dict.fromkeys(warning for run in runs for warning in run.warnings)),
     )

@@ -62,6 +62,15 @@ class Assertions(ArmTestPart, frozen=True):
     xfail: Xfail | None = None
 
 
+class RunTest(Struct, frozen=True):
+    """The parameters of the pytest stage."""
+
+    path: str
+    digest: str
+    test: str
+    seed: int
+
+
 class ArmTest(ArmTestPart, frozen=True):
     id: str
     """The name that pytest gives the test within its file."""

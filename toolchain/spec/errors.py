@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
+from msgspec import Struct
+
 NotRunReason = Literal["missing-tool", "unsupported"]
 
 FAILURE, ERROR, BAD_USAGE, INTERRUPTED = 1, 2, 3, 130
@@ -70,3 +72,20 @@ class CannotRunError(Exception):
 
 class ProgramFaultError(Exception):
     """The program was executed and misbehaved."""
+
+
+class BrokenImportError(UserError):
+    """A tool that the action needs cannot be imported."""
+
+
+class BadPass(Struct, frozen=True, omit_defaults=True):
+    """The pass of a tool that crashed, or after which the values first differ."""
+
+    name: str
+    file: str
+    """In the cache it starts at the package's name, and in a result it is the whole path."""
+    line: int
+    """The line that raised, or else that of the class."""
+    figures: str | None = None
+    earlier_suspects: tuple[str, ...] = ()
+    """The passes just before it whose graphs could not be executed, so that they are not cleared."""

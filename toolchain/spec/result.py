@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from toolchain.spec.arm_test import Assertions
 from toolchain.spec.bundle import LinkedFirmware
 from toolchain.spec.diagnosis import BadLayer
+from toolchain.spec.errors import BadPass
 from toolchain.spec.expect import Blame, Expect
 from toolchain.spec.params import Limits
 from toolchain.spec.stage_reports import AppliedRewrite, CpuStep, CpuWork, Fallback, NotRunReason, NpuSetup, Ports
@@ -208,6 +209,7 @@ class Result(Struct, kw_only=True):
     other_failures: dict[Blame, str] = {}
     """What the checks found besides the one that takes the blame, less those that are waived."""
     optimizations: list[Saving] = []
+    first_bad_pass: BadPass | None = None
 
     def __post_init__(self) -> None:
         if self.cost and self.cost.ram_bytes is None:  # A stored shard may have its totals only beside its cost.
@@ -246,6 +248,12 @@ class Result(Struct, kw_only=True):
         """What was executed against float, on the worst output; None if they are equal, or nothing was executed."""
         overall = (comparison.snr_db for comparison in self.comparisons if comparison.check == "overall")
         return min((figure for figure in overall if figure is not None), default=None)
+
+
+def nothing_ran(results: list[Result]) -> bool:
+    """Whether something was asked for and could not run, while nothing else did. A skip alone is the user's wish."""
+    verdicts = {result.verdict for result in results}
+    return "not-run" in verdicts and verdicts <= {"not-run", "skipped"}
 
 
 class Ending(Struct):

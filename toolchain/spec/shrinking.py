@@ -32,6 +32,7 @@ class Failure(Struct, frozen=True):
     stage: str | None = None
     raised: str | None = None
     message: str = ""
+    bad_pass: str | None = None
 
 
 class Shrunk(Struct, frozen=True):

@@ -28,3 +28,7 @@ PTE_WRITER = EXECUTORCH + Tools(("flatbuffers",))
 
 EDITED_IN_PLACE = ("executorch",)
 """People edit these even in site-packages, so a record depends on the source of the parts that its action used."""
+EDITED_ALL_DAY = tuple(
+    f"executorch/backends/arm/{folder}" for folder in ("_passes", "operators", "operator_support", "quantizer", "tosa")
+)
+"""In these folders a record depends only on the functions that ran. No model's `forward` calls one of them."""

@@ -5,6 +5,7 @@ For a TOSA target that .pte is the product. For the others it is a skeleton, int
 
 from toolchain.backends.table import BACKENDS
 from toolchain.engine.job import Job
+from toolchain.fx.crashing_pass import naming_the_pass
 from toolchain.fx.graphs import load_graph
 from toolchain.fx.lowering import lower
 from toolchain.spec.params import Lower
@@ -12,7 +13,8 @@ from toolchain.spec.params import Lower
 
 def run(job: Job) -> None:
     params = job.params(Lower)
-    program, ports, report = lower(load_graph(job.inputs["graph.pt2"]), params)
+    with naming_the_pass(job):
+        program, ports, report = lower(load_graph(job.inputs["graph.pt2"]), params)
     job.write("skeleton.pte" if BACKENDS[params.dialect.backend].compile else "model.pte", program.data)
     for number, tosa in enumerate(program.payloads):
         job.write(f"delegate-{number}.tosa", tosa)

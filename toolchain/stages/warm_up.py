@@ -9,29 +9,23 @@ from pathlib import Path
 
 import msgspec
 import torch
-from torch import nn
+from executorch.backends.arm import operators  # noqa: F401
 
 from toolchain.data.samples import write_samples
 from toolchain.engine.job import Job
-from toolchain.fx import graphs
-from toolchain.internals.speedups import tracing
-from toolchain.internals.warm_up import forgo_fake_devices, release_graphs
+from toolchain.internals.warm_up import release_graphs
 from toolchain.spec.params import Dialect, Execute, Lower, Quantize, QuantizeRule, Scheme
 from toolchain.stages import execute, lower, quantize
+from toolchain.stages.warm_up_torch import EXAMPLE, save_small_graph
 
 _SECONDS = 60
 
 
 def warm_up() -> None:
-    torch.set_num_threads(1)  # A fork after work on several threads deadlocks.
-    forgo_fake_devices()
     with tempfile.TemporaryDirectory() as name:
         folder, dialect = Path(name), Dialect("tosa", "TOSA-1.0+INT")
-        example = (torch.linspace(-1, 1, 32).reshape(1, 2, 4, 4),)
-        layers = nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2), nn.ReLU(), nn.AvgPool2d(2), nn.Flatten(), nn.Linear(8, 2)
-        model = nn.Sequential(*layers).eval()
-        graphs.save_graph(tracing.export(model, example), folder / "graph.pt2")
-        write_samples(folder / "inputs.samples", [example])
+        save_small_graph(folder / "graph.pt2")
+        write_samples(folder / "inputs.samples", [EXAMPLE])
         _run(quantize.run, Quantize(dialect, (QuantizeRule("global", Scheme("int8")),)), folder)
         (folder / "quantized.pt2").replace(folder / "graph.pt2")
         _run(lower.run, Lower(dialect), folder)

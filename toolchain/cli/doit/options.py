@@ -3,6 +3,7 @@
 from typing import Any
 
 from doit.cmd_run import opt_always, opt_num_process
+from msgspec.structs import replace
 
 from toolchain.cli.doit.parsing import option
 from toolchain.goals.context import Options
@@ -22,6 +23,7 @@ SHARED_OPTIONS = (
     option("strict", bool, "any not-run fails the run", False),
     option("shard", str, "I/N: only the Ith of N parts of the cases, from 1"),
     option("trace", bool, "write a Chrome trace of the run to build/trace.json", False),
+    option("foreground", bool, "run one case anew on this terminal, for prints and breakpoint(); --pdb too", False),
 )
 """The options that every verb has beyond doit's own."""
 
@@ -34,7 +36,7 @@ def given(params: Any, name: str) -> Any:
 def build_options(params: Any) -> Options:
     if params["num_process"] < 0 or (params["timeout"] is not None and not 0 < params["timeout"] <= 10**7):
         raise UsageError("-n and --timeout take a positive number")
-    return Options(
+    options = Options(
         jobs=1 if given(params, "num_process") == 0 else params["num_process"] or None,
         always=params["always"],
         timeout=params["timeout"],
@@ -44,6 +46,9 @@ def build_options(params: Any) -> Options:
         shard=None if params.get("shard") is None else Shard.parse(params["shard"]),
         of_verbs=verb_options(params),
     )
+    if debugging := "pdb" if params.get("pdb") else "foreground" if params.get("foreground") else None:
+        return replace(options, debugging=debugging, jobs=1, always=True, use_shared_cache=False, use_cluster=False)
+    return options
 
 
 def verb_options(params: Any) -> dict[str, str]:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from toolchain.engine.cache.digests import digest_bytes
-from toolchain.spec.errors import Mistake
+from toolchain.spec.errors import BadPass, Mistake
 
 
 class Action(Struct, frozen=True):
@@ -46,6 +46,7 @@ class Crash(Struct, frozen=True):
     """The class of the stage's exception and its bases; empty after a signal or a time-out."""
     mistake: Mistake | None = None
     timed_out: bool = False
+    bad_pass: BadPass | None = None
 
 
 class Span(Struct, frozen=True):

@@ -59,7 +59,7 @@ def source_files(root: str) -> Stats:
     return sorted(found)
 
 
-def _files_at(root: str) -> Stats:
+def files_at(root: str) -> Stats:
     try:
         entries = [entry for entry in os.scandir(root) if entry.name[0] not in ".#" and entry.is_file()]
         return sorted((entry.path, entry.stat()) for entry in entries if not entry.name.endswith(_NEVER_READ))
@@ -98,7 +98,7 @@ class Memo:
 
     def shallow(self, root: str) -> str | None:
         """For one file, or those that lie directly in a folder. None if there are none."""
-        stats = _files_at(root)
+        stats = files_at(root)
         return self._files("shallow", root, stats) if stats else None
 
     def _files(self, kind: str, root: str, stats: Stats) -> str:

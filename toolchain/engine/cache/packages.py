@@ -6,15 +6,33 @@ import os
 import site
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from importlib.machinery import PathFinder
 
 import msgspec
 
 from toolchain.engine import files
-from toolchain.engine.cache.digests import Memo, digest_lines
+from toolchain.engine.cache.digests import Memo, digest_lines, files_at
 
 ABSENT = "absent"
+_PARSER = os.path.join(os.path.dirname(__file__), "functions.py")
+_BITS = bytes.maketrans(b"01", b"\0\1")
+
+
+class FolderCode(msgspec.Struct, frozen=True):
+    """The files that lie directly in a folder, as functions.py divides them."""
+
+    rest: str
+    keys: list[str]
+    bodies: list[str]
+
+    def mask_of(self, keys: Container[str]) -> str:
+        """One bit for each function, in hexadecimal."""
+        return format(int("0" + "".join(["01"[key in keys] for key in reversed(self.keys)]), 2), "x")
+
+    def digest(self, mask: str) -> str:
+        bits = format(int(mask, 16), "b")[::-1].encode().translate(_BITS)
+        return digest_lines([self.rest, *itertools.compress(self.bodies, bits)])
 
 
 @functools.cache
@@ -52,6 +70,7 @@ class Packages:
         self._memo = memo
         self.watched = tuple(watched)
         self.part = functools.cache(self._part)
+        self.code = functools.cache(self._code)
         self._locations = functools.cache(functools.partial(_locations, self.search_path))
         self._tree = functools.cache(memo.tree)
         self.opened_at_ns = time.time_ns()
@@ -81,8 +100,34 @@ class Packages:
 
     def _part(self, name: str, part: str) -> str:
         """The digest of one file of a package, or of the files that lie directly in one of its folders."""
-        paths = (os.path.normpath(f"{location}/{part}") for location in self._locations(name))
-        return " ".join(dict.fromkeys(filter(None, map(self._memo.shallow, paths)))) or ABSENT
+        return " ".join(dict.fromkeys(filter(None, map(self._memo.shallow, self._paths(name, part))))) or ABSENT
+
+    def _code(self, name: str, folder: str) -> FolderCode:
+        stats = [entry for path in self._paths(name, folder) for entry in files_at(path)]
+
+        def parse() -> bytes:
+            from toolchain.engine.cache.functions import key_of, parsed
+
+            named = [(f"{name}/{folder}/{os.path.basename(path)}", files.read(path) or b"") for path, _ in stats]
+            found = [(file, parsed(file, source)) for file, source in named]
+            keys = [key_of(file, number) for file, one in found for number in range(len(one.bodies))]
+            rest = digest_lines(f"{file} {one.rest}" for file, one in found)
+            return msgspec.json.encode(FolderCode(rest, keys, [body for _, one in found for body in one.bodies]))
+
+        label = f"functions {sys.version} {self._paths(name, folder)}"
+        stored = self._memo.recall(label, [*stats, (_PARSER, os.stat(_PARSER))], parse)
+        return msgspec.json.decode(stored, type=FolderCode)
+
+    def changed_files(self, name: str, parts: Iterable[str], since_ns: int) -> list[str]:
+        found = (entry for part in parts for path in self._paths(name, part) for entry in files_at(path))
+        return sorted({path for path, status in found if status.st_ctime_ns > since_ns})
+
+    def whole_path(self, path: str) -> str:
+        """For a path that starts with the name of a package. It stays as it is if there is no such file."""
+        return next(map(os.path.realpath, filter(os.path.isfile, self._paths(*path.partition("/")[::2]))), path)
+
+    def _paths(self, name: str, part: str) -> list[str]:
+        return [os.path.normpath(f"{location}/{part}") for location in dict.fromkeys(self._locations(name))]
 
 
 def _search_path() -> list[str]:

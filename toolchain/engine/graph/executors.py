@@ -14,7 +14,7 @@ from toolchain.engine.cache.store import Store
 from toolchain.engine.graph.builder import Executor
 from toolchain.engine.graph.step import Finished, Rule
 from toolchain.engine.observe.probes import Probes
-from toolchain.engine.workers.protocol import OnProgress
+from toolchain.engine.workers.protocol import Debugging, OnProgress
 from toolchain.spec.errors import UsageError
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ class Executors(contextlib.ExitStack):
     jobs: int
     timeout: float
     always: bool = False
+    debugging: Debugging = None
     inspect: "Inspect | None" = None
     """Describes a machine's tools. Without it, no cluster is used."""
 
@@ -77,5 +78,7 @@ class Executors(contextlib.ExitStack):
                 from toolchain.engine.workers.local import LocalExecutor
 
                 servers = Servers(self.packages, self.code, self.store.location)
-                self._local = LocalExecutor(self.store, self.root, servers, jobs=self.jobs, timeout=self.timeout)
+                self._local = LocalExecutor(
+                    self.store, self.root, servers, jobs=self.jobs, timeout=self.timeout, debugging=self.debugging
+                )
             return self._local

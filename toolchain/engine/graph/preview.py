@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from typing import Any
 
 import msgspec
@@ -14,7 +15,9 @@ from toolchain.engine.graph.goal import Rounds
 from toolchain.engine.graph.scheduler import Scheduler
 from toolchain.engine.graph.step import Outcome, Step
 from toolchain.engine.graph.task import Task, with_needs
-from toolchain.engine.observe.probes import describe_question
+from toolchain.engine.observe.probes import describe_question, parts_of
+
+_MOST_FILES_NAMED = 5
 
 
 class Explanation(msgspec.Struct, frozen=True):
@@ -87,7 +90,15 @@ class Preview:
         if earlier is None:
             return ""
         changed = (asked for asked, was in earlier.observed.items() if self._builder.probes.answer(asked) != was)
-        changes = [f"{describe_question(question)} changed" for question in changed]
+        changes = list(dict.fromkeys(f"{self._describe(question, earlier)} changed" for question in changed))
         if entry := self._builder.store.entry(earlier.key):
             changes += differences(msgspec.json.decode(entry.action, type=Action), action)
         return "; ".join(changes)
+
+    def _describe(self, question: str, earlier: Version) -> str:
+        """A record has one digest for all of a tool's files, so those that are newer than it are named."""
+        builder, edited = self._builder, []
+        with contextlib.suppress(OSError):
+            last_used = os.stat(builder.store.entry_path(earlier.key)).st_mtime_ns
+            edited = builder.probes.packages.changed_files(*parts_of(question), last_used)
+        return ", ".join(edited) if 0 < len(edited) <= _MOST_FILES_NAMED else describe_question(question)

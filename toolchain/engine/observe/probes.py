@@ -3,7 +3,8 @@
 A question is `file:PATH`, `folder:PATH`, `link:PATH`, `env:NAME`, `package:NAME` or `date:`. For a Python file that
 was only run, it is `code:PATH` or `model:PATH` (see spec/source_code.py). A relative path starts at the workspace, so
 another checkout gives the same answers. `source:NAME//PART//PART` asks for files and folders of a package, wherever
-that is installed. Values of variables are kept only as digests.
+that is installed, and `functions:NAME//FOLDER=MASK` for folders without the bodies of the functions that did not run.
+Values of variables are kept only as digests.
 """
 
 import functools
@@ -29,7 +30,7 @@ WHOLE_ENVIRONMENT = "env:"
 """The answer to this question is one digest of all variables, from which no single value can be guessed."""
 # These say which terminal, login or cache a command came from, and differ without anybody having chosen so.
 _OF_THE_SESSION = re.compile(r"(_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|WINDOWID|STY)$|(TERM|TMUX|SSH_|XDG_SESSION_|LOWERIT_)")
-QUESTION = r"(file|code|model|folder|link|env|package|source|date):"
+QUESTION = r"(file|code|model|folder|link|env|package|source|functions|date):"
 OF_A_FILE = ("file:", "code:", "model:")
 _PARSER = os.path.join(os.path.dirname(source_code.__file__), "source_parsing.py")
 # Every program loads these, and they differ between machines.
@@ -37,6 +38,7 @@ OF_THE_SYSTEM = re.compile(
     r"/(etc|run|var/run|(usr/)?(s?bin|lib(32|64|exec)?)|usr/share/(locale|locale-langpack|zoneinfo|ca-certificates))(/|$)"
 )
 _BETWEEN_PARTS = "//"
+_OF_PARTS = ("source", "functions")
 _NOT_DATA = re.compile(r"/(proc|sys|dev(?!/shm/))(/|$)")
 _IN_WORDS = {
     "file": "{}",
@@ -47,6 +49,7 @@ _IN_WORDS = {
     "env": "the variable {}",
     "package": "the package {}",
     "source": "the source of {}",
+    "functions": "the source of {}",
     "date": "the date",
 }
 
@@ -71,12 +74,23 @@ def source_question(package: str, part: str) -> str:
     return f"source:{package}{_BETWEEN_PARTS}{part}"
 
 
+def parts_of(question: str) -> tuple[str, list[str]]:
+    """The package that a question about sources names, and its files and folders. Other questions have none."""
+    kind, _, subject = question.partition(":")
+    package, *parts = subject.split(_BETWEEN_PARTS) if kind in _OF_PARTS else [""]
+    return package, [part.rpartition("=")[0] if kind == "functions" else part for part in parts]
+
+
+def functions_question(package: str, folder: str, mask: str) -> str:
+    return f"functions:{package}{_BETWEEN_PARTS}{folder}={mask}"
+
+
 def joined_sources(answers: dict[str, str]) -> dict[str, str]:
     """Makes one question of all those about parts of one package, so that a record stays short."""
     joined: dict[str, str] = {}
     packages: dict[str, dict[str, str]] = {}
     for question, answer in answers.items():
-        if question.startswith("source:"):
+        if question.partition(":")[0] in _OF_PARTS:
             package, _, part = question.partition(_BETWEEN_PARTS)
             packages.setdefault(package, {})[part] = answer
         else:
@@ -127,6 +141,7 @@ class Probes:
             "link": self._link,
             "env": lambda name: _variable(name, self._variables or visible_variables()),
             "source": self._source,
+            "functions": self._functions,
             "package": self._package,
             "date": lambda _: time.strftime("%F"),
         }[kind]
@@ -163,6 +178,11 @@ class Probes:
     def _source(self, subject: str) -> str:
         name, *parts = subject.split(_BETWEEN_PARTS)
         return _of_all([self.packages.part(name, part) for part in parts])
+
+    def _functions(self, subject: str) -> str:
+        name, *parts = subject.split(_BETWEEN_PARTS)
+        masked = (part.rpartition("=") for part in parts)
+        return _of_all([self.packages.code(name, folder).digest(mask) for folder, _, mask in masked])
 
     def _package(self, name: str) -> str:
         if name in self.packages.watched:

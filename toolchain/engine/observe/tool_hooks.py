@@ -39,10 +39,10 @@ _WRITING = os.O_TRUNC | os.O_EXCL | os.O_WRONLY
 
 class Use(NamedTuple):
     module: str
-    kind: Literal["import", "question", "stray", "written"]
+    kind: Literal["import", "question", "stray", "written", "ran"]
     """A stray file or folder lies outside all packages."""
     subject: str
-    """The module that was imported, the question that the use raises, or the path that was written."""
+    """The module that was imported, the question that the use raises, the path that was written, or a function."""
     path: str = ""
     """The file that was read for the question, if any."""
     state: str = ""
@@ -102,10 +102,17 @@ class ToolHooks:
                 uses += (Use(*fields[at : at + size]) for at in range(0, len(fields) - size, size))  # type: ignore[arg-type]
 
     def opened_by_programs(self, stage: str, paths: Iterable[str]) -> list[Use]:
-        """The uses for those of these files that belong to a watched package."""
+        """The uses for those of these files that belong to a watched package.
+
+        Nobody sees which functions another program runs, so the closing dot keeps a folder from being divided.
+        """
         places = filter(None, map(self._in_watched_package, paths))
         folders = {(package, os.path.dirname(part).removesuffix("__pycache__")) for package, part in places}
-        return [Use(stage, "question", source_question(name, os.path.normpath(part))) for name, part in folders]
+        return [Use(stage, "question", source_question(name, f"{os.path.normpath(part)}/.")) for name, part in folders]
+
+    def note_function(self, key: str) -> None:
+        if self._is_on:
+            self._note(Use("", "ran", key))
 
     def _note(self, use: Use) -> None:
         if use[:4] not in self._noted and "\0" not in use.subject:

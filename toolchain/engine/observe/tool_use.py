@@ -12,9 +12,10 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
 from toolchain.engine.cache.digests import Memo
-from toolchain.engine.cache.packages import Packages
+from toolchain.engine.cache.packages import FolderCode, Packages
 from toolchain.engine.observe.accesses import state_of
-from toolchain.engine.observe.probes import Probes, joined_sources
+from toolchain.engine.observe.function_use import FunctionUse
+from toolchain.engine.observe.probes import Probes, functions_question, joined_sources, parts_of, source_question
 from toolchain.engine.observe.tool_hooks import NO_FOLDER, ToolHooks, Use
 
 _CHANGED = "changed while in use"
@@ -22,10 +23,17 @@ _QUICK_TO_ASK = ("env:", "file:", "folder:")
 
 
 class ToolUse:
-    def __init__(self, packages: Packages, declared: Iterable[str], fixed_variables: Iterable[str]) -> None:
+    def __init__(
+        self, packages: Packages, declared: Iterable[str], fixed_variables: Iterable[str], by_function: Iterable[str]
+    ) -> None:
         self._packages = packages
         self._hooks = ToolHooks(packages, declared, fixed_variables)
         self._hooks.install()
+        self._functions = FunctionUse(packages, by_function, self._hooks.note_function)
+        self._functions.install()
+        self._code: dict[str, FolderCode] = {}
+        """For each question about a folder that is divided into functions, its code as it was loaded."""
+        self._of_the_base: set[str] | None = None
         self._imports: defaultdict[str, set[str]] = defaultdict(set)
         self._questions: defaultdict[str, set[str]] = defaultdict(set)
         self._answers: dict[str, str] = {}
@@ -39,7 +47,20 @@ class ToolUse:
 
     def noting(self, stage: str, *, ignored: str | None = None, is_observed: bool = False) -> AbstractContextManager:
         self._variables = dict(os.environ)  # A tool may change them.
+        self._functions.ran.process = os.getpid()
         return self._hooks.noting(stage, self._new, ignored=ignored, is_observed=is_observed)
+
+    def end_action(self) -> None:
+        self._functions.end_action()
+
+    def keep_as_base(self, *, may_reload: bool) -> None:
+        """What was used so far stays loaded when the rest is imported anew."""
+        self._of_the_base = set(self._answers) if may_reload else None
+
+    def is_cured_by_reloading(self, outdated: Iterable[str]) -> bool:
+        """A variable is not, since it may differ between clients that run at the same time."""
+        kept = self._of_the_base
+        return kept is not None and all(asked.startswith("source:") and asked not in kept for asked in outdated)
 
     def note_opened_by_programs(self, stage: str, paths: Iterable[str]) -> None:
         self._new += self._hooks.opened_by_programs(stage, paths)
@@ -51,10 +72,12 @@ class ToolUse:
         for use in uses:
             if use.kind == "import":
                 self._add(self._imports[use.module], use.subject)
+            elif use.kind == "ran":
+                self._functions.ran[use.subject] = None
             elif use.kind == "question" or (use.kind == "stray" and use.path not in written and not _is_gone(use)):
                 self._add(self._questions[use.module], use.subject)
                 if use.subject not in self._answers:
-                    self._answers[use.subject] = probes.answer(use.subject)
+                    self._ask(use.subject, probes)
                 if use.path and _has_changed(use, since_ns):
                     self._answers[use.subject] = _CHANGED
 
@@ -67,7 +90,24 @@ class ToolUse:
     def observed(self, stage: str, keyed_packages: Iterable[str]) -> dict[str, str]:
         """What a record of the stage depends on, besides the packages that are in its key."""
         questions = self.questions_of(stage) - {f"package:{name}" for name in keyed_packages}
-        return joined_sources({question: self._answers[question] for question in sorted(questions)})
+        ran = {*self._functions.ran}
+        called = (source_question(*key.rpartition("/")[0].split("/", 1)) for key in ran)
+        questions |= self._code.keys() & set(called)
+        ran |= self._functions.lasting
+        return joined_sources(dict(self._narrowed(question, ran) for question in sorted(questions)))
+
+    def _ask(self, question: str, probes: Probes) -> None:
+        self._answers[question] = probes.answer(question)
+        package, parts = parts_of(question)
+        # A part with a dot is a file that was read as data, or a folder that another program used.
+        if parts and self._functions.covers(f"{package}/{parts[0]}") and "." not in parts[0]:
+            self._code[question] = probes.packages.code(package, parts[0])
+
+    def _narrowed(self, question: str, ran: set[str]) -> tuple[str, str]:
+        if (code := self._code.get(question)) is None or self._answers[question] == _CHANGED:
+            return question, self._answers[question]
+        package, (folder,) = parts_of(question)
+        return functions_question(package, folder, mask := code.mask_of(ran)), code.digest(mask)
 
     def questions_of(self, stage: str) -> set[str]:
         if stage not in self._reached:

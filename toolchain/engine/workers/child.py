@@ -12,6 +12,7 @@ import importlib
 import itertools
 import os
 import resource
+import signal
 import socket
 import sys
 import tempfile
@@ -28,10 +29,11 @@ from toolchain.engine.job import Job
 from toolchain.engine.observe.observer import Observation, Observer
 from toolchain.engine.observe.probes import Probes
 from toolchain.engine.observe.tool_use import ToolUse
+from toolchain.engine.workers import debugging
 from toolchain.engine.workers.failures import is_disk_full, mistake_behind, root_cause, summarize
 from toolchain.engine.workers.parallel import Cores
 from toolchain.engine.workers.protocol import IDLE, LOG, OUTPUTS, WORK, Image, Observe, Progress, Reply, Request
-from toolchain.spec.errors import UserError
+from toolchain.spec.errors import BrokenImportError, UserError
 
 _MOST_ACTIONS = 1000
 _MOST_GROWTH_BYTES = 400 << 20
@@ -45,6 +47,8 @@ class Loaded:
     tools: ToolUse
     server: str
     """No other server has this name, not even one at the same address."""
+    broken_at_ns: int | None = None
+    """When it began to import, if a module failed. Each later build makes it try again."""
     checked_for: str | None = None
     """The build for which this process last made sure that the tools' sources are unchanged."""
 
@@ -67,7 +71,7 @@ def serve_many(connection: socket.socket, loaded: Loaded, channel: socket.socket
         connection.close()
         if not stays:
             break
-        _clean_up(loaded.image)
+        _clean_up(loaded)
         if not (descriptors := socket.recv_fds(channel, 1, 1)[1]):
             break
         connection = socket.socket(fileno=descriptors[0])
@@ -76,17 +80,21 @@ def serve_many(connection: socket.socket, loaded: Loaded, channel: socket.socket
 
 
 def _perform(connection: socket.socket, loaded: Loaded, channel: socket.socket, preloaded: int) -> Reply:
+    terminal = socket.recv_fds(connection, 1, 3)[1]
     with connection.makefile("rb") as lines:
         request = msgspec.json.decode(lines.readline(), type=Request)
     outputs, on_progress = os.path.join(request.scratch, OUTPUTS), functools.partial(_send, connection)
     cores = Cores(request.cores, os.path.dirname(request.scratch))
     job = Job(request.params, request.inputs, outputs, request.timeout, cores, on_progress)
     try:
-        _enter_environment(request)
+        _enter_environment(request, terminal)
         reply = _refusal(request, loaded) or _run(request, job, loaded, channel, preloaded)
     except BaseException as error:  # SystemExit too: a model may call exit(), and Vela does.
         with contextlib.suppress(OSError):
             traceback.print_exc()
+            if request.debugging:
+                log = os.path.join(request.scratch, LOG)
+                debugging.post_mortem(error, log, with_debugger=request.debugging == "pdb")
         reply = _failure(error, job)
         with contextlib.suppress(OSError):  # A cluster's client asks whether it would have failed alike.
             reply.observed = _used_by_tools(request, loaded)
@@ -106,16 +114,17 @@ def _resident_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
-def _clean_up(image: Image) -> None:
+def _clean_up(loaded: Loaded) -> None:
     faulthandler.cancel_dump_traceback_later()
     os.chdir("/")
-    if image.warm_up:
-        sys.modules[image.warm_up].reset()
+    if warm_up := sys.modules.get(loaded.image.warm_up or ""):
+        warm_up.reset()
+    loaded.tools.end_action()
     gc.collect()
     gc.freeze()  # The next collection then scans only what the next action made.
 
 
-def _enter_environment(request: Request) -> None:
+def _enter_environment(request: Request, terminal: list[int]) -> None:
     log = os.open(os.path.join(request.scratch, LOG), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
     os.dup2(log, 1)
     os.dup2(log, 2)
@@ -126,15 +135,25 @@ def _enter_environment(request: Request) -> None:
     os.chdir(request.observe.root if request.observe else os.path.join(request.scratch, WORK))
     # Both write the Python stack to the log, which is how a crash or a hang gets its file and line.
     faulthandler.enable(2)
-    faulthandler.dump_traceback_later(request.timeout, file=2, exit=True)
+    if request.debugging:
+        debugging.use_terminal(terminal)
+    else:
+        debugging.refuse_breakpoints()
+        faulthandler.dump_traceback_later(request.timeout, file=2, exit=True)
 
 
 def _refusal(request: Request, loaded: Loaded) -> Reply | None:
     """The tools may remember a source, a variable or a file that has changed since."""
     is_as_server = loaded.checked_for is None and request.fit_server == loaded.server
     with_sources = not is_as_server and loaded.checked_for != request.build
-    if outdated := loaded.tools.outdated(Store(request.cache).memo, with_sources=with_sources):
-        return Reply(outdated=tuple(outdated))
+    outdated = loaded.tools.outdated(Store(request.cache).memo, with_sources=with_sources)
+    if not outdated and loaded.broken_at_ns is not None and loaded.broken_at_ns < request.keyed_at_ns:
+        outdated = ["source:a tool that failed to import"]
+    if outdated:
+        # A worker that has run actions may have loaded more than its server.
+        if is_reloading := loaded.checked_for is None and loaded.tools.is_cured_by_reloading(outdated):
+            os.kill(os.getppid(), signal.SIGHUP)
+        return Reply(outdated=tuple(outdated), is_reloading=is_reloading)
     loaded.checked_for = request.build
     return None
 
@@ -166,6 +185,7 @@ def _run(request: Request, job: Job, loaded: Loaded, channel: socket.socket, pre
     observed = _used_by_tools(request, loaded) | observation.answers
     as_keyed = _are_older(list(sys.modules)[preloaded:], (PACKAGE, *image.packages), request.keyed_at_ns)
     cacheable = job.cacheable and observation.is_reliable and as_keyed and loaded.tools.is_steady
+    cacheable = cacheable and not request.debugging  # A debugger may have changed any value.
     return Reply(observed=observed, limitation=observation.limitation, cacheable=cacheable, is_private=job.is_private)
 
 
@@ -180,9 +200,10 @@ def _failure(error: BaseException, job: Job) -> Reply:
     raised, cause = tuple(base.__name__ for kind in kinds for base in kind.__mro__), root_cause(error)
     return Reply(
         error=summarize(cause),
-        raised=raised,
+        raised=() if isinstance(cause, BrokenImportError) else raised,  # No case may expect that.
         mistake=mistake_behind(error),
         subject=job.subject,
+        bad_pass=job.bad_pass,
         is_disk_full=is_disk_full(cause),
     )
 

@@ -65,13 +65,15 @@ class Connector:
         """None when the server went away first, as it does when it retires or is killed."""
         for _ in range(1 + _MOST_REPLACEMENTS):
             name, reply = self._name, self._exchange(request, warm, on_progress)
-            if reply and reply.outdated and warm:  # The worker has gone, and its server may not be at fault.
+            # The worker has gone, and its server may not be at fault.
+            if reply and reply.outdated and warm and not reply.is_reloading:
                 reply = self._exchange(request, False, on_progress)
             if reply is None or not reply.outdated:
                 self.fit_server = reply.fit_server if reply else None
                 return reply
             changed = describe_question(reply.outdated[0])
-            self._replace(name)
+            if not reply.is_reloading:
+                self._replace(name)
         raise ActionError(f"{changed} keeps changing while the tools load")
 
     def _replace(self, outdated: str) -> None:
@@ -84,9 +86,11 @@ class Connector:
     def _exchange(self, request: Request, warm: bool, on_progress: OnProgress) -> Reply | None:
         with self._connect() as connection:
             # The child keeps the real limit; this one catches a child that is stopped, or a server that is stuck.
-            connection.settimeout(request.timeout + _START_UP_SECONDS)
+            connection.settimeout(None if request.debugging else request.timeout + _START_UP_SECONDS)
             try:
-                connection.sendall((WARM if warm else FRESH) + msgspec.json.encode(request) + b"\n")
+                connection.sendall(WARM if warm else FRESH)
+                socket.send_fds(connection, [b" "], [0, 1, 2] if request.debugging else [])
+                connection.sendall(msgspec.json.encode(request) + b"\n")
                 with connection.makefile("rb") as lines:
                     while (line := lines.readline()).endswith(b"\n"):
                         if isinstance(message := _decode_message(line), Reply):

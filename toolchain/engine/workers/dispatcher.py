@@ -19,6 +19,8 @@ from toolchain.engine.workers import child
 from toolchain.engine.workers.protocol import IDLE, WARM, Reply
 
 _WORKER_IDLE_SECONDS = 300
+RELOAD, STOPPED = b"r", b"s"
+"""What the process that forked us is told when we stop listening: whether another must take our place."""
 
 
 @dataclass
@@ -39,13 +41,18 @@ class Dispatcher:
         self._listener = listener
         self._lock = lock
         self._listening = True
-        self._retiring = False
+        self._retiring = self._reloading = False
+        self._base: socket.socket | None = None
         self._children: dict[int, _Child] = {}
         self._idle: list[_Child] = []
         self._sockets: set[socket.socket] = {listener}
         """The sockets that no child may inherit, besides the other children's."""
         self._handlers: dict[int, Callable[[int], None]] = {}
         self._poll = select.poll()
+
+    def report_to(self, base: socket.socket) -> None:
+        self._base = base
+        self._sockets.add(base)
 
     def serve(self, loaded: child.Loaded, idle_seconds: float) -> None:
         self._loaded = loaded
@@ -55,6 +62,7 @@ class Dispatcher:
         signal.set_wakeup_fd(waker.fileno())
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_retiring", True))
+        signal.signal(signal.SIGHUP, lambda *_: setattr(self, "_reloading", True))
         self._watch(wake_up.fileno(), lambda _: self._on_signal(wake_up))
         self._watch(self._listener.fileno(), self._on_client)
         last_busy = time.monotonic()
@@ -67,19 +75,23 @@ class Dispatcher:
                     handler(events)
                 last_busy = time.monotonic()
             is_idle = len(self._idle) == len(self._children) and time.monotonic() - last_busy >= idle_seconds
-            if self._listening and (self._retiring or is_idle):
+            if self._listening and (self._retiring or is_idle or self._reloading):
                 self._forget(self._listener.fileno())
-                self.stop_listening()
+                self.stop_listening(for_good=self._retiring or not self._reloading)
             while self._idle and (not self._listening or time.monotonic() - self._idle[0].since > _WORKER_IDLE_SECONDS):
                 _kill(self._idle.pop(0).pid)
 
-    def stop_listening(self) -> None:
+    def stop_listening(self, *, for_good: bool = True) -> None:
         if self._listening:
             self._listening = False
-            files.remove(self._address + ".sock")
-            files.remove(self._address + ".lock")
+            if for_good:
+                files.remove(self._address + ".sock")
+                files.remove(self._address + ".lock")
             self._listener.close()
             os.close(self._lock)
+            if self._base:
+                with contextlib.suppress(OSError):  # It was killed, and the next client starts a new server.
+                    self._base.sendall(STOPPED if for_good else RELOAD)
 
     def abandon(self) -> NoReturn:
         self.stop_listening()
@@ -94,6 +106,8 @@ class Dispatcher:
             self._poll.unregister(descriptor)
 
     def _on_client(self, events: int) -> None:
+        if self._reloading:  # The client waits for the process that replaces us.
+            return
         connection, _ = self._listener.accept()
         self._sockets.add(connection)
         self._watch(connection.fileno(), lambda _: self._dispatch(connection))
@@ -128,7 +142,7 @@ class Dispatcher:
             try:
                 os.setsid()
                 signal.set_wakeup_fd(-1)
-                for number in (signal.SIGCHLD, signal.SIGTERM):
+                for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP):
                     signal.signal(number, signal.SIG_DFL)
                 for inherited in (ours, *self._sockets):
                     inherited.close()

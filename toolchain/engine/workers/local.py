@@ -13,13 +13,16 @@ from toolchain.engine.graph.step import Finished, Rule
 from toolchain.engine.observe.environment import visible_variables
 from toolchain.engine.workers.connector import Servers
 from toolchain.engine.workers.failures import describe_exit, describe_os_error, users_line
-from toolchain.engine.workers.protocol import LOG, OUTPUTS, WORK, Observe, OnProgress, Reply, Request
+from toolchain.engine.workers.protocol import LOG, OUTPUTS, WORK, Debugging, Observe, OnProgress, Reply, Request
 
 _ATTEMPTS = 3
 
 
 class LocalExecutor:
-    def __init__(self, store: Store, root: str, servers: Servers, *, jobs: int, timeout: float) -> None:
+    def __init__(
+        self, store: Store, root: str, servers: Servers, *, jobs: int, timeout: float, debugging: Debugging = None
+    ) -> None:
+        self._debugging = debugging
         self._store = store
         self._root = root
         self._servers = servers
@@ -34,7 +37,8 @@ class LocalExecutor:
                     started = time.monotonic()
                     connector = self._servers.connector(rule.image)
                     request = self._request(rule, action, scratch, connector.fit_server)
-                    reply = connector.exchange(request, warm=rule.reuses_worker, on_progress=on_progress)
+                    warm = rule.reuses_worker and not self._debugging
+                    reply = connector.exchange(request, warm=warm, on_progress=on_progress)
                     span = Span.since(started)
                 if reply is not None:
                     return Finished(self._collect(reply, scratch, span), reply.cacheable, span)
@@ -57,6 +61,7 @@ class LocalExecutor:
             keyed_packages=tuple(action.tools),
             build=self._servers.build,
             fit_server=fit_server,
+            debugging=self._debugging,
         )
 
     def _collect(self, reply: Reply, scratch: str, span: Span) -> Record:
@@ -67,7 +72,7 @@ class LocalExecutor:
             text = log.decode(errors="replace")
             message = reply.error or describe_exit(reply.exit_code or 0, reply.seconds, self._timeout)
             where = users_line(text, reply.subject, self._root)
-            crash = Crash(where, reply.raised, reply.mistake, timed_out=reply.seconds >= self._timeout)
+            crash = Crash(where, reply.raised, reply.mistake, reply.seconds >= self._timeout, reply.bad_pass)
             raise ActionError(
                 message, log=log, crash=None if reply.is_disk_full else crash, span=span, observed=reply.observed
             )

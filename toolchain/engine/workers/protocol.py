@@ -1,14 +1,18 @@
 """What passes between a build and a fork server.
 
-A connection serves one action. The client sends one byte, FRESH or WARM, and then a request. It gets any number of
-reports of progress, and then the result. Each of those is a line of JSON.
+A connection serves one action. The client sends one byte, FRESH or WARM, another with its standard streams if the
+action runs in the foreground, and then a request. It gets any number of reports of progress, and then the result.
+Each of those is a line of JSON.
 """
 
 from collections.abc import Callable
+from typing import Literal
 
 from msgspec import Struct
 
-from toolchain.spec.errors import Mistake
+from toolchain.spec.errors import BadPass, Mistake
+
+Debugging = Literal["foreground", "pdb"] | None
 
 
 class Observe(Struct):
@@ -36,6 +40,7 @@ class Request(Struct):
     fit_server: str | None
     """The server whose sources were found unchanged earlier in this build."""
     cores: int = 1
+    debugging: Debugging = None
 
 
 class Progress(Struct, frozen=True, tag=True):
@@ -53,6 +58,7 @@ class Reply(Struct, omit_defaults=True, tag=True):
     raised: tuple[str, ...] = ()
     mistake: Mistake | None = None
     subject: tuple[str, int] | None = None
+    bad_pass: BadPass | None = None
     observed: dict[str, str] = {}
     limitation: str | None = None
     cacheable: bool = True
@@ -64,6 +70,8 @@ class Reply(Struct, omit_defaults=True, tag=True):
     is_disk_full: bool = False
     outdated: tuple[str, ...] = ()
     """If there are any, the action was not run: these questions had other answers when the tools depended on them."""
+    is_reloading: bool = False
+    """Beside `outdated`: the server imports the edited code anew, so the same address will do."""
     fit_server: str | None = None
 
 
@@ -77,6 +85,10 @@ class Image(Struct, frozen=True):
     watched: tuple[str, ...] = ()
     warm_up: str | None = None
     """The last of `modules`, whose `warm_up()` it then calls. A worker calls its `reset()` between actions."""
+    base: str | None = None
+    """A module that stays loaded while the others are imported anew. It has a `warm_up()` too."""
+    by_function: tuple[str, ...] = ()
+    """Folders of watched packages in which a record depends only on the bodies of the functions that ran."""
 
 
 FRESH, WARM = b"f", b"w"

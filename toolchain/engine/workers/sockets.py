@@ -56,7 +56,7 @@ def family(image: Image) -> str:
 
 
 def version(image: Image, packages: Packages, code: OwnCode) -> str:
-    parts = [sys.version, code.digest(SERVER_MODULE, *image.modules), repr(packages.wheels)]
+    parts = [sys.version, code.digest(SERVER_MODULE, image.base or "", *image.modules), repr(packages.wheels)]
     return digest_lines([*parts, *map(packages.identity, image.packages)])[:12]
 
 

@@ -17,7 +17,7 @@ from toolchain.spec.arm_test import Xfail
 
 _PARAMETER_SET = type(pytest.param())
 # We bring runners of our own, so a missing FVP, runner or converter is no reason to skip or to expect a failure.
-_MISSING_TOOL_MARKS = [
+MISSING_TOOL_MARKS = [
     decorator.mark for name, decorator in vars(common).items() if name.startswith(("XfailIfNo", "XfailfNo", "SkipIfNo"))
 ]
 
@@ -66,7 +66,7 @@ class Item:
 
     def _active(self, *names: str) -> Iterator[pytest.Mark]:
         for mark in self.marks:
-            if mark.name in names and not any(mark is ignored for ignored in _MISSING_TOOL_MARKS):
+            if mark.name in names and not any(mark is ignored for ignored in MISSING_TOOL_MARKS):
                 conditions = (mark.kwargs["condition"],) if "condition" in mark.kwargs else mark.args
                 namespace = self.function.__globals__
                 holds = (eval(test, namespace) if isinstance(test, str) else test for test in conditions)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,11 @@ from toolchain.tosa.tosa_file import TosaFile
 
 Inside = list[tuple[int, dict[str, np.ndarray]]]
 """For each call of a delegate, its number and its tensors by name."""
+
+
+class DelegateCall(NamedTuple):
+    inputs: list[torch.Tensor]
+    outputs: list[torch.Tensor]
 
 
 def run(request: RunRequest) -> Run:
@@ -59,6 +64,25 @@ def values_inside(program: bytes, calls: Iterable[list[Any]]) -> Inside:
 
     interpret(RunRequest(program, afresh(), lambda line: None, math.inf), run_delegate, "")
     return inside
+
+
+def delegate_calls(program: bytes, calls: Iterable[list[Any]]) -> dict[bytes, DelegateCall]:
+    """Runs the calls in order, and gives the first call of each delegate, by its TOSA."""
+    found: dict[bytes, DelegateCall] = {}
+
+    def run_delegate(number: int, tosa: bytes, tensors: list[torch.Tensor], log: Callable[[str], None]) -> list[bytes]:
+        outputs = outputs_for(tosa, tensors, number)
+        inputs = [tensor.clone() for tensor in tensors[: len(tensors) - len(outputs)]]
+        found.setdefault(tosa, DelegateCall(inputs, list(map(torch.from_numpy, outputs))))
+        return list(map(_as_output, outputs, tensors[len(inputs) :]))
+
+    interpret(RunRequest(program, iter(calls), lambda line: None, math.inf), run_delegate, "")
+    return found
+
+
+def outputs_for(tosa: bytes, tensors: list[torch.Tensor], number: int = 0) -> list[np.ndarray]:
+    """Takes as many of the tensors as the graph has inputs."""
+    return _outputs_of(tosa, list(map(_as_input, tensors, TosaFile(tosa).blocks[0].inputs)), number)
 
 
 def _outputs_of(tosa: bytes, inputs: list[np.ndarray], number: int) -> list[np.ndarray]:

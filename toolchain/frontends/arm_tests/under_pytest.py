@@ -1,0 +1,62 @@
+"""Runs one test with pytest in this process, and turns its reports into a result."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from executorch.backends.arm.test import conftest
+
+from toolchain.frontends.arm_tests.collection import MISSING_TOOL_MARKS
+from toolchain.internals.arm_passes import pass_that_raised
+from toolchain.spec.errors import BadPass, UserError
+from toolchain.spec.result import Result
+
+# The workspace's own settings for pytest are for its own tests, and rewriting asserts would write beside the file.
+_OPTIONS = ("-q", "--capture=no", "--config-file", os.devnull, "--disable-plugin-autoload", "-p", "no:cacheprovider")
+_NO_TOOL = {mark.kwargs.get("reason") for mark in MISSING_TOOL_MARKS}
+
+
+class _Reports:
+    def __init__(self, test: str) -> None:
+        self._test = test
+        self.reports: list[pytest.TestReport] = []
+        self.bad_pass: BadPass | None = None
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        """An id may hold any text, which pytest's command line would misread."""
+        items[:] = [item for item in items if item.nodeid.partition("::")[2] == self._test]
+
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
+        if call.excinfo:
+            self.bad_pass = self.bad_pass or pass_that_raised(call.excinfo.value)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self.reports.append(report)
+
+
+def run_under_pytest(path: Path, test: str, seed: int) -> Result:
+    os.environ["TEST_SEED"] = str(seed)
+    sys.dont_write_bytecode = True
+    seen = _Reports(test)
+    plugins: list[object] = [seen]
+    if not any((folder / "conftest.py").exists() for folder in path.parents):
+        plugins.append(sys.modules.setdefault("conftest", conftest))
+    pytest.main([*_OPTIONS, "--rootdir", str(path.parent), "--confcutdir", path.anchor, str(path)], plugins)
+    if not seen.reports:
+        raise UserError(f"pytest did not collect {test}")
+    return _result(next((report for report in seen.reports if not report.passed), seen.reports[0]), seen.bad_pass)
+
+
+def _result(report: pytest.TestReport, bad_pass: BadPass | None) -> Result:
+    if report.passed:
+        return Result(verdict="pass", ran_on="pytest")
+    if report.failed:
+        crash = getattr(report.longrepr, "reprcrash", None)
+        message = (crash.message if crash else report.longreprtext).strip().partition("\n")[0]
+        return Result(verdict="fail", ran_on="pytest", message=message, first_bad_pass=bad_pass)
+    is_xfail = hasattr(report, "wasxfail")
+    reason = report.wasxfail if is_xfail else str(report.longrepr[2]).removeprefix("Skipped: ")  # type: ignore[index]
+    if reason in _NO_TOOL:
+        return Result(verdict="not-run", reason="missing-tool", message=reason)
+    return Result(verdict="expected-failure" if is_xfail else "skipped", message=reason)

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from benchmarks.networks import network_scenarios
 from benchmarks.timing import Bench, Row, temporary_bench
+from scripts.checkout import PASSES, Checkout
 from scripts.operator_suite.fetching import make_empty_workspace
 from toolchain.reports.text import Printer
 from toolchain.spec.sizes import format_size
@@ -73,6 +74,7 @@ def _all_tosa_tests(bench: Bench) -> Iterator[Row]:
     results = bench.last_run()["results"]
     print(f"lowerit: {cold.output.strip().splitlines()[-1]} Peak memory {format_size(cold.peak_bytes)}.", flush=True)
     unchanged = _median(lambda _: bench.timed(_TOSA_TESTS, set()))
+    after_comment, after_edit = _after_edits_to_a_pass(bench)
     bench.run("doit", "shutdown")
     peer = bench.run("pytest", "-n", "2", *(f"models/{one['model']}.py::{one['test']}" for one in results), memory=True)
     print(
@@ -81,6 +83,22 @@ def _all_tosa_tests(bench: Bench) -> Iterator[Row]:
     )
     yield f"{len(results)} TOSA tests, empty cache, no server", peer.seconds, cold.seconds
     yield "the same, nothing changed", peer.seconds, unchanged
+    yield "the same, after a comment in a pass", peer.seconds, after_comment
+    yield "the same, after an edit to a pass that every test runs", peer.seconds, after_edit
+
+
+def _after_edits_to_a_pass(bench: Bench) -> tuple[float, float]:
+    """The edits go to a checkout, and change no program. Its server is running, as it is in the middle of a day."""
+    checkout, line = Checkout(bench.space.parent / "checkout"), "        modified = False\n"
+
+    def after(addition: str, stages: set[str]) -> float:
+        checkout.edit(f"{PASSES}/decompose_linear_pass.py", line, f"{line}        {addition}\n")
+        return bench.timed(_TOSA_TESTS, stages, **checkout.variables)
+
+    (bench.space / "models/starter.py").write_text(_BOARD_MODEL)
+    bench.run("doit", "export:starter", **checkout.variables)
+    (bench.space / "models/starter.py").unlink()
+    return _median(lambda repeat: after(f"# {repeat}", set())), after("edited = True", {"lower"})
 
 
 def _pytest_once(bench: Bench, test: str) -> float:

@@ -59,9 +59,9 @@ class Bench:
             sys.exit(log.read_text())
         return Measured(seconds, peak, log.read_text())
 
-    def timed(self, selector: str, must_run: set[str], must_not_run: set[str] | None = None) -> float:
+    def timed(self, selector: str, must_run: set[str], must_not_run: set[str] | None = None, **variables: str) -> float:
         """A figure counts only if the scenario is what it says: those stages ran, and those or any others did not."""
-        seconds, ran = self.run("doit", selector).seconds, self.stages_run()
+        seconds, ran = self.run("doit", selector, **variables).seconds, self.stages_run()
         if not must_run <= ran or (ran - must_run if must_not_run is None else ran & must_not_run):
             sys.exit(f"{selector} ran {sorted(ran)}, which is not the scenario")
         return seconds

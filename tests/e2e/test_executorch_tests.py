@@ -1,10 +1,7 @@
 """Files written for ExecuTorch's Arm pipelines, as models."""
 
 import csv
-import importlib.util
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 from support.space import SHARED, Space
@@ -125,6 +122,10 @@ def test_own_stage():
 def test_tester():
     ArmTester(Net(), x(), common.get_tosa_compile_spec("TOSA-1.0+FP")).export()
 
+@common.XfailIfNoCorstone300
+def test_needs_a_simulator(tmp_path):
+    raise FileNotFoundError
+
 def test_fixture(tmp_path):
     TosaPipelineFP(Net(), x(), []).run()
 """
@@ -154,10 +155,10 @@ OUTCOMES = {
     "test_fp8": "tosa-fp pass",
     "test_raises": "tosa-fp error",
     "test_crashes_as_expected": "tosa-fp expected-failure",
-} | dict.fromkeys(
-    ["test_no_pipeline", "test_two_pipelines", "test_expects_a_raise", "test_own_stage", "test_tester", "test_fixture"],
-    "tosa-fp not-run",
-)
+    "test_expects_a_raise": "tosa-fp fail",
+    "test_own_stage": "tosa-fp fail",
+    "test_needs_a_simulator": "tosa-fp not-run",
+} | dict.fromkeys(["test_no_pipeline", "test_two_pipelines", "test_tester", "test_fixture"], "tosa-fp pass")
 
 
 @pytest.fixture(scope="module")
@@ -189,38 +190,18 @@ def test_npu_and_vgf_tests_are_executed_and_messages_point_into_the_file(tested)
     assert run.by_case["test_raises"]["message"].startswith(f"elsewhere/test_ops.py:{line}: export: ValueError")
 
 
-def test_a_test_that_cannot_be_expressed_fails_the_run_only_on_demand(tested):
+def test_pytest_runs_what_cannot_be_expressed_and_that_is_cached(tested):
+    space, run = tested
+    assert run.by_case["test_fixture"]["ran_on"] == "pytest"
+    assert run.by_case["test_own_stage"]["message"].startswith("ZeroDivisionError")
+    assert space.doit("test:test_ops:test_fixture").ran == set()
+    assert "the pytest fixture tmp_path" in space.doit("lower:test_ops:test_fixture", status=1).output
+
+
+def test_a_selection_in_which_nothing_ran_fails(tested):
     space, _ = tested
-    assert "the pytest fixture tmp_path" in space.doit("test:test_ops:test_fixture").output
-    space.doit("test:test_ops:test_fixture", "--strict", status=1)
-
-
-def test_an_edit_to_a_pass_relowers_all_and_executes_only_what_changed(space, tmp_path, own_servers):
-    installed = Path(next(iter(importlib.util.find_spec("executorch").submodule_search_locations)))
-    checkout = tmp_path / "checkout/executorch"
-    # Links to the installed files, as an editable install has to its checkout, but a real folder to edit.
-    for folder in ("", "backends", "backends/arm"):
-        (checkout / folder).unlink(missing_ok=True)
-        (checkout / folder).mkdir(parents=True)
-        for entry in (installed / folder).iterdir():
-            (checkout / folder / entry.name).symlink_to(entry)
-    (checkout / "backends/arm/_passes").unlink()
-    shutil.copytree(installed / "backends/arm/_passes", checkout / "backends/arm/_passes")
-    space.environment |= {"PYTHONPATH": str(checkout.parent), "XDG_RUNTIME_DIR": own_servers}
-    space.model("CASES = {f.__name__: Case(f, lambda: torch.randn(32)) for f in (torch.sigmoid, torch.tanh)}")
-    try:
-        space.doit("test:u55")
-        table_pass = checkout / "backends/arm/_passes/insert_table_ops.py"
-        table_pass.write_text(table_pass.read_text().replace(": torch.sigmoid,", ": torch.cos,"))
-        run = space.doit("test:u55", status=1)
-    finally:
-        space.doit("shutdown")
-    ran = {(action["stage"], action["case"]) for action in run.actions("ran")}
-    importing_the_passes = ("quantize", "lower", "compile", "pack")
-    assert ran == {(stage, case) for stage in importing_the_passes for case in ("sigmoid", "tanh")} | {
-        (stage, "sigmoid") for stage in ("execute", "check", "diagnose")
-    }
-    assert (run.verdicts, run.by_case["sigmoid"]["blame"]) == ({"sigmoid": "fail", "tanh": "pass"}, "lowering")
+    assert "Nothing ran for" in space.doit("test:test_ops:test_needs*", status=1).output
+    space.doit("test:test_ops:test_n*")
 
 
 @pytest.mark.skipif(not (SHARED / "upstream-tests").is_dir(), reason="Arm's test files are not beside the checkout")

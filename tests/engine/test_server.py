@@ -177,6 +177,15 @@ def test_a_time_limit_ends_the_child_and_what_it_started(toy, tmp_path):
     assert ends(int((tmp_path / "pid").read_text()))
 
 
+@pytest.mark.parametrize("fault", ["1 / 0", "os.abort()"])
+def test_a_warm_up_that_fails_stops_nothing(toy, tmp_path, fault):
+    (tmp_path / "path/cold.py").write_text(f"import os\ndef warm_up(): {fault}\ndef run(job): job.write('out', b'')")
+    rule = Rule("cold", "cold:run", Image("cold", ("cold",), warm_up="cold"), {})
+    servers = Servers(Packages(toy.store.memo, ()), OwnCode(toy.store.memo), toy.store.location)
+    action = Action(rule.function, msgspec.Raw(b"null"), {}, {})
+    assert "out" in LocalExecutor(toy.store, "/", servers, jobs=1, timeout=60).run(rule, action).record.outputs
+
+
 def test_a_toolchain_that_does_not_import_is_an_error_and_not_a_loop(toy):
     toy.source.write_text("import no_such_module")
     with pytest.raises(ActionError, match="fails to import: ModuleNotFoundError"):

@@ -35,22 +35,27 @@ def key_of(name: str, number: int) -> str:
     return f"{name}:{number}"
 
 
-def parsed(name: str, source: bytes) -> ParsedFile:
-    """`name` is the file's path from the name of its package on."""
+def parsed(name: str, source: bytes, *, whole: bool = False) -> ParsedFile:
+    """`name` is the file's path from the name of its package on. A `whole` file is only compiled, with no marks."""
+    undivided = ParsedFile(digest_bytes(source), [], b"")
     if not name.endswith(".py"):
-        return ParsedFile(digest_bytes(source), [], b"")
-    path, wanted = os.path.join(_PARSED, digest_lines([name, _parser()])[:32]), digest_bytes(source).encode()
+        return undivided
+    path, wanted = os.path.join(_PARSED, digest_lines([name, _parser(), str(whole)])[:32]), undivided.rest.encode()
     seal, _, stored = (files.read(path) or b"").partition(b"\n")
     if seal == digest_bytes(wanted + stored).encode():
         return ParsedFile(*marshal.loads(stored))
     try:
-        found = _parse(name, source)
+        found = undivided._replace(code=_compiled(name, source)) if whole else _parse(name, source)
     except (SyntaxError, ValueError):
-        found = ParsedFile(digest_bytes(source), [], b"")
+        return undivided
     with contextlib.suppress(OSError):  # Only speed depends on it.
         stored = marshal.dumps(tuple(found))
         files.write(path, digest_bytes(wanted + stored).encode() + b"\n" + stored)
     return found
+
+
+def _compiled(name: str, source: bytes | ast.Module) -> bytes:
+    return marshal.dumps(compile(source, name, "exec", dont_inherit=True))
 
 
 @functools.cache
@@ -69,7 +74,7 @@ def _parse(name: str, source: bytes) -> ParsedFile:
         for node in (mark, mark.value, *ast.iter_child_nodes(mark.value)):
             ast.copy_location(node, ast.Pass(lineno=function.lineno, col_offset=0, end_lineno=function.lineno))
         function.body.insert(ast.get_docstring(function, clean=False) is not None, mark)
-    code = marshal.dumps(compile(tree, name, "exec", dont_inherit=True))
+    code = _compiled(name, tree)
     for holder in holders:
         holder.body = holder.body[ast.get_docstring(holder, clean=False) is not None :]
     bodies = []

@@ -18,7 +18,8 @@ from importlib.machinery import SourceFileLoader
 from typing import Any
 
 from toolchain.engine.cache.functions import MARKS, parsed
-from toolchain.engine.cache.packages import Packages
+from toolchain.engine.cache.own_code import PACKAGE, PACKAGE_FOLDER
+from toolchain.engine.cache.packages import Packages, is_installed
 
 _CACHE = type(functools.cache(print))
 _CONTAINERS = (dict, list, set, frozenset, tuple, collections.deque, types.CellType, types.MethodType)
@@ -40,6 +41,7 @@ class FunctionUse:
         """Each of the `folders` starts with the name of a watched package, and includes those below it."""
         self._folders = tuple(f"{folder}/" for folder in folders)
         self._roots = {f"{path}/": name for name in packages.watched for path in packages.source_paths(name)}
+        self._roots[f"{PACKAGE_FOLDER}/"] = PACKAGE
         self.ran = _Marks()
         self.ran.process, self.ran.on_mark_in_a_fork = os.getpid(), on_mark_in_a_fork
         self.lasting: set[str] = set()
@@ -50,16 +52,21 @@ class FunctionUse:
         return f"{name}/".startswith(self._folders)
 
     def install(self) -> None:
+        """Python takes a .pyc for current after an edit that keeps the size within the same second.
+
+        So no file outside site-packages gets one, and the code of ours and of watched packages is kept by its content.
+        """
         setattr(builtins, MARKS, self.ran)
-        plain_code = SourceFileLoader.get_code
+        cached_code = SourceFileLoader.get_code
 
         def get_code(loader: SourceFileLoader, module: str) -> types.CodeType | None:
             path = loader.path
             names = (f"{name}/{path[len(root) :]}" for root, name in self._roots.items() if path.startswith(root))
-            if (name := next(filter(self.covers, names), None)) is None:
-                return plain_code(loader, module)
-            self._loaded.append(module)
-            code = parsed(name, source := loader.get_data(path)).code
+            if is_covered := self.covers(name := next(names, "")):
+                self._loaded.append(module)
+            elif is_installed(path):
+                return cached_code(loader, module)
+            code = parsed(name, source := loader.get_data(path), whole=not is_covered).code
             return _from_file(marshal.loads(code), path) if code else loader.source_to_code(source, path)
 
         SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]

@@ -20,14 +20,13 @@ import sys
 import time
 import traceback
 from collections.abc import Iterable
-from types import CodeType
 from typing import NoReturn
 
 import msgspec
 
 from toolchain.engine import files
 from toolchain.engine.cache.own_code import OwnCode
-from toolchain.engine.cache.packages import Packages, is_installed
+from toolchain.engine.cache.packages import Packages
 from toolchain.engine.cache.store import Store
 from toolchain.engine.observe.tool_use import ToolUse
 from toolchain.engine.workers import sockets
@@ -53,7 +52,6 @@ def main(address: str, image: Image, cache: str) -> int:
     listener.listen(1024)  # Clients queue here while the libraries load.
     server = Dispatcher(address, listener, lock)
     signal.signal(signal.SIGTERM, lambda *_: server.abandon())
-    _ignore_bytecode_of_editable_files()
     gc.disable()
     loading = _Loading(address, image, cache)
     loading.load_base()
@@ -165,19 +163,6 @@ def _claim(address: str) -> int | None:
 def _sign(lock: int) -> None:
     """Clients signal the process that the lock names. The width is fixed, so that one write replaces another."""
     os.pwrite(lock, f"{os.getpid():10}".encode(), 0)
-
-
-def _ignore_bytecode_of_editable_files() -> None:
-    """Python takes a .pyc for current after an edit that keeps the size within the same second."""
-    loader = importlib.machinery.SourceFileLoader
-    cached_code = loader.get_code
-
-    def get_code(self: importlib.machinery.SourceFileLoader, name: str) -> CodeType | None:
-        if is_installed(self.path):
-            return cached_code(self, name)
-        return self.source_to_code(self.get_data(self.path), self.path)
-
-    loader.get_code = get_code  # type: ignore[method-assign, assignment]
 
 
 if __name__ == "__main__":

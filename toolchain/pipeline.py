@@ -114,6 +114,19 @@ PIPELINE = Pipeline(
         tools=tools.TORCH + tools.TOSA_REFERENCE_MODEL + tools.EXECUTORCH,
     ),
     Stage(
+        name="board",
+        when=lambda setup: setup.runner.name == "board",
+        runs_users_code=True,
+        params=Setup.board_params,
+        takes=(
+            *("model.pte", "export.json", "lower.json", "compile.json", "execute.json", "ports.json"),
+            *("inputs.samples", "reference.npz", "compiled.npz"),
+        ),
+        templates="bundle",
+        makes=("board.json",),
+        tools=tools.TORCH + tools.JINJA + tools.EXECUTORCH,
+    ),
+    Stage(
         name="score",
         when=lambda setup: setup.case.has_metric,
         runs_users_code=True,
@@ -129,7 +142,7 @@ PIPELINE = Pipeline(
         takes=(
             *("export.json", "rewrite.json", "quantize.json", "lower.json", "compile.json", "execute.json"),
             *("float.npz", "rewritten.npz", "adapted.npz", "quantized.npz", "reference.npz", "compiled.npz"),
-            *("model.pte", "ports.json", "labels.npy", "score.json"),
+            *("model.pte", "ports.json", "labels.npy", "score.json", "board.json"),
         ),
         shows=("verdict.json",),
         report=("verdict.json", Result),
@@ -144,6 +157,7 @@ PIPELINE = Pipeline(
             *("model.pte", "verdict.json", "export.json", "compile.json"),
             *("inputs.samples", "reference.npz", "compiled.npz"),
         ),
+        templates="bundle",
         subfolder="bundle",
         names_are_open=True,
         makes=("bundle.json",),

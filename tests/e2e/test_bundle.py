@@ -104,7 +104,7 @@ def test_bundles_compile_without_warnings_and_link_together(built, tmp_path, lan
         ({"definitions": ["-DETHOSU_TARGET_NPU_CONFIG=ethos-u55-256"]}, "but the board has"),
         ({"definitions": ["-DCMAKE_C_FLAGS=-DETHOSU85"]}, "the board has another NPU"),
         ({"definitions": ["-DCMAKE_C_FLAGS=-DETHOSU55 -DETHOSU_MACS=64"]}, "ETHOSU_MACS differs"),
-        ({"main": "NET_FLOATS_ASSERT_BOARD(55, 128, 1 << 20, NET_FLOATS_SCRATCH_BYTES - 1, 0);"}, "bytes for scratch"),
+        ({"main": "NET_FLOATS_ASSERT_BOARD(55, 128, 1 << 20, NET_FLOATS_SCRATCH_BYTES - 32, 0);"}, "bytes for scratch"),
     ],
 )
 def test_another_board_stops_the_firmwares_build(built, tmp_path, options, complaint):
@@ -158,7 +158,7 @@ def test_the_simulator_runs_the_c_array_in_exactly_the_headers_scratch(built, tm
     assert output == bundle.golden("output", 0)
     assert bundle.mismatches(0, output) == 0
     assert (fast > 0) == (case == "integers")
-    for less in [(scratch - 16, fast), *([(scratch, fast // 2)] if fast else [])]:
+    for less in [(scratch - 32, fast), *([(scratch, fast // 2)] if fast else [])]:
         with pytest.raises(ProgramFaultError):
             run(*less)
 
@@ -215,7 +215,7 @@ def test_the_kernels_are_those_that_executorchs_selective_build_finds(built, tmp
 
 def test_the_manifest_holds_every_file_and_a_second_checkout_makes_the_same_bytes(built, tmp_path):
     def contents(bundle):
-        return {path.name: path.read_bytes() for path in bundle.iterdir()}
+        return {str(path.relative_to(bundle)): path.read_bytes() for path in bundle.rglob("*") if path.is_file()}
 
     bundle = built.bundles["integers"]
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in contents(bundle).items()}

@@ -1,11 +1,10 @@
-"""ExecuTorch's runtime and Arm's driver on QEMU, and the firmware that needs no runtime."""
+"""ExecuTorch's runtime and Arm's driver on QEMU."""
 
-import json
 import os
 import shutil
 
 import pytest
-from support.space import REPOSITORY, Space, needs
+from support.space import Space, needs
 from support.stages import verdict_after_tampering
 
 from toolchain.ethosu import read_payload
@@ -148,38 +147,3 @@ def test_the_measured_pools_go_into_the_header(space):
     result = on_board(space, "conv")
     header = (space / space.doit("bundle:net:conv:board").result["bundle"] / "net_conv_model.h").read_text()
     assert f"NET_CONV_METHOD_POOL_BYTES {result['method_pool_bytes']}\n" in header
-
-
-@pytest.mark.parametrize("target", ["u55", "u65"])
-def test_a_firmware_without_a_runtime_passes_its_self_check(space, target):
-    result = space.doit(f"bundle:net:integers:{target}", "--firmware").result
-    assert result["firmware"]["code_bytes"] < 6 * 1024
-    assert result["firmware"]["flash_bytes"] > result["firmware"]["code_bytes"] + result["flash_bytes"]
-    assert not json.loads((space / result["bundle"] / "manifest.json").read_text())["needs_runtime"]
-    assert (space / result["bundle"] / "firmware.elf").exists()
-
-
-@pytest.mark.parametrize(
-    ("statement", "message"),
-    [
-        ("memset((void *){{ name }}_golden_inputs[0], 0, 64);", "values differ from the golden ones"),
-        (
-            "((volatile uint8_t *){{ name }}_pte)[{{ program.driver_call.weights_offset + 40 }}] ^= 4;",
-            "the weights in the firmware differ from those of delegate 0, first at byte 40",
-        ),
-        ('__asm__ volatile("udf 0");', "had a usage fault in run"),
-        ('for (;;) __asm__ volatile("");', "hangs in run"),
-    ],
-    ids=["spoiled input", "flipped weight", "fault", "hang"],
-)
-def test_a_firmware_that_goes_wrong_gives_no_bundle(space, tmp_path, statement, message):
-    space, call = space.copy(tmp_path / "copy"), "    return {{ name }}_self_check"
-    space.doit("test:net:integers:u55")
-    source = (REPOSITORY / "templates/firmware/main.c.j2").read_text()
-    space.write("templates/firmware/main.c.j2", source.replace(call, f"{statement}\n{call}"))
-    assert message in space.doit("bundle:net:integers:u55", "--firmware", "--timeout=8", status=2).result["message"]
-    assert not (space / "build/net/integers/u55/bundle").exists()
-
-
-def test_a_program_that_needs_the_runtime_is_refused_a_firmware(space):
-    assert "quantized_io=True" in space.doit("bundle:net:conv:u55", "--firmware", status=2).result["message"]

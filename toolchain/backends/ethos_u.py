@@ -48,7 +48,7 @@ def _compile_spec(params: Compile) -> Any:
 
 BACKEND = Backend(
     name="ethos-u",
-    sections=("ethos_u", "fvp", "qemu", "kernels", "cpu_kernels"),
+    sections=("ethos_u", "fvp", "qemu", "board", "kernels", "cpu_kernels"),
     has_portable_kernels_only=True,
     problems=_problems,
     dialect=lambda config, precisions: Dialect("ethos-u", npu=npu_dialect(config.ethos_u.accelerator)),

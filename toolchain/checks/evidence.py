@@ -46,7 +46,8 @@ class Evidence:
         self.rewritten = job.read_optional_json("rewrite.json", Rewritten) or Rewritten(())
         self.quantized = job.read_optional_json("quantize.json", Quantized)
         self.compiled = job.read_optional_json("compile.json", Compiled) or Compiled()
-        self.executed = job.read_optional_json("execute.json", Executed) or Executed()
+        executed = "board.json" if "board.json" in job.inputs else "execute.json"
+        self.executed = job.read_optional_json(executed, Executed) or Executed()
         self.outputs: dict[str, Outputs] = {
             version: Outputs(job.inputs[f"{version}.npz"]) for version in _VERSIONS if f"{version}.npz" in job.inputs
         }

@@ -7,6 +7,8 @@ from toolchain.backends.ethos_u import VELA_INI
 from toolchain.backends.table import BACKENDS
 from toolchain.config.build_params import build_params, choose_runner, limits
 from toolchain.runners import Runner
+from toolchain.spec.bundle import Bundle, OnBoard
+from toolchain.spec.errors import UsageError
 from toolchain.spec.expect import Expect
 from toolchain.spec.listing import ListedCase
 from toolchain.spec.params import Build, Compile, Execute, ExportCase, Limits, Lower, ModelFile
@@ -59,6 +61,15 @@ class Setup(Struct, frozen=True):
         board = self.runner.board(self.target.config) if self.runner.board else None
         is_own = not self.case.test  # ExecuTorch's tests bring their own rules.
         return Execute(self.runner.name, self.accelerator, is_own, board, is_own and self.build.quantize is not None)
+
+    def board_params(self) -> OnBoard:
+        """The bundle has one name for all cases, so that one firmware project serves them."""
+        config = self.target.config
+        if not config.board.command:
+            raise UsageError(f"{self.target.shown_as}: the runner board needs `command` under [board]")
+        names = (self.model, self.case.name, self.target.name)
+        bundle = Bundle(*names, config.bundle, self.build.compile, {}, config.bundle.name or "network")
+        return OnBoard(bundle, config.board.command)
 
     def check_params(self) -> Check:
         if test := self.case.test:

@@ -36,6 +36,8 @@ class Stage(Struct, frozen=True, kw_only=True, eq=False):
     """Files of earlier stages. `delegate-N.tosa` stands for every such file, whatever its number."""
     reads: Callable[[Setup], dict[str, str]] | None = None
     """The paths of the user's files that are its inputs too, by name."""
+    templates: str | None = None
+    """The folder of templates that are its inputs too."""
     params: Callable[[Setup], object] | None = None
     tools: Tools
     """What is in its key, besides its own code, parameters and inputs."""

@@ -30,4 +30,15 @@ def single_float(value: float) -> str:
     return f"{value:.8e}f"
 
 
-FILTERS: Filters = {"c_string": string, "c_array": array, "c_list": number_list, "c_float": single_float}
+def whole_lines(size: int) -> int:
+    """The size in bytes, up to the end of its last cache line."""
+    return size + -size % 32
+
+
+FILTERS: Filters = {
+    "c_lines": whole_lines,
+    "c_string": string,
+    "c_array": array,
+    "c_list": number_list,
+    "c_float": single_float,
+}

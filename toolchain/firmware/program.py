@@ -1,6 +1,7 @@
 """All that firmware must know to run a program."""
 
 from itertools import islice
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -10,9 +11,10 @@ from toolchain.checks.steps import FLOAT_TOLERANCE
 from toolchain.data.samples import read_samples
 from toolchain.engine.job import Job
 from toolchain.firmware import ports
-from toolchain.firmware.driver_call import driver_call
+from toolchain.firmware.c_code import CCode
 from toolchain.program import Program
 from toolchain.program.board_kernels import kernel_name
+from toolchain.program.c_kernels import NeedsRuntimeError
 from toolchain.spec import bundle
 from toolchain.spec.bundle import Npu, Port
 from toolchain.spec.params import Compile
@@ -51,12 +53,20 @@ def describe(job: Job, params: Compile | None, result: Result) -> bundle.Program
         fast_scratch_bytes=compiled.fast_scratch_bytes,
         kernels=sorted({kernel_name(operator) for method in methods for operator in method.operators}),
         backends=sorted({delegate.id for method in methods for delegate in method.delegates}),
-        npu=_npu(params) if params and compiled.costs else None,
+        npu=_npu(params, compiled) if params and compiled.costs else None,
         state_buffers=exported.state_buffers,
         feedback=exported.feedback,
         sequence_calls=length,
-        driver_call=driver_call(methods[0]) if len(methods) == 1 else None,
+        **_without_runtime(program),
     )
+
+
+def _without_runtime(program: Program) -> dict[str, Any]:
+    try:
+        code = CCode(program)
+    except NeedsRuntimeError as reason:
+        return {"why_runtime": str(reason)}
+    return {"plain_c": code.plain_c(), "driver_call": code.only_call()}
 
 
 def _methods(program: Program) -> list[bundle.Method]:
@@ -81,9 +91,11 @@ def unknown_kernels(program: bundle.Program) -> list[str]:
     return [kernel for kernel in program.kernels if kernel not in known and not kernel.startswith("cortex_m::")]
 
 
-def _npu(params: Compile) -> Npu:
+def _npu(params: Compile, compiled: Compiled) -> Npu:
     """The NPU's configuration, with the defaults that ExecuTorch filled in."""
     flags = compile_specs.vela_options(compile_specs.for_compiler(params))
     accelerator = flags["--accelerator-config"]
     product, macs = map(int, accelerator.removeprefix("ethos-u").split("-"))
-    return Npu(accelerator, product, macs, flags["--system-config"], flags["--memory-mode"], params.flags)
+    return Npu(
+        accelerator, product, macs, flags["--system-config"], flags["--memory-mode"], params.flags, compiled.ports
+    )

@@ -21,7 +21,7 @@ from toolchain.internals import lowering
 from toolchain.internals.speedups.passes import faster_passes
 from toolchain.program import ORDER_OF_METHODS, Program
 from toolchain.program.board_kernels import missing_on_a_board
-from toolchain.program.npu_call import is_one_npu_call
+from toolchain.program.without_runtime import pool_bytes
 from toolchain.rules import Driver
 from toolchain.spec.params import Lower
 from toolchain.spec.stage_reports import Fallback, Lowered, Ports
@@ -92,7 +92,7 @@ def lower(graph: ExportedProgram, params: Lower) -> tuple[Program, Ports | None,
             state_without_start=() if stored else tuple(state),
             cpu_work=work,
             rewrites=driver.applied,
-            own_bytes=0 if is_one_npu_call(program) else None,
+            own_bytes=pool_bytes(program),
         ),
     )
 

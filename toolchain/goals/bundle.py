@@ -10,7 +10,7 @@ from toolchain.plan.rules import tool_versions
 from toolchain.reports.run_record import RunRecord
 from toolchain.spec import bundle
 from toolchain.spec.c_names import CaseName, distinct_identifiers, may_collide
-from toolchain.spec.cross_tools import firmware_tools
+from toolchain.spec.cross_tools import driver_sources, firmware_tools
 from toolchain.spec.result import DATA_TO_ADD, NOT_MEASURED, Result
 
 
@@ -18,9 +18,13 @@ class Bundle(Test):
     runs_pytest = False
 
     def plan(self) -> list[Chain]:
-        chains, templates, programs = super().plan(), self._templates("bundle", bundle.TEMPLATE_PREFIX), {}
+        chains, templates, programs = super().plan(), list[Constant](), {}
         if self.context.options.of_verbs.get("firmware"):
-            templates, programs = templates + self._templates("firmware", bundle.FIRMWARE_PREFIX), firmware_tools()
+            templates, programs = (
+                list(self.context.planner.templates("firmware", bundle.FIRMWARE_PREFIX)),
+                firmware_tools(),
+            )
+            templates += (Constant.of(bundle.DRIVER_PREFIX + name, data) for name, data in driver_sources().items())
         identifiers = self._identifiers()
         for chain in (chain for chain in chains if "check" in chain.tasks):
             setup, tools = chain.setup, tool_versions(task.step.rule for task in chain.tasks.values())
@@ -30,9 +34,6 @@ class Bundle(Test):
             params = bundle.Bundle(*names, options, setup.build.compile, tools, name, programs)
             self.context.planner.add(chain, "bundle", params, templates)
         return chains
-
-    def _templates(self, folder: str, prefix: str) -> list[Constant]:
-        return [Constant.of(prefix + name, data) for name, data in self.context.workspace.templates(folder).items()]
 
     def _identifiers(self) -> dict[CaseName, str]:
         """Identifiers do not depend on the selector, so other models are listed too if they could collide."""
@@ -69,6 +70,6 @@ class Bundle(Test):
             record.closing_lines.append(f"No bundle for {result.name}: its verdict is {result.verdict}")
         if sizes := result.firmware:
             flash = f"{sizes.flash_bytes:,} bytes of flash ({sizes.code_bytes:,} of them code)"
-            record.closing_lines.append(
-                f"Its firmware passed the self-check on QEMU: {flash}, {sizes.ram_bytes:,} of RAM"
-            )
+            driver = "Arm's driver" if sizes.has_arms_driver else "a stand-in driver"
+            passed = f"Its firmware passed the self-check on QEMU: {flash}, {sizes.ram_bytes:,} of RAM"
+            record.closing_lines.append(f"{passed}, with {driver}")

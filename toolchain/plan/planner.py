@@ -21,6 +21,7 @@ from toolchain.plan.layouts import layout_of
 from toolchain.plan.rules import Rules
 from toolchain.plan.selection import Pick
 from toolchain.plan.sharing import shareable
+from toolchain.spec.bundle import TEMPLATE_PREFIX
 from toolchain.spec.errors import UsageError
 from toolchain.spec.names import folder_of
 from toolchain.spec.params import Build, ModelFile
@@ -41,6 +42,7 @@ class Planner:
         self.constant = functools.cache(_read_constant)
         self.model_file = functools.cache(self._model_file)
         self.tunings = functools.cache(lambda model: load_tunings(workspace.root, workspace.models[model]))
+        self.templates = functools.cache(self._templates)
         self.list_task = functools.cache(self._list_task)
 
     def setup(self, pick: Pick) -> Setup:
@@ -93,6 +95,9 @@ class Planner:
             self._builds[key] = build_params(*settings)
         return self._builds[key]
 
+    def _templates(self, folder: str, prefix: str = TEMPLATE_PREFIX) -> tuple[Constant, ...]:
+        return tuple(Constant.of(prefix + name, data) for name, data in self._workspace.templates(folder).items())
+
     def _list_task(self, model: str) -> Task:
         return self.model_task("list", model, self.model_file(model), folder_of(model), layout_of(PIPELINE["list"]))
 
@@ -109,6 +114,8 @@ class Planner:
         needs = tuple({tasks[maker]: None for maker, _, _ in wiring}) or (self.list_task(setup.model),)
         if stage.reads:
             constants += tuple(self.constant(name, path) for name, path in stage.reads(setup).items())
+        if stage.templates:
+            constants += self.templates(stage.templates)
         runner = (setup.runner.name, setup.accelerator) if stage.uses_runner else ()
         step = self._step(stage, self._rules.of(stage, *runner), params, feeds, constants)
         if setup.case.has_samples:

@@ -112,9 +112,8 @@ class Results:
             error = StageError("list", "the test raises after the others in its file, but not alone")
             return decide(Findings(error=error))
         if "check" in chain.tasks:
-            return replace(
-                _decode_result(outcome.report or b""), log=f"{BUILD}/{chain.tasks['execute'].folder}/run.log"
-            )
+            log = f"{chain.tasks['execute'].folder}/{'board' if 'board' in chain.tasks else 'run'}.log"
+            return replace(_decode_result(outcome.report or b""), log=f"{BUILD}/{log}")
         return self._known_to_be_wrong(chain) or (self._without_outputs(chain) if "execute" in chain.tasks else None)
 
     def _known_to_be_wrong(self, chain: Chain) -> Result | None:

@@ -1,8 +1,8 @@
 """Every runner. A backend's first is its default."""
 
-from toolchain.runners import Runner, fvp, qemu, simulator, tosa_reference, vulkan
+from toolchain.runners import Runner, board, fvp, qemu, simulator, tosa_reference, vulkan
 
-RUNNERS = {package.RUNNER.name: package.RUNNER for package in (tosa_reference, simulator, fvp, qemu, vulkan)}
+RUNNERS = {package.RUNNER.name: package.RUNNER for package in (tosa_reference, simulator, fvp, qemu, board, vulkan)}
 
 
 def runners_of(backend: str | None) -> dict[str, Runner]:

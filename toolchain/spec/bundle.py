@@ -9,7 +9,8 @@ from toolchain.spec.target import BundleOptions
 
 TEMPLATE_PREFIX = "template "
 FIRMWARE_PREFIX = "firmware "
-"""The prefixes tell the templates, and the sources of the test firmware, from the other inputs of the stage."""
+DRIVER_PREFIX = "driver "
+"""The prefixes tell templates and the sources of the test firmware from the other inputs of the stage."""
 
 
 class Bundle(Struct, frozen=True):
@@ -27,6 +28,13 @@ class Bundle(Struct, frozen=True):
     """With `--firmware`, the version of each program that links or runs it."""
 
 
+class OnBoard(Struct, frozen=True):
+    """The parameters of the board stage."""
+
+    bundle: Bundle
+    command: str
+
+
 class LinkedFirmware(Struct, frozen=True):
     """The sizes of a firmware that passed its self-check on QEMU."""
 
@@ -34,6 +42,7 @@ class LinkedFirmware(Struct, frozen=True):
     code_bytes: int
     """The part of the flash that is neither the model nor the self-check's data."""
     ram_bytes: int
+    has_arms_driver: bool = False
 
 
 class Bundled(Struct, frozen=True):
@@ -74,6 +83,15 @@ class Npu(Struct, frozen=True):
     system_config: str
     memory_mode: str
     flags: tuple[str, ...]
+    ports: tuple[int, int, int] = (1, 0, 0)
+    """The bus ports of its constants, its scratch and its fast scratch. Port 0 leads to SRAM."""
+
+    @property
+    def port_settings(self) -> dict[str, int]:
+        """The driver's choices 0 and 1 are port 0, and 2 and 3 are port 1."""
+        constants, scratch, fast = self.ports
+        choices = (1 + constants, 1 + 2 * constants, 2 * scratch, 1 + 2 * fast)
+        return dict(zip(("NPU_QCONFIG", *(f"NPU_REGIONCFG_{region}" for region in range(3))), choices, strict=True))
 
 
 class DriverCall(Struct, frozen=True):
@@ -88,6 +106,19 @@ class DriverCall(Struct, frozen=True):
     """Pairs of an input's number and its offset in scratch."""
     outputs: list[int]
     """Each output's offset in scratch."""
+
+
+class PlainC(Struct, frozen=True):
+    """A program that needs no runtime, as lines of C."""
+
+    methods: list[list[str]]
+    start: list[str] = []
+    """These give the state its start values."""
+    pool_bytes: int = 0
+
+    @property
+    def needs_math(self) -> bool:
+        return any("lowerit_softmax" in line for lines in self.methods for line in lines)
 
 
 class Method(Struct, frozen=True):
@@ -120,4 +151,8 @@ class Program(Struct, frozen=True, kw_only=True):
     """Pairs of an output and the input that it feeds."""
     sequence_calls: int = 0
     driver_call: DriverCall | None = None
-    """The call is None for a program that needs ExecuTorch's runtime."""
+    """It is set for a program that does nothing else."""
+    plain_c: PlainC | None = None
+    why_runtime: str | None = None
+    file: str = "model.pte"
+    """The name of the file that has the bytes of `pte`."""

@@ -221,6 +221,8 @@ class Compiled(StageReport, frozen=True):
     doubts: tuple[str, ...] = ()
     """Why the code may have a hazard, which no run on the FVP would show."""
     optimizations: tuple[AppliedOptimization, ...] = ()
+    ports: tuple[int, int, int] = (1, 0, 0)
+    """The bus ports of the constants, the scratch and the fast scratch."""
 
     # Delegates run one after another, so they share one scratch area and one fast scratch area.
     @property

@@ -72,6 +72,10 @@ class Qemu(Section, frozen=True):
     accelerator: Accelerator | None = None
 
 
+class Board(Section, frozen=True):
+    command: str | None = None
+
+
 class Budget(Section, frozen=True):
     ram: int | str | None = None
     flash: int | str | None = None
@@ -116,6 +120,7 @@ class TargetConfig(Section, frozen=True):
     bundle: BundleOptions = BundleOptions()
     qemu: Qemu = Qemu()
     cpu_kernels: Literal["portable", "cortex-m"] = "portable"
+    board: Board = Board()
 
     @property
     def files(self) -> dict[tuple[str, str], str]:

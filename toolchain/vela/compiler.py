@@ -21,7 +21,7 @@ from toolchain.spec.params import Compile
 from toolchain.spec.stage_reports import AppliedOptimization, AppliedWorkaround, Compiled, DelegateCost, NpuSetup
 from toolchain.vela.examination import Build
 from toolchain.vela.layer_rows import steps_of
-from toolchain.vela.memory import constants_are_in_sram
+from toolchain.vela.memory import bus_ports, constants_are_in_sram
 from toolchain.vela.optimizer import Adopted, optimize
 from toolchain.vela.search import Compiler, Outcome, repair
 
@@ -80,7 +80,7 @@ def compile_delegates(
     in_ram = bool(costs) and constants_are_in_sram(options)
     npu = NpuSetup(options["--accelerator-config"], options["--memory-mode"], clocks[0]) if clocks else None
     findings = tuple(faults), tuple(unexamined), tuple(doubts), tuple(optimizations)
-    return payloads, Compiled(tuple(costs), in_ram, tuple(workarounds), npu, *findings)
+    return payloads, Compiled(tuple(costs), in_ram, tuple(workarounds), npu, *findings, bus_ports(options))
 
 
 def _best(tosa: bytes, params: Compile, compiler: Compiler, may_grow: bool) -> tuple[Outcome, list[Adopted]]:

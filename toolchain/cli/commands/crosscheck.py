@@ -45,7 +45,8 @@ class _OnBothRunners(Build):
 
 def run(params: dict[str, Any], words: list[str]) -> int:
     selectors, pair_of_runners = words or ["execute"], params["runners"]
-    known, names = runners_of("ethos-u"), pair_of_runners.lower().replace(",", " ").split()
+    known = {name: runner for name, runner in runners_of("ethos-u").items() if name != "board"}
+    names = pair_of_runners.lower().replace(",", " ").split()
     if len(names) != 2 or len(known.keys() & names) != 2:
         raise UsageError(f"--runners {pair_of_runners}: name two of {', '.join(known)}, as in simulator,qemu")
     context = open_context(Workspace("."))

@@ -6,7 +6,15 @@ from typing import Any
 from msgspec import Struct
 
 from toolchain.engine.cache.action import Record
+from toolchain.engine.files import is_plain_name
 from toolchain.engine.graph.step import Step, declared_name
+
+_SLASH = "%2F"
+
+
+def nested(path: str) -> str:
+    """The name of the output that is shown at this path in a task's subfolder."""
+    return path.replace("/", _SLASH)
 
 
 class Layout(Struct, frozen=True, cache_hash=True):
@@ -36,7 +44,10 @@ class Layout(Struct, frozen=True, cache_hash=True):
     def path_of(self, output: str) -> str | None:
         """Where in the folder an output is shown, if it is."""
         if self.subfolder:
-            return None if output in self.unread else f"{self.subfolder}/{output}"
+            parts = output.split(_SLASH)
+            # The name may have come from a shared cache, and must not lead out of the folder.
+            path = "/".join(parts) if all(map(is_plain_name, parts)) else output
+            return None if output in self.unread else f"{self.subfolder}/{path}"
         return output if declared_name(output) in self.shows else None
 
     def files(self, record: Record) -> dict[str, str]:

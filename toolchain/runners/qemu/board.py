@@ -7,6 +7,7 @@ memory and interrupts, and QMP counts instructions.
 import base64
 import contextlib
 import json
+import re
 import socket
 import subprocess
 import tempfile
@@ -24,7 +25,7 @@ _CHUNK_BYTES = 1 << 16  # qtest takes quadratic time over a long line.
 
 class Board:
     def __init__(self, sockets: Mapping[str, socket.socket], uart: Path) -> None:
-        self._sockets, self._uart = sockets, uart
+        self._sockets, self._uart, self._traced = sockets, uart, 0
         self._readers = {name: connection.makefile("rb") for name, connection in sockets.items()}
         self._readers["qmp"].readline()
         self._qmp("qmp_capabilities")
@@ -37,6 +38,13 @@ class Board:
     @property
     def instructions(self) -> int:
         return int(self._qmp("query-replay")["icount"])
+
+    def system_writes(self) -> list[tuple[int, int]]:
+        """The offset and the value of each write to the CPU's own registers since the last call."""
+        with self._uart.with_name("trace").open("rb") as trace:
+            trace.seek(self._traced)
+            self._traced += len(news := trace.read())
+        return [(int(offset, 16), int(value, 16)) for offset, value in re.findall(rb"addr (\w+) data (\w+)", news)]
 
     def read(self, address: int, length: int) -> bytes:
         parts = ((address + at, min(_CHUNK_BYTES, length - at)) for at in range(0, length, _CHUNK_BYTES))
@@ -122,6 +130,7 @@ def started(elf: Path, loaded: Mapping[int, bytes], patience_seconds: float) -> 
         (folder / "firmware.elf").symlink_to(elf.absolute())
         command = [QEMU, "-M", "mps3-an547", "-accel", "tcg", "-icount", "shift=0,sleep=off", "-S", "-no-reboot"]
         command += ["-nodefaults", "-display", "none", "-serial", "file:uart", "-kernel", "firmware.elf"]
+        command += ["-d", "trace:nvic_sysreg_write", "-D", "trace"]
         for address, data in loaded.items():
             (folder / f"{address:x}").write_bytes(data)
             command += ["-device", f"loader,file={address:x},addr={address},force-raw=on"]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from toolchain import ethosu
 from toolchain.ethosu.accelerator import Accelerator
 from toolchain.runners.qemu.board import Board
+from toolchain.runners.qemu.bus import Bus
 from toolchain.spec.errors import CannotRunError, ProgramFaultError, UserError
 
 REGISTERS = 0x9F00_0000
@@ -23,8 +24,19 @@ _NEVER_WRITTEN = 0xFFFF_FFFF
 
 
 class Npu:
-    def __init__(self, payloads: Sequence[bytes], fast_scratch_bytes: Sequence[int], accelerator: str | None) -> None:
-        """The NPU is the one that the payloads ask for, unless `accelerator` names another."""
+    def __init__(
+        self,
+        payloads: Sequence[bytes],
+        fast_scratch_bytes: Sequence[int],
+        accelerator: str | None,
+        *,
+        is_strict: bool = False,
+    ) -> None:
+        """The NPU is the one that the payloads ask for, unless `accelerator` names another.
+
+        A strict one serves our own firmware, which must keep the rules of bus.py.
+        """
+        self._is_strict = is_strict
         try:
             pairs = zip(payloads, fast_scratch_bytes, strict=True)
             self._simulators = [ethosu.Simulator(payload, fast_scratch_bytes=size) for payload, size in pairs]
@@ -45,9 +57,10 @@ class Npu:
     def attach(self, board: Board) -> None:
         self._board = board
         self._delegates: dict[tuple[int, int], int] = {}
+        self._bus = Bus(board, REGISTERS) if self._is_strict else None
         board.set_word(_ID, self._id)
         # The prebuilt runner has the U55's build of the driver, which checks the product once, before its first reset.
-        board.set_word(_CONFIG, self._config & ~_PRODUCT_BITS)
+        board.set_word(_CONFIG, self._config if self._is_strict else self._config & ~_PRODUCT_BITS)
         board.set_word(_RESET, _NEVER_WRITTEN)
         board.watch_writes(_CMD, 8, True)
 
@@ -69,6 +82,10 @@ class Npu:
         elif command & _CLEAR_INTERRUPT:
             board.set_word(_STATUS, board.word(_STATUS) & ~_INTERRUPT_RAISED)
 
+    def finish(self) -> None:
+        if self._bus:
+            self._bus.check_outputs()
+
     def _run(self) -> None:
         board = self._board
         commands, (weights, scratch, fast_scratch) = board.word(_QBASE), (board.word(_BASEP + 8 * n) for n in range(3))
@@ -79,6 +96,8 @@ class Npu:
         payload = self.payloads[number]
         if self._fast_scratch_bytes[number] and not fast_scratch:
             raise UserError(f"delegate {number} needs fast scratch, but the firmware gave the NPU none")
+        if self._bus:
+            self._bus.check_start(payload, commands, [weights, scratch, fast_scratch], self._fast_scratch_bytes[number])
         inputs = [board.read(scratch + port.offset, port.size) for port in payload.inputs]
         try:
             outputs = self._simulators[number].run(inputs).outputs

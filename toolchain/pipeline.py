@@ -4,6 +4,10 @@ The order of a build, its tasks, what the fork servers preload, `doit graph` and
 from this page. config/stage.py explains each field, and each stage's function is `run` in stages/.
 """
 
+from typing import Any
+
+from msgspec.structs import replace
+
 from toolchain.config.setup import Setup
 from toolchain.config.stage import Latest, Pipeline, Stage
 from toolchain.spec import tools
@@ -11,6 +15,7 @@ from toolchain.spec.bundle import Bundled
 from toolchain.spec.diagnosis import CutComparison, LayerErrors
 from toolchain.spec.errors import BadPass
 from toolchain.spec.listing import Listing
+from toolchain.spec.program_files import Kind
 from toolchain.spec.result import Result
 from toolchain.spec.shrinking import Reduced
 from toolchain.spec.tuning import GivenData, Measured
@@ -20,29 +25,80 @@ GRAPH = Latest("graph.pt2", of=(*FLOAT_GRAPH.of, "quantized.pt2", "cut.pt2"))
 GRAPHS_OUTPUTS = Latest("expected.npz", of=("float.npz", "quantized.npz", "expected.npz"))
 COMPILED_CODE = Latest("compiled-N.bin", of=("delegate-N.vela", "delegate-N.vgf"))
 COMPILED = ("ethos-u", "vgf")
+TFLITE: tuple[Kind, ...] = ("tflite", "tflite case")
+EVERY_KIND: tuple[Kind, ...] = ("graph", "pte", *TFLITE)
+FOR_TFLITE: dict[str, Any] = {"kinds": TFLITE, "light": True, "tools": tools.TFLITE}
 CASE_DATA = ("inputs.samples", "calibration.samples", "labels.npy", "float.npz", "export.json")
 
+# A .tflite or a .pte has stages of these names too, which differ in a few fields.
+LIST = Stage(
+    name="list",
+    module="list_cases",
+    per="model",
+    on_request=True,
+    runs_users_code=True,
+    makes=("listing.json",),
+    report=("listing.json", Listing),
+    goal_writes="cases.json",
+    tools=tools.TORCH,
+)
+EXPORT = Stage(
+    name="export",
+    kinds=("graph", "pte", "tflite case"),
+    per="case",
+    runs_users_code=True,
+    params=Setup.export_params,
+    shows=("exported.pt2",),
+    makes=(*CASE_DATA, "sources.json", "source.bin", "inputs.npz"),
+    tools=tools.TORCH + tools.NATSORT,
+)
+EXECUTE = Stage(
+    name="execute",
+    uses_runner=True,
+    params=Setup.execute_params,
+    takes=("model.pte", "skeleton.pte", "inputs.samples", "ports.json", "compile.json", GRAPH, GRAPHS_OUTPUTS),
+    reads=Setup.runner_files,
+    shows=("run.log", "outputs.npz", "held_out.npz"),
+    makes=("reference.npz", "compiled.npz", "execute.json"),
+    only_on={"compiled.npz": COMPILED},
+    tools=tools.TORCH + tools.TOSA_REFERENCE_MODEL + tools.EXECUTORCH,
+)
+BUNDLE = Stage(
+    name="bundle",
+    kinds=("graph", "pte"),
+    on_request=True,
+    leaves_state=True,
+    takes=(
+        *("model.pte", "verdict.json", "export.json", "compile.json"),
+        *("inputs.samples", "reference.npz", "compiled.npz"),
+    ),
+    templates="bundle",
+    subfolder="bundle",
+    names_are_open=True,
+    makes=("bundle.json",),
+    report=("bundle.json", Bundled),
+    tools=tools.TORCH + tools.JINJA + tools.EXECUTORCH,
+)
+DIAGNOSE = Stage(
+    name="diagnose",
+    on_request=True,
+    takes=(
+        *(FLOAT_GRAPH, "quantized.pt2", "inputs.samples", "export.json", "verdict.json"),
+        *("float.npz", "quantized.npz", "reference.npz", "compiled.npz"),
+        *("model.pte", "skeleton.pte", "ports.json", "lower.json", "compile.json", "execute.json"),
+    ),
+    reads=Setup.compiler_files,
+    makes=("layers.json",),
+    report=("layers.json", LayerErrors),
+    goal_writes="diagnosis.json",
+    tools=tools.TORCH + tools.EXECUTORCH_PASSES + tools.TOSA_REFERENCE_MODEL + tools.VELA + tools.TOSA_EDITING,
+)
+
 PIPELINE = Pipeline(
-    Stage(
-        name="list",
-        module="list_cases",
-        per="model",
-        on_request=True,
-        runs_users_code=True,
-        makes=("listing.json",),
-        report=("listing.json", Listing),
-        goal_writes="cases.json",
-        tools=tools.TORCH,
-    ),
-    Stage(
-        name="export",
-        per="case",
-        runs_users_code=True,
-        params=Setup.export_params,
-        shows=("exported.pt2",),
-        makes=(*CASE_DATA, "sources.json"),
-        tools=tools.TORCH + tools.NATSORT,
-    ),
+    LIST,
+    replace(LIST, module="list_tflite", kinds=("tflite",), light=True, tools=tools.TFLITE),
+    EXPORT,
+    replace(EXPORT, module="export_tflite", kinds=("tflite",), light=True, tools=tools.TFLITE),
     Stage(
         name="rewrite",
         per="case",
@@ -95,6 +151,29 @@ PIPELINE = Pipeline(
         tools=tools.MODEL_CONVERTER,
     ),
     Stage(
+        name="compile",
+        module="compile_tflite",
+        kinds=TFLITE,
+        light=True,
+        params=lambda setup: setup.build.compile,
+        takes=("source.bin",),
+        reads=Setup.compiler_files,
+        shows=("model.tflite", "delegate-N.vela"),
+        makes=("lower.json", "compile.json"),
+        tools=tools.TFLITE,
+    ),
+    Stage(
+        name="compile",
+        module="examine_pte",
+        kinds=("pte",),
+        params=lambda setup: setup.build.compile,
+        takes=("source.bin",),
+        reads=Setup.compiler_files,
+        shows=("model.pte",),
+        makes=("lower.json", "compile.json"),
+        tools=tools.TORCH + tools.VELA,
+    ),
+    Stage(
         name="pack",
         when=lambda setup: setup.build.compile,
         params=lambda setup: setup.build.compile,
@@ -102,19 +181,12 @@ PIPELINE = Pipeline(
         shows=("model.pte",),
         tools=tools.PTE_WRITER,
     ),
-    Stage(
-        name="execute",
-        uses_runner=True,
-        params=Setup.execute_params,
-        takes=("model.pte", "skeleton.pte", "inputs.samples", "ports.json", "compile.json", GRAPH, GRAPHS_OUTPUTS),
-        reads=Setup.runner_files,
-        shows=("run.log", "outputs.npz", "held_out.npz"),
-        makes=("reference.npz", "compiled.npz", "execute.json"),
-        only_on={"compiled.npz": COMPILED},
-        tools=tools.TORCH + tools.TOSA_REFERENCE_MODEL + tools.EXECUTORCH,
-    ),
+    EXECUTE,
+    replace(EXECUTE, kinds=("pte",), takes=("model.pte", "inputs.samples", "compile.json")),
+    replace(EXECUTE, module="execute_tflite", takes=("model.tflite", "inputs.npz", "compile.json"), **FOR_TFLITE),
     Stage(
         name="board",
+        kinds=("graph", "pte"),
         when=lambda setup: setup.runner.name == "board",
         runs_users_code=True,
         params=Setup.board_params,
@@ -137,46 +209,32 @@ PIPELINE = Pipeline(
     ),
     Stage(
         name="check",
+        kinds=EVERY_KIND,
         light=True,
         params=Setup.check_params,
         takes=(
             *("export.json", "rewrite.json", "quantize.json", "lower.json", "compile.json", "execute.json"),
             *("float.npz", "rewritten.npz", "adapted.npz", "quantized.npz", "reference.npz", "compiled.npz"),
-            *("model.pte", "ports.json", "labels.npy", "score.json", "board.json"),
+            *("model.pte", "model.tflite", "ports.json", "labels.npy", "score.json", "board.json"),
         ),
         shows=("verdict.json",),
         report=("verdict.json", Result),
         goal_writes="result.json",
         tools=tools.NUMPY,
     ),
-    Stage(
-        name="bundle",
-        on_request=True,
-        leaves_state=True,
-        takes=(
-            *("model.pte", "verdict.json", "export.json", "compile.json"),
-            *("inputs.samples", "reference.npz", "compiled.npz"),
-        ),
-        templates="bundle",
-        subfolder="bundle",
-        names_are_open=True,
-        makes=("bundle.json",),
-        report=("bundle.json", Bundled),
-        tools=tools.TORCH + tools.JINJA + tools.EXECUTORCH,
+    BUNDLE,
+    replace(
+        BUNDLE,
+        module="bundle_tflite",
+        takes=("model.tflite", "verdict.json", "compile.json", "inputs.npz", "compiled.npz"),
+        **FOR_TFLITE | {"tools": tools.TFLITE + tools.JINJA},
     ),
-    Stage(
-        name="diagnose",
-        on_request=True,
-        takes=(
-            *(FLOAT_GRAPH, "quantized.pt2", "inputs.samples", "export.json", "verdict.json"),
-            *("float.npz", "quantized.npz", "reference.npz", "compiled.npz"),
-            *("model.pte", "skeleton.pte", "ports.json", "lower.json", "compile.json", "execute.json"),
-        ),
-        reads=Setup.compiler_files,
-        makes=("layers.json",),
-        report=("layers.json", LayerErrors),
-        goal_writes="diagnosis.json",
-        tools=tools.TORCH + tools.EXECUTORCH_PASSES + tools.TOSA_REFERENCE_MODEL + tools.VELA + tools.TOSA_EDITING,
+    DIAGNOSE,
+    replace(
+        DIAGNOSE,
+        module="diagnose_tflite",
+        takes=("source.bin", "inputs.npz", "float.npz", "compiled.npz", "verdict.json"),
+        **FOR_TFLITE,
     ),
     Stage(
         name="blame",

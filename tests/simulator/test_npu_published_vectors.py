@@ -5,33 +5,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ethosu.vela.tflite.Model import Model
-from npu_streams import pack_blocks
 from npu_vela import SYSTEMS
 from support.space import call
 
 from toolchain.ethosu import Simulator, find_hazards, simulate
+from toolchain.tflite.file import TfliteFile
 
 VECTORS = Path(__file__).resolve().parents[3] / "shared" / "ethos-u-vectors"
 pytestmark = pytest.mark.skipif(not VECTORS.is_dir(), reason="../shared/ethos-u-vectors is not beside the checkout")
 
 
 def as_payload(tflite):
-    """Repacks a model whose one operator takes commands, weights, scratch, fast scratch and the network's input."""
-    model = Model.GetRootAsModel(tflite, 0)
-    graph = model.Subgraphs(0)
-    commands, weights, scratch, _, network_input = graph.Operators(0).InputsAsNumpy()
-    metadata = {model.Metadata(i).Name(): model.Metadata(i).Buffer() for i in range(model.MetadataLength())}
-    offsets = model.Buffers(metadata[b"OfflineMemoryAllocation"]).DataAsNumpy().view("<i4")[3:]
-
-    def data(tensor):
-        return model.Buffers(graph.Tensors(tensor).Buffer()).DataAsNumpy().tobytes()
-
-    def place(tensor):
-        return offsets[tensor], graph.Tensors(tensor).ShapeAsNumpy().prod()
-
-    outputs = [place(graph.Operators(0).Outputs(0))]
-    return pack_blocks(data(commands), data(weights), place(scratch)[1], [place(network_input)], outputs)
+    (operator,) = TfliteFile(tflite).operators
+    return operator.payload()
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,14 @@ def main():
         Path(file).write_bytes(data)
     flags = ["-mcpu=cortex-m55", "-mfloat-abi=hard", "-Os", "-ffunction-sections", "-I.", f"-I{bundle}", "-DETHOSU55"]
     flags += [f"-D{setting}={value}" for setting, value in program.npu.port_settings.items()]
-    flags += ["-DETHOSU_ARCH=u55", "-DETHOSU_LOG_ENABLE=0", "-DNDEBUG", "-nostartfiles", "-Wl,--gc-sections", "-Tfirmware.ld"]
+    flags += [
+        "-DETHOSU_ARCH=u55",
+        "-DETHOSU_LOG_ENABLE=0",
+        "-DNDEBUG",
+        "-nostartfiles",
+        "-Wl,--gc-sections",
+        "-Tfirmware.ld",
+    ]
     sources = ["main.c", "ethosu_driver.c", *(["ethosu_device_u55_u65.c", "ethosu_pmu.c"] if driver else [])]
     subprocess.run([COMPILER, *flags, "-c", *sources, *bundle.glob("*.c")], check=True)
     subprocess.run([COMPILER, *flags, *Path().glob("*.o"), "-lm", "-o", "firmware.elf"], check=True)

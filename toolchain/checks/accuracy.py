@@ -65,7 +65,7 @@ def unmeasured(evidence: Evidence) -> str | None:
 
 def _shortfalls(evidence: Evidence, name: str) -> Iterator[str]:
     version = evidence.versions[name]
-    yield from _on_the_task(evidence, name)
+    yield from on_the_task(evidence, name)
     yield from drift(evidence, name)
     for pair in evidence.compare("quantization" if name == "quantized" else "overall", "float", version):
         for shortfall in _of_one_output(pair, evidence):
@@ -75,7 +75,7 @@ def _shortfalls(evidence: Evidence, name: str) -> Iterator[str]:
 def _of_one_output(pair: Pair, evidence: Evidence) -> Iterator[str]:
     expect, exported, distance = evidence.expect, evidence.exported, pair.distance
     if pair.position in exported.index_outputs:
-        # One example cannot be asked for a percentage, and `_on_the_task` holds the first output to it.
+        # One example cannot be asked for a percentage, and `on_the_task` holds the first output to it.
         if pair.held_out or not evidence.outputs["float"].has_held_out:
             yield from filter(None, [wrong_indices(distance.pairs(), expect.min_top1_agreement)])
         return
@@ -92,9 +92,11 @@ def _of_one_output(pair: Pair, evidence: Evidence) -> Iterator[str]:
         yield f"a cosine of {distance.cosine:.6g} against float, below {expect.min_cosine:g}"
 
 
-def _on_the_task(evidence: Evidence, name: str) -> Iterator[str]:
+def on_the_task(evidence: Evidence, name: str) -> Iterator[str]:
     allowed, top1, total = evidence.expect.max_top1_drop, evidence.top1, evidence.labelled
-    if name in top1:
+    if name in top1 and (least := evidence.expect.min_top1) is not None and top1[name] < least:
+        yield f"the {name} model's top-1 is {top1[name]:g}%, below {least:g}%"
+    if name in top1 and "float" in top1:
         drop, fell = top1["float"] - top1[name], f"the {name} model's top-1 is {top1[name]:g}%"
         lost = round(drop * total / 100)
         if allowed is None and lost > 1 and is_too_many(lost, total, USUAL_TOP1_DROP):

@@ -39,7 +39,8 @@ def _unmeasured(evidence: Evidence) -> Iterator[str]:
         yield f'the budget for {" and ".join(names)} {NOT_MEASURED}; only runner = "qemu" measures that'
     if limits.cycles is not None and evidence.cost.cycles is None:
         advice = 'set it for the Ethos-U targets alone, as in on={"u55": Expect(max_cycles=...)}'
-        yield f"the budget for cycles {NOT_MEASURED}, since nothing runs on an Ethos-U; {advice}"
+        cause = "it was compiled already" if evidence.compiled.costs else f"nothing runs on an Ethos-U; {advice}"
+        yield f"the budget for cycles {NOT_MEASURED}, since {cause}"
 
 
 def _parts(sizes: dict[str, int]) -> str:

@@ -16,9 +16,9 @@ def whole_cost(exported: Exported, lowered: Lowered, compiled: Compiled, flash_b
     layers = _layer_costs(exported, lowered, compiled) if costs else []
     ram, flash = ram_parts(lowered, compiled), _constants(compiled)
     flash["the rest of the program"] = max(0, flash_bytes - sum(flash.values()))
-    seconds = float(f"{sum(costs[delegate].seconds for delegate in calls):.6g}") if costs else None
+    seconds = float(f"{sum(costs[delegate].seconds for delegate in calls):.6g}") if compiled.npu else None
     ram, flash = ({part: size for part, size in sizes.items() if size} for sizes in (ram, flash))
-    cycles = sum(costs[delegate].cycles for delegate in calls) if costs else None
+    cycles = sum(costs[delegate].cycles for delegate in calls) if compiled.npu else None
     on_qemu = (use.instructions, use.method_pool_bytes, use.temp_pool_bytes) if use else ()
     totals = (cycles, sum(ram.values()), flash_bytes, *on_qemu)
     return Cost(seconds, ram, flash, layers, lowered.cpu_work, compiled.npu, *totals)

@@ -61,7 +61,7 @@ class Evidence:
 
     @functools.cached_property
     def cost(self) -> Cost:
-        flash_bytes = self._job.inputs["model.pte"].stat().st_size
+        flash_bytes = (self._job.inputs.get("model.tflite") or self._job.inputs["model.pte"]).stat().st_size
         return whole_cost(self.exported, self.lowered, self.compiled, flash_bytes, self.executed.cpu_use)
 
     @property
@@ -103,7 +103,7 @@ class Evidence:
         return {name: key for name, key in versions.items() if key in self.outputs}
 
     def _share_of(self, classes: np.ndarray) -> dict[str, float]:
-        shapes, scores = self.outputs["float"].shapes, self.exported.scores
+        shapes, scores = next((one.shapes for one in self.outputs.values()), None), self.exported.scores
         alike = {name: self.outputs[key] for name, key in self.versions.items() if self.outputs[key].shapes == shapes}
         return {
             name: round(100 * float(np.mean((top_classes(outputs, scores) == classes)[classes != NO_LABEL])), 2)
@@ -112,7 +112,7 @@ class Evidence:
 
     def compare(self, check: Blame | Literal["overall"], reference: str, actual: str) -> Iterator[Pair]:
         """Also notes each comparison's figures for the result."""
-        if reference == "float" and reference not in self.outputs:  # Only a test that compares nothing can lack it.
+        if reference == "float" and reference not in self.outputs:  # Nothing is there to compare with.
             return
         for position, held_out, pairs in paired(*self.matching(reference, actual)):
             name = next(iter(self.exported.output_names[position:]), None) or None

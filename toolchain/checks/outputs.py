@@ -93,6 +93,12 @@ class Outputs:
         for block in self.all_blocks():
             yield from ([array[row, ...] for array in block] for row in range(len(block[0])))
 
+    def show_in(self, folder: Path) -> None:
+        """Writes the two files that users read."""
+        np.savez(folder / "outputs.npz", *self.example)
+        if self.has_held_out:
+            self.save_held_out(folder / "held_out.npz")
+
     def save_held_out(self, path: Path) -> None:
         """As `np.savez` would save each output's samples in one stack."""
         with zipfile.ZipFile(path, "w") as archive:

@@ -76,7 +76,7 @@ class Setup(Struct, frozen=True):
             return Check(self.expect, Limits(), test.assertions)
         config, backend = self.target.config, BACKENDS[self.build.lower.dialect.backend]
         kernels = (*config.kernels, *(self.expect.kernels or ())) if backend.has_portable_kernels_only else None
-        return Check(self.expect, limits(config, self.expect), board_kernels=kernels)
+        return Check(self.expect, limits(config, self.expect), board_kernels=kernels, is_file=self.case.kind != "graph")
 
     def compiler_files(self) -> dict[str, str]:
         path = self.target.config.ethos_u.vela_ini

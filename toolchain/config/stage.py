@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from toolchain.config.setup import Setup
+from toolchain.spec.program_files import Kind
 from toolchain.spec.tools import Tools
 
 
@@ -27,6 +28,8 @@ class Stage(Struct, frozen=True, kw_only=True, eq=False):
     """What one step of it is for, and so the folder that its files go to."""
     backend: str | None = None
     """The stage runs only for this backend. Stages for different backends may share a name."""
+    kinds: tuple[Kind, ...] = ("graph",)
+    """The kinds of case that it runs for. Stages for different kinds may share a name too."""
     when: Callable[[Setup], object] | None = None
     """The stage runs only if this is true. Later stages then do without its files."""
     on_request: bool = False
@@ -86,6 +89,9 @@ class Pipeline:
     def __getitem__(self, name: str) -> Stage:
         return next(stage for stage in self.stages if stage.name == name)
 
+    def of_kind(self, name: str, kind: Kind) -> Stage | None:
+        return next((stage for stage in self.stages if stage.name == name and kind in stage.kinds), None)
+
     def between(self, first: str, last: str) -> list[Stage]:
         """Both are included. Those that run on request are left out."""
         names = [stage.name for stage in self.stages]
@@ -105,7 +111,7 @@ class Pipeline:
         """A line for each stage that shows files: those files, and the shown files that they are made from."""
         shown: list[str] = []
         hidden: set[str] = set()
-        for stage in self.stages:
+        for stage in (stage for stage in self.stages if "graph" in stage.kinds):
             sources = [name for name in dict.fromkeys(shown) if name in stage.taken]
             if stage.taken & hidden:
                 sources.append("...")

@@ -2,8 +2,11 @@
 
 import functools
 import os
+import typing
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from toolchain.backends.table import BACKENDS
 from toolchain.config.built_in import built_in_folder
@@ -11,7 +14,10 @@ from toolchain.config.toml_files import TomlFile
 from toolchain.runners.table import runners_of
 from toolchain.spec.errors import suggestion
 from toolchain.spec.names import escape
-from toolchain.spec.target import PATH_KEYS, Target, TargetConfig
+from toolchain.spec.target import PATH_KEYS, Accelerator, Target, TargetConfig, product_of
+
+NPU_TARGETS = {accelerator.removeprefix("ethos-"): accelerator for accelerator in typing.get_args(Accelerator)}
+"""These serve a compiled program whose NPU no target has. No wildcard selects them."""
 
 
 class TargetFiles:
@@ -25,7 +31,12 @@ class TargetFiles:
         self.names = sorted(self._files)
 
     def __getitem__(self, name: str) -> Target:
-        return self._loaded(self._files[name], ())[0]
+        if name in self._files:
+            return self._loaded(self._files[name], ())[0]
+        accelerator = NPU_TARGETS[name]
+        base = self._loaded(self._built_in[product_of(accelerator)], ())[0]
+        config = replace(base.config, ethos_u=replace(base.config.ethos_u, accelerator=accelerator))
+        return Target(name, f"the built-in target {name}", (*base.lineage, name), config)
 
     def ignore(self, path: Path) -> None:
         self._files = self._built_in | {name: other for name, other in self._files.items() if other != path}

@@ -10,9 +10,11 @@ from toolchain.config.settings import FILE_NAME, load_settings
 from toolchain.config.target_files import TargetFiles
 from toolchain.spec.errors import UsageError
 from toolchain.spec.names import escape
+from toolchain.spec.program_files import SUFFIXES
 
 BUILD = "build"
 REPORT_FOLDER = "_report"
+_SUFFIXES = (".py", ".pt2")
 
 
 class Workspace:
@@ -32,7 +34,11 @@ class Workspace:
         for folder in dict.fromkeys(map(os.path.normpath, ("models", *self.settings.model_folders))):
             for file in sorted(os.listdir(self.root / folder)) if (self.root / folder).is_dir() else ():
                 stem, suffix = os.path.splitext(file)
-                if suffix in (".py", ".pt2") and file[0] not in "_." and file != "conftest.py":
+                # A program beside a model of its name is what that model's cases name, or what was made of it.
+                is_alone = not any(
+                    (self.root / folder / (stem + own)).exists() for own in _SUFFIXES if suffix in SUFFIXES
+                )
+                if suffix in (*_SUFFIXES, *SUFFIXES) and is_alone and file[0] not in "_." and file != "conftest.py":
                     path = os.path.join(folder, file)
                     if models.setdefault(escape(stem), path) != path:
                         raise UsageError(

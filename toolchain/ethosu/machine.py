@@ -34,6 +34,7 @@ class Simulation:
     outputs: list[bytes]
     operations: list[str]  # a line for each operation executed
     accelerator: str
+    fast_scratch_bytes: int = 0  # how much of it was used
 
 
 def simulate(payload: bytes, inputs: Sequence[bytes], *, fast_scratch_bytes: int | None = None) -> Simulation:
@@ -62,7 +63,7 @@ class Simulator:
             memory.read_bytes(SCRATCH, output.offset, output.size, f"output {index}")
             for index, output in enumerate(self.payload.outputs)
         ]
-        return Simulation(outputs, operations, self.payload.accelerator)
+        return Simulation(outputs, operations, self.payload.accelerator, memory.written_bytes(FAST_SCRATCH))
 
 
 def _allocate(payload: Payload, fast_scratch_bytes: int) -> Memory:

@@ -87,6 +87,11 @@ class Memory:
             taints[unwritten] = self.new_taint(MemoryFault, f"read {place}, which nothing wrote")
         return Tensor(values, taints.max(axis=-1))
 
+    def written_bytes(self, region: int) -> int:
+        """How far from its start a region has been written."""
+        states = self._states.get(region, np.zeros(0))
+        return len(states) - int((states[::-1] != _UNWRITTEN).argmax()) if states.any() else 0
+
     def read_bytes(self, region: int, address: int, length: int, purpose: str) -> bytes:
         """Reads bytes that must all be sound."""
         tensor = self.read(Span.of_bytes(region, address, length))

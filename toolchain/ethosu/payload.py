@@ -69,6 +69,22 @@ def read_payload(payload: bytes) -> Payload:
     )
 
 
+def write_payload(
+    commands: bytes, weights: bytes, scratch_size: int, inputs: list[Argument], outputs: list[Argument]
+) -> bytes:
+    """`commands` begin with the driver's header."""
+
+    def listed(arguments: list[Argument]) -> bytes:
+        rows = (_ARGUMENT.pack(*one.shape, one.element_size, one.offset, one.region) for one in arguments)
+        return struct.pack("<i", len(arguments)) + b"".join(rows)
+
+    blocks = (b"", commands, weights, struct.pack("<I", scratch_size), listed(inputs), listed(outputs), b"")
+    named = zip((_FIRST_BLOCK, *_REQUIRED_BLOCKS, _LAST_BLOCK), blocks, strict=True)
+    return b"".join(
+        _BLOCK_HEADER.pack(name.encode(), len(data), 0) + data + bytes(-len(data) % 16) for name, data in named
+    )
+
+
 def locate_blocks(payload: bytes) -> dict[str, slice]:
     if not payload.startswith(_FIRST_BLOCK.encode()):
         raise DamagedPayload(f"not an Ethos-U payload: it does not begin with {_FIRST_BLOCK}")

@@ -1,9 +1,12 @@
-"""One call of the NPU's driver, as C."""
+"""The NPU of a bundle, and one call of its driver as C."""
 
 from collections.abc import Iterator
 
 from toolchain.ethosu.payload import Payload, locate_blocks
-from toolchain.spec.bundle import DriverCall
+from toolchain.spec.bundle import DriverCall, Npu
+from toolchain.spec.params import Compile
+from toolchain.spec.stage_reports import Compiled
+from toolchain.vela.options import hardware_options
 
 
 def driver_call(program: bytes, delegate: bytes, inputs: list[tuple[int, int]], outputs: list[int]) -> DriverCall:
@@ -16,3 +19,9 @@ def npu_lines(call: DriverCall, payload: Payload) -> Iterator[str]:
     places = (call.commands_offset, call.commands_bytes, call.weights_offset, call.weights_bytes, payload.scratch_size)
     yield f"if ((status = run_npu(scratch, fast_scratch, {', '.join(map(str, places))})) != 0) return status;"
     yield from (f"LOWERIT_INVALIDATE_DCACHE(scratch + {output.offset}, {output.size});" for output in payload.outputs)
+
+
+def npu_of(params: Compile, compiled: Compiled) -> Npu:
+    accelerator, _, system_config, memory_mode = hardware_options(params).values()
+    product, macs = map(int, accelerator.removeprefix("ethos-u").split("-"))
+    return Npu(accelerator, product, macs, system_config, memory_mode, params.flags, compiled.ports)

@@ -5,18 +5,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from toolchain.backends import compile_specs
 from toolchain.checks.outputs import Outputs
 from toolchain.checks.steps import FLOAT_TOLERANCE
 from toolchain.data.samples import read_samples
 from toolchain.engine.job import Job
 from toolchain.firmware import ports
 from toolchain.firmware.c_code import CCode
+from toolchain.firmware.npu_code import npu_of
 from toolchain.program import Program
 from toolchain.program.board_kernels import kernel_name
 from toolchain.program.c_kernels import NeedsRuntimeError
 from toolchain.spec import bundle
-from toolchain.spec.bundle import Npu, Port
+from toolchain.spec.bundle import Port
 from toolchain.spec.params import Compile
 from toolchain.spec.result import Result
 from toolchain.spec.stage_reports import Compiled, Exported, Ports
@@ -53,7 +53,7 @@ def describe(job: Job, params: Compile | None, result: Result) -> bundle.Program
         fast_scratch_bytes=compiled.fast_scratch_bytes,
         kernels=sorted({kernel_name(operator) for method in methods for operator in method.operators}),
         backends=sorted({delegate.id for method in methods for delegate in method.delegates}),
-        npu=_npu(params, compiled) if params and compiled.costs else None,
+        npu=npu_of(params, compiled) if params and compiled.costs else None,
         state_buffers=exported.state_buffers,
         feedback=exported.feedback,
         sequence_calls=length,
@@ -89,13 +89,3 @@ def unknown_kernels(program: bundle.Program) -> list[str]:
 
     known = Runtime.get().operator_registry.operator_names
     return [kernel for kernel in program.kernels if kernel not in known and not kernel.startswith("cortex_m::")]
-
-
-def _npu(params: Compile, compiled: Compiled) -> Npu:
-    """The NPU's configuration, with the defaults that ExecuTorch filled in."""
-    flags = compile_specs.vela_options(compile_specs.for_compiler(params))
-    accelerator = flags["--accelerator-config"]
-    product, macs = map(int, accelerator.removeprefix("ethos-u").split("-"))
-    return Npu(
-        accelerator, product, macs, flags["--system-config"], flags["--memory-mode"], params.flags, compiled.ports
-    )

@@ -34,9 +34,10 @@ class Rendering:
         sources, files = self.given(prefix), dict(files)
         templates = Templates(f"templates/{folder}/", sources, {**c_text.FILTERS, "json": json.dumps})
         # The program gets the one of these that suits it.
-        unsuited = "NAME_infer.cpp.j2" if self._program.plain_c else "NAME_infer.c.j2"
+        suffix = self._program.infer_suffix
+        unsuited = {f"NAME_infer.{other}.j2" for other in ("c", "cpp", "h") if not suffix or other not in (suffix, "h")}
         # The manifest comes last, since it holds the hashes of the others.
-        for template in sorted(sources.keys() - {unsuited}, key=lambda template: (template == _MANIFEST, template)):
+        for template in sorted(sources.keys() - unsuited, key=lambda template: (template == _MANIFEST, template)):
             if template.endswith(".j2") and template[0] != "_" and "/" not in template.removeprefix("zephyr/"):
                 hashes = {file: digest_bytes(data) for file, data in sorted(files.items())}
                 file = template.removesuffix(".j2").replace("NAME", self._context["name"], 1)

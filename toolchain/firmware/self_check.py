@@ -32,9 +32,7 @@ def link_and_check(
 ) -> tuple[bytes, LinkedFirmware]:
     """`driver` has the sources of Arm's driver, if the user has them. Our own small one stands in otherwise."""
     if program.plain_c is None or (npu := program.npu) is None:
-        raise UserError(
-            f"--firmware links no runtime, and this program needs ExecuTorch's, since {program.why_runtime}"
-        )
+        raise UserError(f"--firmware links no runtime, and this program needs one, since {program.why_runtime}")
     if firmware_tools() != bundle.firmware_tools:
         raise UserError("this machine has another compiler or QEMU than the one that asked for the firmware")
     for name, source in {**sources, **driver}.items():

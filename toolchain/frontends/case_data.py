@@ -62,7 +62,9 @@ class CaseData:
         of_calibration = (self._held_back and subject.calibration_labels()) or []
         labels = subject.labels() or [label for number, label in enumerate(of_calibration) if number in self._held_back]
         if not labels and subject.needs_labels:
-            raise DataError("max_top1_drop is set, but there are no labels; give `labels` for the held-out data")
+            raise DataError(
+                "max_top1_drop or min_top1 is set, but there are no labels; give `labels` for the held-out data"
+            )
         try:
             if labels:
                 numbers = class_numbers(labels, outputs, scores_for(labels), subject.classes, of_calibration)

@@ -19,6 +19,7 @@ from toolchain.data.signature import Positional, Signature, split_arguments
 from toolchain.frontends.exported_file import exported_case, load_program
 from toolchain.frontends.methods import Methods
 from toolchain.frontends.own_classes import register_dataclasses
+from toolchain.frontends.program_case import open_file
 from toolchain.frontends.source import Function, LoadedCase, import_file, refuse_torchscript, seed_everything
 from toolchain.spec.case import Case
 from toolchain.spec.errors import DataError, UserError, mistakes_in
@@ -44,6 +45,7 @@ class PythonFile:
         self.has_samples = any(case.has_samples for case in self._cases.values())
 
     def listing(self) -> Listing:
+        files = {name: open_file(case.file) for name, case in self._cases.items() if case.file}
         cases = [
             ListedCase(
                 name,
@@ -57,6 +59,8 @@ class PythonFile:
                 methods=case.methods,
                 has_samples=case.has_samples,
                 channels_last=case.channels_last,
+                kind=files[name].kind if name in files else "graph",
+                npu=files[name].npu if name in files else None,
             )
             for name, case in self._cases.items()
         ]
@@ -66,10 +70,18 @@ class PythonFile:
         file, line = self._cases[case].defined_at
         return line if file == str(self._path) else None
 
+    def case_of_a_file(self, case: str) -> Case | None:
+        if self._cases[case].file is None:
+            return None
+        self._seed(case)
+        return self._cases[case]
+
     def subject(self, case: str) -> LoadedCase:
         chosen = self._cases[case]
         subject, reader = self._opened(case)
-        wants_top1 = any(expect.max_top1_drop is not None for expect in (chosen.expect, *chosen.on.values()))
+        wants_top1 = any(
+            one.max_top1_drop is not None or one.min_top1 is not None for one in (chosen.expect, *chosen.on.values())
+        )
         found: list[Any] = []
         found_in_calibration: list[Any] = []
 

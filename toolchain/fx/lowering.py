@@ -92,7 +92,7 @@ def lower(graph: ExportedProgram, params: Lower) -> tuple[Program, Ports | None,
             state_without_start=() if stored else tuple(state),
             cpu_work=work,
             rewrites=driver.applied,
-            own_bytes=pool_bytes(program),
+            own_bytes=pool_bytes(program, lambda tosa: len(TosaFile(tosa).blocks[0].outputs)),
         ),
     )
 

@@ -60,9 +60,9 @@ def find_first_bad_layer(
         (report,) = yield from _reports([[measuring_task(chain, planner)]])
         errors = msgspec.json.decode(report, type=LayerErrors)
         bad_layer = errors.first_bad_layer
-        if bad_layer:
+        if bad_layer and chain.setup.build.quantize:
             bad_layer = yield from with_tried_advice(bad_layer, chain, planner)
-        elif space := errors.search:
+        elif not bad_layer and (space := errors.search):
             suspect = errors.suspect or (yield from _search(chain, planner, space, most_layers))
             bad_layer = _with_remedy(suspect, space, chain) if suspect else None
     except ActionError as error:

@@ -5,7 +5,7 @@ import math
 from toolchain.engine.cache.action import ActionError
 from toolchain.engine.graph.goal import Outcomes
 from toolchain.goals.bisection import measuring_task
-from toolchain.goals.test import Test
+from toolchain.goals.test import Test, has_layers
 from toolchain.plan.chain import Chain
 from toolchain.spec.result import Result
 
@@ -16,7 +16,7 @@ class Diagnose(Test):
     def plan(self) -> list[Chain]:
         chains = super().plan()
         for chain in chains:
-            if "check" in chain.tasks:
+            if "check" in chain.tasks and has_layers(chain):
                 measuring_task(chain, self.context.planner)
         return chains
 

@@ -61,7 +61,7 @@ class EarlyFailures(Listener):
             for chain in self._chains:
                 # ExecuTorch's tests have rules of their own, and a case that is expected to fail is no news.
                 if "check" in chain.tasks and not chain.setup.case.test and not chain.setup.expect.fails:
-                    for name in (*_KNOWN_BEFORE, "check"):
+                    for name in chain.tasks.keys() & {*_KNOWN_BEFORE, "check"}:
                         self._waiting.setdefault(chain.tasks[name].step, []).append(chain)
         return self._waiting.get(step, [])
 

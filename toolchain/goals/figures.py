@@ -71,13 +71,16 @@ class Quantize(_WithFigures):
 
 
 class Lower(_WithFigures):
-    heading, stage = ("delegates", *COST_HEADING), "lower"
+    heading, stage = ("delegates", *COST_HEADING), "export"
 
     def cells(self, chain: Chain) -> tuple[str, ...] | None:
         def read(stage: str, name: str) -> bytes | None:
             return self.context.scheduler.read(chain.tasks[stage], name) if stage in chain.tasks else b"{}"
 
-        texts = [read(stage, f"{stage}.json") for stage in ("export", "lower", "compile")]
+        lowering = "lower" if chain.setup.case.kind == "graph" else "compile"
+        if lowering not in chain.tasks:
+            return None
+        texts = [read("export", "export.json"), read(lowering, "lower.json"), read("compile", "compile.json")]
         if None in texts:
             return None
         exported, lowered, compiled = (
@@ -86,6 +89,7 @@ class Lower(_WithFigures):
         )
         if compiled.unexamined:
             self.notes.append(f"{chain.name} was not probed for faults of the compiler; `doit test` checks its values")
-        flash = (self.context.workspace.root / BUILD / chain.folder / "model.pte").stat().st_size
+        program = "model.tflite" if "tflite" in chain.setup.case.kind else "model.pte"
+        flash = (self.context.workspace.root / BUILD / chain.folder / program).stat().st_size
         cpu_ops = sorted({fallback.operator for fallback in lowered.fallbacks})
         return str(lowered.delegates), *cost_cells(whole_cost(exported, lowered, compiled, flash, None), cpu_ops)

@@ -60,6 +60,8 @@ class Shrink(Test):
         return msgspec.json.decode(outcome.report, type=list[str]) if outcome and outcome.report else None
 
     def _shrink(self, chain: Chain, outcomes: Outcomes) -> Rounds[Task | str]:
+        if chain.setup.case.kind != "graph":
+            return "that takes a PyTorch model"
         failure = _failure(chain, outcomes)
         if failure and failure.blame == "lowering":
             failure = yield from self._with_bad_pass(failure, chain)

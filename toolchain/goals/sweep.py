@@ -36,8 +36,8 @@ class Sweep(Test):
         grid = load_grid(self.context.workspace.root, self._file)
         by_case: dict[tuple[str, str], list[Pick]] = {}
         for pick in self.selection.picks:
-            # ExecuTorch's tests fix their own configuration.
-            if pick.target.config.backend == "ethos-u" and not pick.case.test:
+            # ExecuTorch's tests fix their own configuration, and so do compiled programs.
+            if pick.target.config.backend == "ethos-u" and not pick.case.test and not pick.case.npu:
                 by_case.setdefault((pick.model, pick.case.name), []).append(pick)
         self._cases = [self._plan_case(picks, grid) for picks in by_case.values()]
         self._refuse_mistakes()

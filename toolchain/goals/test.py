@@ -64,7 +64,7 @@ class Test(Build):
 
     def wants_diagnosis(self, chain: Chain, outcomes: Outcomes) -> bool:
         """ExecuTorch's tests have one operator each, so there is no layer to look for."""
-        return not chain.setup.case.test and _blame_for_failure(chain, outcomes) in TRACEABLE
+        return has_layers(chain) and not chain.setup.case.test and _blame_for_failure(chain, outcomes) in TRACEABLE
 
     def result_of(self, chain: Chain) -> Result | None:
         if (result := super().result_of(chain)) is None:
@@ -102,6 +102,11 @@ class Test(Build):
                 folder.show_failure(chain.tasks["diagnose"], diagnosis.log_or_message)
             else:
                 folder.show_text(chain.folder, label_of(_DIAGNOSIS), {_DIAGNOSIS: as_file(diagnosis)})
+
+
+def has_layers(chain: Chain) -> bool:
+    """A program that is compiled already has none left to look at."""
+    return chain.setup.case.npu is None
 
 
 def _blame_for_failure(chain: Chain, outcomes: Outcomes) -> str | None:

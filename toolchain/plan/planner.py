@@ -52,6 +52,8 @@ class Planner:
         build = (case.test and case.test.build) or self._build_params(
             target.config, case.choices, case.without_rules, tuning
         )
+        if case.kind != "graph":
+            build = msgspec.structs.replace(build, quantize=None)
         return Setup(model, self.model_file(model, "model"), case, target, expect, build, tuning=tuning)
 
     def chain(self, setup: Setup, last: str, folder: str | None = None, owner: str | None = None) -> Chain:
@@ -66,6 +68,8 @@ class Planner:
             return chain
         skipped: tuple[Stage, ...] = ()
         for stage in _stages(first, last, setup.build.lower.dialect.backend):
+            if setup.case.kind not in stage.kinds:
+                continue
             # A test that raised while it was listed is only exported, which shows its error.
             if test and not test.build and stage.name != "export":
                 break
@@ -78,13 +82,16 @@ class Planner:
 
     def add(self, chain: Chain, stage: str, params: object, constants: Iterable[Constant] = ()) -> Task:
         """Adds a stage that runs on request."""
-        return self._add(chain, PIPELINE[stage], params, tuple(constants), ())
+        return self._add(
+            chain, PIPELINE.of_kind(stage, chain.setup.case.kind) or PIPELINE[stage], params, tuple(constants), ()
+        )
 
     def model_task(
         self, name: str, model: str, params: object, folder: str, layout: Layout, constants: Iterable[Constant] = ()
     ) -> Task:
         """The task of a stage that takes no other stage's files."""
-        stage = PIPELINE[name]
+        is_tflite = self._workspace.models[model].endswith(".tflite")
+        stage = PIPELINE.of_kind(name, "tflite" if is_tflite else "graph") or PIPELINE[name]
         step = self._step(stage, self._rules.of(stage), params, (), tuple(constants))
         needs = () if stage.runs_users_code else (self.list_task(model),)
         return Task(f"{name}:{model}", step, needs, folder, layout, tuple(layout.shows), Owner(name, model))

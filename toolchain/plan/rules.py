@@ -52,7 +52,7 @@ class Rules:
         return Toolchain(tools, drivers)
 
     def _rule(self, stage: Stage, runner_name: str | None = None, accelerator: str | None = None) -> Rule:
-        runner = RUNNERS[runner_name] if runner_name else None
+        runner = RUNNERS[runner_name] if runner_name and not stage.light else None
         declared = stage.tools + runner.tools if runner else stage.tools
         tools = {
             _TOOL_NAMES.get(name, name): self._packages.identity(name) for name in dict.fromkeys(declared.packages)
@@ -69,7 +69,7 @@ class Rules:
         return Rule(
             name=stage.name,
             function=f"{_module(stage)}:run",
-            image=_image(stage.light),
+            image=_image(_server_of(stage)),
             tools=tools,
             outputs=None if stage.names_are_open else frozenset(stage.files()),
             observed=stage.runs_users_code,
@@ -117,14 +117,18 @@ def _speedups() -> str:
     return "off" if os.environ.get("LOWERIT_SPEEDUPS") == "0" else "on"
 
 
+def _server_of(stage: Stage) -> str:
+    return "torch" if not stage.light else "light" if "graph" in stage.kinds else "tflite"
+
+
 @functools.cache
-def _image(light: bool) -> Image:
+def _image(server: str) -> Image:
     """A fork server holds the code of all its stages, and is replaced when that or one of their packages changes."""
-    stages = [stage for stage in PIPELINE.stages if stage.light == light]
-    modules = tuple(map(_module, stages))
+    stages = [stage for stage in PIPELINE.stages if _server_of(stage) == server]
+    modules = tuple(dict.fromkeys(map(_module, stages)))
     packages = tuple(dict.fromkeys(name for stage in stages for name in stage.tools.packages))
-    if light:
-        return Image("light", modules, packages)
+    if server != "torch":
+        return Image(server, modules, packages)
     runners = tuple(map(run_module, RUNNERS))
     modules = (*modules, *runners, _ARM_TESTS, _WARM_UP)
     return Image("torch", modules, packages, EDITED_IN_PLACE, _WARM_UP, _BASE, EDITED_ALL_DAY)

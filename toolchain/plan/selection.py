@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from toolchain.config.target_files import NPU_TARGETS
 from toolchain.config.workspace import Workspace
 from toolchain.spec.errors import NoMatchError, UsageError, suggestion
 from toolchain.spec.listing import ListedCase, Listing
@@ -51,7 +52,7 @@ def select(selector: Selector, workspace: Workspace, list_models: Callable[[list
         known = [*workspace.models, *(workspace.targets.names if len(parts) == 1 else ())]
         what = "model or target" if len(parts) == 1 else "model"
         raise NoMatchError(f"{selector.text}: no {what} matches {model}.{suggestion(model, known)}")
-    if len(parts) == 3 and not _matching(parts[2], workspace.targets.names):
+    if len(parts) == 3 and not _matching(parts[2], workspace.targets.names) and parts[2] not in NPU_TARGETS:
         hint = suggestion(parts[2], workspace.targets.names)
         raise NoMatchError(f"{selector.text}: no target matches {parts[2]}.{hint}")
 
@@ -68,6 +69,11 @@ def select(selector: Selector, workspace: Workspace, list_models: Callable[[list
     targets = [workspace.targets[name] for name in _matching(target, workspace.targets.names)]
     cases = [(name, listed) for name in usable for listed in usable[name].cases if matches(case, listed.name)]
     picks = [Pick(name, listed, target) for name, listed in cases for target in targets if listed.runs_on(target)]
+    for name, listed in cases:
+        own = (listed.npu or "").removeprefix("ethos-")
+        is_unserved = own and target == ANY and not any(map(listed.runs_on, targets))
+        if own in NPU_TARGETS and own not in workspace.targets.names and (is_unserved or target == own):
+            picks.append(Pick(name, listed, workspace.targets[own]))
     if not picks and all(listings.values()):
         if not usable:
             raise NoMatchError(
@@ -76,6 +82,11 @@ def select(selector: Selector, workspace: Workspace, list_models: Callable[[list
         if not cases:
             known = [*case_names, *(workspace.targets.names if len(parts) == 2 else ())]
             raise NoMatchError(f"{selector.text}: no case of {model} matches {case}.{suggestion(case, known)}")
+        for name, listed in ((name, listed) for name, listed in cases if listed.kind != "graph"):
+            npus = " or ".join(sorted({str(one.config.ethos_u.accelerator or "no Ethos-U") for one in targets}))
+            if listed.npu or not any(one.config.backend == "ethos-u" for one in targets):
+                wanted = f"was compiled for an {listed.npu}" if listed.npu else "needs an Ethos-U"
+                raise NoMatchError(f"{selector.text}: {name} {wanted}, but the target {target} has {npus}")
         patterns = sorted({pattern for _, listed in cases for pattern in listed.targets or ()})
         raise NoMatchError(
             f"{selector.text}: no selected case has the target {target}; they have {', '.join(patterns)}"

@@ -8,7 +8,7 @@ from toolchain.engine.graph.step import Feed
 # These hold the model, its example input, or figures over all samples. A new file stays private until it is named here.
 _WITHOUT_SAMPLES = frozenset(
     (
-        *("exported.pt2", "rewritten.pt2", "quantized.pt2"),
+        *("exported.pt2", "rewritten.pt2", "quantized.pt2", "source.bin"),
         *("export.json", "rewrite.json", "quantize.json", "execute.json", "score.json", "verdict.json"),
         *("bundle.json", "layers.json", "comparison.json", "reduce.json", "shrink.json", "data.json", "measured.json"),
     )

@@ -4,6 +4,7 @@ ExecuTorch plans a buffer for every tensor. Here an input is read where the call
 inputs and the last one's outputs lie in the NPU's scratch.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -14,9 +15,16 @@ from toolchain.internals.pte import get_scalar_type
 from toolchain.program import SHARED_BUFFER, Method, Program
 from toolchain.program.c_kernels import C_TYPES, Block, Loop, NeedsRuntimeError, View, loops_of
 from toolchain.program.values import byte_size, tensor_from
-from toolchain.tosa.tosa_file import TosaFile
 
 _ALIGNMENT = 8
+
+
+CountOutputs = Callable[[bytes], int]
+"""Tells how many of a delegate's arguments are outputs. Before it is compiled, a delegate holds TOSA."""
+
+
+def _of_compiled_code(delegate: bytes) -> int:
+    return len(read_payload(delegate).outputs)
 
 
 class NpuCall(NamedTuple):
@@ -26,13 +34,13 @@ class NpuCall(NamedTuple):
 
 
 class Plan:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, count_outputs: CountOutputs = _of_compiled_code) -> None:
         """Raises NeedsRuntimeError, which says why."""
         backends = {delegate.id for method in program.methods for delegate in method.delegates}
         if backends != {"EthosUBackend"}:
             raise NeedsRuntimeError(f"it has a delegate for {min(backends)}" if backends else "it has no delegate")
         self.state: dict[tuple[str, int, int], Block] = {}
-        self.methods = [MethodSteps(method, self.state) for method in program.methods]
+        self.methods = [MethodSteps(method, self.state, count_outputs) for method in program.methods]
         if len(self.methods) == 1:  # Or a later method would overwrite the outputs of an earlier one.
             self.methods[0].use_the_scratch()
         self.pool_bytes = 0
@@ -42,17 +50,17 @@ class Plan:
             self.pool_bytes = method.place_from(self.pool_bytes)
 
 
-def pool_bytes(program: Program) -> int | None:
+def pool_bytes(program: Program, count_outputs: CountOutputs = _of_compiled_code) -> int | None:
     """None for a program that needs the runtime."""
     try:
-        return Plan(program).pool_bytes
+        return Plan(program, count_outputs).pool_bytes
     except NeedsRuntimeError:
         return None
 
 
 class MethodSteps:
-    def __init__(self, method: Method, state: dict[tuple[str, int, int], Block]) -> None:
-        self._method, self._state = method, state
+    def __init__(self, method: Method, state: dict[tuple[str, int, int], Block], count_outputs: CountOutputs) -> None:
+        self._method, self._state, self._count_outputs = method, state, count_outputs
         self.steps: list[Loop | NpuCall] = []
         self._blocks: dict[int, Block] = {}
         self._at_address: dict[tuple[str, int, int] | None, Block] = {}
@@ -99,7 +107,7 @@ class MethodSteps:
     def _add(self, call: Any) -> None:
         if isinstance(call, schema.DelegateCall):
             number = self._method.first_delegate + call.delegate_index
-            count = _count_outputs(self._method.payloads[call.delegate_index])
+            count = self._count_outputs(self._method.payloads[call.delegate_index])
             inputs = [self._value(index).block for index in call.args[:-count]]
             self.steps.append(NpuCall(number, inputs, [self._result(index).block for index in call.args[-count:]]))
         elif not isinstance(call, schema.KernelCall):
@@ -172,11 +180,6 @@ class MethodSteps:
         if (place := described.allocation_info) is None:
             return None
         return "" if place.memory_id == SHARED_BUFFER else self._method.name, place.memory_id, place.memory_offset
-
-
-def _count_outputs(delegate: bytes) -> int:
-    """Before it is compiled, a delegate holds TOSA."""
-    return len(read_payload(delegate).outputs if delegate.startswith(b"vela") else TosaFile(delegate).blocks[0].outputs)
 
 
 def _aligned(size: int) -> int:

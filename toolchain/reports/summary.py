@@ -73,7 +73,7 @@ def _table_of_cases(printer: Printer, results: list[Result]) -> None:
             result.ran_on or "",
             "" if result.delegates is None else str(result.delegates),
             "" if result.snr_db is None else f"{result.snr_db:.1f} dB",
-            f"{result.top1['executed']:g}% ({result.top1['float']:g}%)" if "executed" in result.top1 else "",
+            _top1(result.top1) if "executed" in result.top1 else "",
             "" if result.cpu_instructions is None else f"{result.cpu_instructions:,}",
             *cost_cells(result.cost, result.cpu_ops),
         )
@@ -182,3 +182,7 @@ def _problems(printer: Printer, results: list[Result], verbs: dict[str, str]) ->
         if first.log:
             printer.line(f"  log:    {first.log}")
         printer.line(f"  repeat: doit {verbs[name]}:{name}")
+
+
+def _top1(shares: dict[str, float]) -> str:
+    return f"{shares['executed']:g}%" + (f" ({shares['float']:g}%)" if "float" in shares else "")

@@ -156,3 +156,8 @@ class Program(Struct, frozen=True, kw_only=True):
     why_runtime: str | None = None
     file: str = "model.pte"
     """The name of the file that has the bytes of `pte`."""
+
+    @property
+    def infer_suffix(self) -> str | None:
+        """That of NAME_infer's source. A .tflite that needs its own runtime has none."""
+        return "c" if self.plain_c else "cpp" if self.file == "model.pte" else None

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from toolchain.spec import program_files
 from toolchain.spec.errors import TORCHSCRIPT_ADVICE, DataError, UserError, suggestion
 from toolchain.spec.expect import Expect
 from toolchain.spec.quantization import Quantization
@@ -35,6 +36,7 @@ class Case:
         calibration: Any = None,
         held_out: Any = None,
         labels: Any = None,
+        expected: Any = None,
         metric: Callable[[Any, Any], float] | None = None,
         prepare: Callable[..., Any] | None = None,
         classes: Iterable[str] | None = None,
@@ -47,11 +49,22 @@ class Case:
         on: Mapping[str, Expect] | None = None,
         **expect: Any,
     ) -> None:
-        is_exported = hasattr(model, "graph_signature") or (
-            isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".pt2")
-        )
+        path = os.fspath(model) if isinstance(model, str | os.PathLike) else ""
+        self.file = Path(path) if path.endswith(program_files.SUFFIXES) else None
+        """A .tflite or a .pte that takes the place of a PyTorch model."""
+        is_exported = hasattr(model, "graph_signature") or path.endswith(".pt2") or self.file is not None
+        for_graphs = {"calibration": calibration, "metric": metric, "methods": methods, "feedback": feedback}
+        for_graphs |= {"quantization": quantization, "channels_last": channels_last}
+        for option in (option for option, value in for_graphs.items() if self.file and value is not None):
+            if option == "calibration" or for_graphs[option]:
+                raise UserError(f"a Case's {option} is for a PyTorch model, and {path} is quantized already")
+        if expected is not None and self.file is None:
+            raise UserError("a Case's expected outputs are for a .tflite or a .pte; a PyTorch model gives its own")
+        self.expected = expected
         if isinstance(model, str | os.PathLike) and not is_exported:
-            raise UserError(f"a Case takes no model file but a .pt2, and {model} is none. {TORCHSCRIPT_ADVICE}")
+            raise UserError(
+                f"a Case takes no model file but a .pt2, a .tflite or a .pte, and {model} is none. {TORCHSCRIPT_ADVICE}"
+            )
         if not callable(model) and not is_exported:
             raise UserError(f"a Case's model is a torch.nn.Module or a function, not {type(model).__name__}")
         self.model = model

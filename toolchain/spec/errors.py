@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-NotRunReason = Literal["missing-tool", "unsupported"]
+NotRunReason = Literal["missing-tool", "unsupported", "no-reference"]
 
 FAILURE, ERROR, BAD_USAGE, INTERRUPTED = 1, 2, 3, 130
 """The exit statuses."""

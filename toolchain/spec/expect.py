@@ -60,6 +60,7 @@ class Expect(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     max_method_pool: int | str | None = None
     max_temp_pool: int | str | None = None
     max_top1_drop: Tolerance | None = None
+    min_top1: Annotated[float, Meta(ge=0, le=100)] | None = None
     min_top1_agreement: Annotated[float, Meta(ge=0, le=100)] | None = None
     max_metric_drop: Tolerance | None = None
 

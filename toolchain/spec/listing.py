@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from toolchain.spec.arm_test import ArmTest
 from toolchain.spec.expect import Expect
 from toolchain.spec.names import matches, shortened
+from toolchain.spec.program_files import Kind
 from toolchain.spec.quantization import Choices
 from toolchain.spec.target import Target
 
@@ -31,10 +32,18 @@ class ListedCase(Struct, frozen=True, omit_defaults=True):
     has_samples: bool = False
     """The case has calibration or held-out data, which must not go to a shared cache."""
     channels_last: bool = False
+    kind: Kind = "graph"
+    npu: str | None = None
+    """For a program that is compiled already, the only NPU that runs it."""
 
     def runs_on(self, target: Target) -> bool:
         if self.test:  # It brings a configuration of its own, so it says nothing about a target that extends its own.
             return self.targets == (target.name,)
+        config = target.config
+        if self.kind != "graph" and (config.backend != "ethos-u" or self.npu not in (None, config.ethos_u.accelerator)):
+            return False
+        if self.kind != "graph" and self.targets is None:  # Its precision is its own, so the others would repeat these.
+            return config.quantization.precision == "int8"
         return self.targets is None or any(
             matches(pattern, name) for pattern in self.targets for name in target.lineage
         )

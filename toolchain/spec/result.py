@@ -35,6 +35,8 @@ class Check(Struct, frozen=True, omit_defaults=True):
     """What one of ExecuTorch's tests asserts. It replaces our default checks."""
     board_kernels: tuple[str, ...] | None = None
     """For a program that goes to a board: the CPU kernels that its firmware has besides ExecuTorch's."""
+    is_file: bool = False
+    """The model is a .tflite or a .pte."""
 
 
 class Comparison(Struct, frozen=True):
@@ -240,7 +242,7 @@ class Result(Struct, kw_only=True):
 
     def fails_the_run(self, *, strict: bool) -> bool:
         if self.verdict == "not-run":
-            return strict or (self.reason == "unsupported" and self.test is None)
+            return strict or (self.reason != "missing-tool" and self.test is None)
         return self.verdict in ("fail", "error")
 
     @property

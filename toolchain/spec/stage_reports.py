@@ -62,6 +62,8 @@ class Exported(StageReport, frozen=True):
     has_own_held_out: bool = False
     """The case gave held-out data. Otherwise any that there is was taken from its calibration data or its example."""
     unseen_samples: int = 0
+    has_expected_outputs: bool = False
+    """The user gave the outputs that stand for the float model's."""
 
 
 class AppliedRewrite(StageReport, frozen=True):

@@ -24,6 +24,7 @@ TOSA_REFERENCE_MODEL = Tools(("tosa_reference_model",))
 TOSA_EDITING = Tools(("flatbuffers",)) + TOSA_REFERENCE_MODEL
 VELA = EXECUTORCH + Tools(("ethosu", "numpy"))
 MODEL_CONVERTER = EXECUTORCH + Tools(("model_converter",))
+TFLITE = Tools(("ethosu", "numpy", "flatbuffers", "ai_edge_litert"))
 PTE_WRITER = EXECUTORCH + Tools(("flatbuffers",))
 
 EDITED_IN_PLACE = ("executorch",)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from toolchain.checks import accuracy, arm_test, steps
+from toolchain.checks import accuracy, arm_test, program_files, steps
 from toolchain.checks.budget import budget
 from toolchain.checks.evidence import Evidence, MismatchError
 from toolchain.checks.non_finite import count_and_warnings, non_finite
@@ -36,17 +36,26 @@ ARM_TEST_CHECKS: Checks = {
     "compiler": arm_test.compiler,
     "placement": arm_test.placement,
 }
+FILE_CHECKS: Checks = {
+    "compiler": program_files.compiler,
+    "quantization": program_files.on_the_labels,
+    "placement": placement,
+    "budget": budget,
+}
 
 
 def run(job: Job) -> None:
     evidence = Evidence(job)
     assertions = evidence.check.assertions
-    checks = CHECKS if assertions is None else ARM_TEST_CHECKS
+    checks = FILE_CHECKS if evidence.check.is_file else CHECKS if assertions is None else ARM_TEST_CHECKS
     found = {blame: _problems(check, evidence) for blame, check in checks.items()}
-    if assertions is None:
+    if checks is CHECKS:
         _judge_the_program(evidence, found)
     problems = {blame: "; ".join(problems) for blame, problems in found.items() if problems}
-    findings = Findings(executed=evidence.executed, problems=problems)
+    executed = evidence.executed
+    if evidence.check.is_file and executed.ran_on and "float" not in evidence.outputs and not evidence.labelled:
+        executed = replace(executed, not_run=program_files.NOTHING_TO_JUDGE_BY)
+    findings = Findings(executed=executed, problems=problems)
     streams = []
     if version := evidence.executed_version:
         with contextlib.suppress(MismatchError):  # One of the checks has said so.

@@ -1,16 +1,13 @@
 """compile, for Ethos-U: each delegate's TOSA to a command stream, by Vela."""
 
-from pathlib import Path
-
-from toolchain.backends.ethos_u import VELA_INI
 from toolchain.checks.cost import ram_parts
-from toolchain.config.vela_ini import strict_vela_ini
 from toolchain.engine.job import Job
 from toolchain.spec.params import Compile, Limits
 from toolchain.spec.result import Cost
 from toolchain.spec.stage_reports import Compiled, Lowered
 from toolchain.stages.pack import packed
 from toolchain.vela.compiler import compile_delegates
+from toolchain.vela.options import write_vela_ini
 
 
 def run(job: Job) -> None:
@@ -27,8 +24,3 @@ def run(job: Job) -> None:
 def _is_too_large(job: Job, params: Compile, payloads: list[bytes], report: Compiled) -> bool:
     ram = ram_parts(job.read_json("lower.json", Lowered), report)
     return bool(Cost(ram_bytes=sum(ram.values()), flash_bytes=len(packed(job, params, payloads))).over(params.room))
-
-
-def write_vela_ini(job: Job, params: Compile) -> None:
-    if params.own_vela_ini:
-        Path(VELA_INI).write_text(strict_vela_ini(job.inputs[VELA_INI], VELA_INI))

@@ -3,7 +3,7 @@
 from toolchain.engine.job import Job
 from toolchain.search.diagnosing import Diagnosing
 from toolchain.spec.diagnosis import Diagnose
-from toolchain.stages.compile_vela import write_vela_ini
+from toolchain.vela.options import write_vela_ini
 
 
 def run(job: Job) -> None:

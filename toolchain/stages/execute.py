@@ -7,8 +7,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from toolchain.checks.outputs import Outputs, OutputsWriter
 from toolchain.data.samples import count_samples, read_samples
 from toolchain.engine.job import Job
@@ -48,13 +46,16 @@ def run(job: Job) -> None:
             log.append(f"not run: {obstacle}")
         return None
 
-    tosa_program = "skeleton.pte" if "skeleton.pte" in job.inputs else "model.pte"
     if is_reference := params.runner == tosa_reference.RUNNER.name:
-        result = attempt(run_on_reference, tosa_program, "reference", log)
+        result = attempt(
+            run_on_reference, "skeleton.pte" if "skeleton.pte" in job.inputs else "model.pte", "reference", log
+        )
+    elif "skeleton.pte" not in job.inputs:  # Others have compiled it, so there is no TOSA.
+        result = attempt(importlib.import_module(run_module(params.runner)).run, "model.pte", "compiled", log)
     else:
         with tempfile.TemporaryFile(dir=".") as spool:
             delegates = DelegateComparison(spool)
-            reference = attempt(run_on_reference, tosa_program, "reference", [], delegates.expect)
+            reference = attempt(run_on_reference, "skeleton.pte", "reference", [], delegates.expect)
             # Without a reference (a custom shader has none), `check` holds the program against the model itself.
             facts.pop("not_run", None)
             runner = importlib.import_module(run_module(params.runner))
@@ -67,10 +68,7 @@ def run(job: Job) -> None:
         facts["differs_only_by_rounding"] = lowered.differs_only_by_rounding(Outputs(job.inputs["expected.npz"]))
     if result:
         facts |= {"ran_on": result.ran_on, "measured_cycles": result.cycles, "cpu_use": result.cpu_use}
-        outputs = Outputs(job.outputs / ("reference.npz" if is_reference else "compiled.npz"))
-        np.savez(job.outputs / "outputs.npz", *outputs.example)
-        if outputs.has_held_out:
-            outputs.save_held_out(job.outputs / "held_out.npz")
+        Outputs(job.outputs / ("reference.npz" if is_reference else "compiled.npz")).show_in(job.outputs)
     job.cacheable = "not_run" not in facts
     job.write("run.log", "".join(f"{line}\n" for line in log).encode())
     job.write_json("execute.json", Executed(**facts))

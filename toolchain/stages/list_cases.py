@@ -4,6 +4,7 @@ from pathlib import Path
 
 from toolchain.engine.job import Job
 from toolchain.frontends.kinds import open_model
+from toolchain.frontends.program_case import open_file
 from toolchain.spec.errors import UserError, suggestion
 from toolchain.spec.params import ModelFile
 
@@ -11,6 +12,9 @@ from toolchain.spec.params import ModelFile
 def run(job: Job) -> None:
     file = job.params(ModelFile)
     job.view_of_code = "code"
+    if file.path.endswith(".pte"):
+        job.write_json("listing.json", open_file(Path(file.path)).listing())
+        return
     model = open_model(Path(file.path).absolute(), file.seed)
     listing, job.is_private = model.listing(), model.has_samples
     if left_out := {name for case in listing.cases for name in case.without_rules}:

@@ -23,6 +23,7 @@ from toolchain.vela.examination import Build
 from toolchain.vela.layer_rows import steps_of
 from toolchain.vela.memory import bus_ports, constants_are_in_sram
 from toolchain.vela.optimizer import Adopted, optimize
+from toolchain.vela.options import hardware_options
 from toolchain.vela.search import Compiler, Outcome, repair
 
 
@@ -76,7 +77,7 @@ def compile_delegates(
         payloads.append(examined.build.payload)
         costs.append(_cost(report, repaired.tosa))
         clocks.append(float(report.summary["core_clock"]))
-    options = compile_specs.vela_options(compile_specs.for_compiler(params))
+    options = hardware_options(params)
     in_ram = bool(costs) and constants_are_in_sram(options)
     npu = NpuSetup(options["--accelerator-config"], options["--memory-mode"], clocks[0]) if clocks else None
     findings = tuple(faults), tuple(unexamined), tuple(doubts), tuple(optimizations)

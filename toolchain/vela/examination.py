@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from toolchain import ethosu
 from toolchain.ethosu.errors import OverLimit
 from toolchain.rules import Driver
 from toolchain.spec.params import RuleChoice
 from toolchain.spec.stage_reports import AppliedRewrite
-from toolchain.tosa.probes import Probe
 from toolchain.vela.block_dependency import LOWER_BLOCK_DEPENDENCY
+
+if TYPE_CHECKING:  # A .tflite is examined without the TOSA reference model.
+    from toolchain.tosa.probes import Probe
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Examined:
         return (*(f"has a hazard: {hazard}" for hazard in self.hazards), *filter(None, [self.miscompile]))
 
 
-def examine(build: Build, choice: RuleChoice, probes: Sequence[Probe] = ()) -> Examined:
+def examine(build: Build, choice: RuleChoice, probes: Sequence["Probe"] = ()) -> Examined:
     found, driver, payload = Examined(build), Driver([LOWER_BLOCK_DEPENDENCY], choice), bytearray(build.payload)
     try:
         while (hazards := ethosu.find_hazards(bytes(payload))) and driver.run("commands", lambda: [("", payload)]):
@@ -58,7 +60,7 @@ def examine(build: Build, choice: RuleChoice, probes: Sequence[Probe] = ()) -> E
         return replace(found, miscompile=f"is miscompiled: {error}")
 
 
-def _difference(build: Build, probes: Sequence[Probe]) -> str | None:
+def _difference(build: Build, probes: Sequence["Probe"]) -> str | None:
     simulator = ethosu.Simulator(build.payload, fast_scratch_bytes=build.fast_scratch_bytes)
     for probe in probes:
         outputs = simulator.run(probe.inputs).outputs

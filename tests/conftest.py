@@ -33,6 +33,27 @@ def pytest_collection_finish():
         gc.freeze()
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """A page that must neither raise nor ask for any file but itself."""
+    page, faults = browser.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda request: request.url.endswith("index.html") or faults.append(request.url))
+    yield page
+    page.close()
+    assert faults == []
+
+
 @pytest.fixture
 def own_servers():
     """A value for XDG_RUNTIME_DIR under which a test can start and stop fork servers without touching the others'."""

@@ -1,4 +1,4 @@
-// One case on several targets. The bars of each figure share one scale.
+// One case on several targets, or any two results. The bars of each figure share one scale.
 const siblingsOf = (result) =>
   resultsByCase.get(caseOf(result)).toSorted((a, b) => targetOf(a).localeCompare(targetOf(b)));
 
@@ -7,14 +7,44 @@ function linkToComparison(view, result) {
   const siblings = siblingsOf(result);
   const onNpus = siblings.filter((one) => one.cycles);
   const compare = (onNpus.length > 1 ? onNpus : siblings).map(targetOf).join(",");
-  return siblings.length > 1 && html("p", {}, linkTo({ ...view, name: nameOf(result), compare }, {}, "Compare its targets"));
+  return siblings.length > 1 && linkTo({ ...view, name: nameOf(result), compare }, {}, "Compare its targets");
+}
+
+// No result has a tilde in its name.
+const UNTUNED = "~untuned";
+
+// The names are listed only when they are wanted, which keeps the document small.
+function waysToCompare(view, result) {
+  const beside = (other) => ({ ...view, name: nameOf(result), compare: "", beside: other });
+  const names = html("datalist", { id: "names" });
+  const onfocus = () => names.replaceChildren(...results.map((one) => html("option", {}, nameOf(one))));
+  const oninput = ({ target }) => resultsByName.has(target.value) && go(beside(target.value));
+  return html("p", { class: "ways" }, linkToComparison(view, result),
+    result.untuned && linkTo(beside(UNTUNED), {}, "Compare before and after tuning"),
+    results.length > 1 && html("input", { list: "names", placeholder: "Compare with…", "aria-label": "Compare with", onfocus, oninput }), names);
+}
+
+function twoResults(view, result) {
+  const isUntuned = view.beside === UNTUNED && result.untuned;
+  const other = isUntuned ? { ...result.untuned, model: result.model, case: result.case } : resultsByName.get(view.beside);
+  if (!other) return heading(`This report has no result named ${readable(view.beside)}.`);
+  const chosen = isUntuned ? [other, result] : [result, other];
+  const titles = isUntuned ? ["before tuning", "after tuning"] : chosen.map((one) => readable(nameOf(one)));
+  const columns = chosen.map((one, at) => (one.target ? linkTo({ ...view, name: nameOf(one), ...ONE_RESULT }, {}, titles[at]) : titles[at]));
+  // Two models have other layers, so each gets a chart of its own.
+  const charts = () => (caseOf(other) === caseOf(result) ? layersSideBySide(chosen, titles) : chosen.map((one, at) =>
+    one.cycles > 0 && [html("h4", {}, titles[at]), cyclesChart(costsOf(one, layersOf(one)), one.cost.npu)]));
+  return html("div", { class: "side-by-side" },
+    heading(isUntuned ? `${readable(nameOf(result))} before and after tuning` : titles.join(" and ")),
+    scrolling("Figures", figuresSideBySide(chosen, columns)),
+    section("Cycles per layer, by Vela's estimate", chosen.some((one) => one.cycles), charts));
 }
 
 function targetChoice(view, siblings, chosen) {
   const box = (result) => {
     const isChosen = chosen.includes(result);
     const others = siblings.filter((one) => (one === result) !== chosen.includes(one));
-    const onchange = () => { location.hash = addressOf({ ...view, compare: others.map(targetOf).join(",") }); };
+    const onchange = () => go({ ...view, compare: others.map(targetOf).join(",") });
     const input = html("input", { type: "checkbox", id: `compare ${targetOf(result)}`, checked: isChosen, onchange });
     return html("label", {}, input, readable(targetOf(result)));
   };
@@ -59,7 +89,7 @@ function layersSideBySide(chosen, columns) {
     return [value != null && bar(value, top, number(value), one.node ? "npu" : "idle"), place?.kind === "cpu" && badge("cpu", place.text)];
   };
   const cells = (one) => [layerLabel(one), ...cycles.map((own, at) => cell(one, own, at))];
-  return barTable(["layer", ...columns], rows, cells, mostCycles);
+  return barTable(["layer", ...columns], rows, cells, mostCycles, "slowest");
 }
 
 function sideBySide(view, result) {

@@ -18,6 +18,8 @@ const badge = (kind, text = kind) => html("span", { class: `badge ${kind}` }, te
 const faint = (...children) => html("span", { class: "faint" }, children);
 const section = (title, present, content) => (present ? html("section", {}, html("h3", {}, title), content()) : null);
 const folded = (summary, ...content) => html("details", {}, html("summary", {}, summary), content);
+// Messages put commands and names between backticks. One that has no partner stays as it is.
+const prose = (text) => text && text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? html("code", {}, part) : part));
 
 // What is too wide or tall scrolls in a box of its own, which the keyboard can reach.
 const scrolling = (label, ...content) =>
@@ -34,7 +36,7 @@ function table(heading, rows, attributes = {}) {
 
 const number = (value) => value.toLocaleString("en");
 const decibels = (value) => `${value.toFixed(1)} dB`;
-const milliseconds = (seconds) => `${(seconds * 1000).toFixed(3)} ms`;
+const duration = (seconds) => (seconds < 1e-4 ? `${+(seconds * 1e6).toPrecision(3)} µs` : `${(seconds * 1000).toFixed(3)} ms`);
 const largest = (values) => values.reduce((most, value) => Math.max(most, value ?? 0), 0);
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 

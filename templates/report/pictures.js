@@ -1,21 +1,23 @@
 // Charts are tables with a bar in each row, so they can be read on a phone, by keyboard and by a screen reader.
 const FIRST_ROWS = 12;
 
-function bar(value, top, text, kind = "npu") {
-  const share = top > 0 ? (100 * Math.max(0, value)) / top : 0;
+function bar(value, top, text, kind = "npu", limit = null) {
+  const share = (some) => (top > 0 ? (100 * Math.max(0, some)) / top : 0);
   return html("div", { class: "bar" },
-    html("span", { class: "track" }, html("span", { class: kind, style: `width: ${share}%` })),
+    html("span", { class: "track" }, html("span", { class: kind, style: `width: ${share(value)}%` }),
+      limit != null && html("i", { class: "limit", style: `left: ${share(limit)}%` })),
     html("span", { class: "figure" }, text));
 }
 
 const layerLabel = (layer) => [layer.title, layer.source && html("div", { class: "faint" }, layer.source)];
 
-// Of many rows it shows those with the highest `rank` first, and folds the whole table away.
-function barTable(heading, items, cells, rank) {
+// Of many rows it shows those with the highest `rank` first, says by `order` which those are, and folds the rest away.
+function barTable(heading, items, cells, rank, order = "highest") {
   const tableOf = (some) => table(heading, some.map(cells), { class: "bars" });
   if (items.length <= FIRST_ROWS + 4) return tableOf(items);
   const first = items.toSorted((a, b) => rank(b) - rank(a)).slice(0, FIRST_ROWS);
-  return [tableOf(first), folded(`all ${items.length}, in order`, tableOf(items))];
+  const note = html("p", { class: "faint" }, `The ${FIRST_ROWS} ${order} of ${items.length}, sorted by that.`);
+  return [note, tableOf(first), folded(`all ${items.length}, in order`, tableOf(items))];
 }
 
 const [ROW_HEIGHT, LANE_WIDTH] = [24, 12];
@@ -59,15 +61,15 @@ function showBlamedLayer() {
   if (line) line.closest(".scroll").scrollTop = line.offsetTop - 4 * ROW_HEIGHT;
 }
 
-// Accuracy against cycles, both from zero. Each point has the number of its row in the table below.
-function candidatesPlot(tried) {
-  const [cycles, snr] = ["cycles", "snr_db"].map((field) => Math.max(1, largest(tried.map((one) => one[field]))));
+// Accuracy against one cost, both from zero. Each point has the number of its row in the table below.
+function candidatesPlot(tried, field, describe) {
+  const [cost, snr] = [field, "snr_db"].map((name) => Math.max(1, largest(tried.map((one) => one[name]))));
   const points = tried.map((one, index) => {
-    const place = { x: `${(92 * one.cycles) / cycles}%`, y: `${100 - (85 * Math.max(0, one.snr_db)) / snr}%` };
+    const place = { x: `${(92 * one[field]) / cost}%`, y: `${100 - (85 * Math.max(0, one.snr_db)) / snr}%` };
     return svg("svg", place, svg("circle", { r: 4, class: "npu" }), svg("text", { x: 7, y: 4 }, index + 1));
   });
   return html("figure", {}, svg("svg", { class: "plot", "aria-hidden": "true" }, points),
-    html("figcaption", { class: "faint" }, `Up: 0 to ${decibels(snr)}. Across: 0 to ${number(cycles)} cycles.`));
+    html("figcaption", { class: "faint" }, `Up: 0 to ${decibels(snr)}. Across: 0 to ${describe(cost)}.`));
 }
 
 function memoryTable(name, parts, budget) {

@@ -17,9 +17,14 @@ function readable(name) {
 
 const shortName = (operator) => operator.split(".")[1] ?? operator;
 
-// Each layer is titled by its module. Where the model's own forward made it, its node tells it from its like.
-const layersOf = (result) => (outlines[`${result.model}/${result.case}`] ?? []).map((layer) => (
-  { ...layer, title: layer.module ? `${layer.module} ${shortName(layer.operator)}` : layer.node }));
+// Each layer is titled by its module. Its node tells it from its like, in that module or in the model's own forward.
+function layersOf(result) {
+  const layers = outlines[`${result.model}/${result.case}`] ?? [];
+  const plain = (layer) => `${layer.module} ${shortName(layer.operator)}`;
+  const alike = Map.groupBy(layers, plain);
+  const titleOf = (layer) => (alike.get(plain(layer)).length > 1 ? `${layer.module} ${layer.node}` : plain(layer));
+  return layers.map((layer) => ({ ...layer, title: layer.module ? titleOf(layer) : layer.node }));
+}
 
 // What was executed against float, on the worst output.
 function accuracyOf(result) {
@@ -34,11 +39,29 @@ for (const result of results) {
   const name = nameOf(result);
   const words = [name, readable(name), result.verdict, result.blame, result.stage, result.message, ...result.cpu_ops];
   result.words = searchable([...words, operatorsByCase.get(caseOf(result))].join(" "));
+  result.parts = name.split(":").map((part) => [part, readable(part)].map(searchable));
 }
 
-// A result must hold every word of the search.
+// The parts of a selector must come in order, but any may be left out. The last may be unfinished.
+function selectorTest(word) {
+  const typed = word.split(":");
+  const patterns = typed.map((part, at) =>
+    new RegExp(`^${part.replace(/[^\w*]/g, "\\$&").replaceAll("*", ".*")}${part && at < typed.length - 1 ? "$" : ""}`));
+  return ({ parts }) => parts.reduce((next, spellings) => next + spellings.some((one) => patterns[next]?.test(one)), 0) === typed.length;
+}
+
+// A verdict and "cpu" say how a result ended. As plain words, they would be found in the messages of others.
+function wordTest(word) {
+  const isName = (result) => result.parts.flat().includes(word);
+  if (URGENCY.includes(word)) return (result) => result.verdict === word || isName(result);
+  if (word === "cpu") return (result) => result.cpu_ops.length > 0 || result.delegates === 0 || isName(result);
+  const isSelected = word.includes(":") ? selectorTest(word) : () => false;
+  return (result) => result.words.includes(word) || isSelected(result);
+}
+
+// A result must fit every word of the search.
 function matcher({ text, target, verdict }) {
-  const words = searchable(text).split(/\s+/);
+  const tests = searchable(text).split(/\s+/).map(wordTest);
   return (result) => (!target || targetOf(result) === target) && (!verdict || result.verdict === verdict)
-    && words.every((word) => result.words.includes(word));
+    && tests.every((test) => test(result));
 }

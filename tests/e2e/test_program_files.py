@@ -53,7 +53,11 @@ def test_its_stages_import_no_torch():
 def test_an_operator_on_the_cpu_is_run_and_listed_with_its_reason(files):
     result = files.doit("bundle:mixed:u55").result
     (fallback,) = result["fallbacks"]
-    assert (result["delegates"], fallback["operator"], fallback["node"]) == (2, "tflite.L2_NORMALIZATION", "smooth") and fallback["reason"]
+    assert (result["delegates"], fallback["operator"], fallback["node"]) == (
+        2,
+        "tflite.L2_NORMALIZATION",
+        "smooth",
+    ) and fallback["reason"]
     assert (
         "TensorFlow Lite Micro" in json.loads((files / result["bundle"] / "manifest.json").read_text())["why_runtime"]
     )

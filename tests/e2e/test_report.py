@@ -1,11 +1,10 @@
 """`doit report`, in a real browser."""
 
 import re
-import shutil
 from xml.etree import ElementTree
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support.space import Space
 
 from toolchain.config.workspace import Workspace
@@ -46,18 +45,6 @@ def space(tmp_path_factory):
     return space
 
 
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        page, faults = playwright.chromium.launch(executable_path=chromium).new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda request: request.url.endswith("index.html") or faults.append(request.url))
-        yield page
-    assert faults == []
-
-
 def visit(page, space, address=""):
     page.goto("about:blank")
     page.goto((space / "build/_report/index.html").as_uri() + address)
@@ -69,7 +56,7 @@ def test_the_page_shows_a_case_in_full(space, page):
     expect(detail.locator(".message")).to_contain_text(MARKUP)
     expect(page.locator("header")).to_contain_text(re.compile(r"report on net.*2023-11-14.*vela 5", re.DOTALL))
     detail = visit(page, space, "#net:split:u55")
-    for words in ("model → TOSA", "of 1.0 KiB", "models/net.py:5", "ms + CPU", "Ship none of these"):
+    for words in ("model → TOSA", "of 1.0 KiB", "models/net.py:5", "s + CPU", "Ship none of these"):
         expect(detail).to_contain_text(words)
     expect(detail.locator(".graph li")).to_have_text(
         [re.compile(one) for one in ("input", "0 conv2d", "pool2d CPU", "2 conv2d")]
@@ -90,7 +77,20 @@ def test_the_blamed_layer_comes_first_and_only_the_failed_comparison_is_red(spac
 
 
 @pytest.mark.parametrize(
-    ("text", "count"), [("net u55", 2), ("plain ", 1), ("AVG_POOL2D", 2), ("budget", 2), ("größe", 1), ("nowhere", 0)]
+    ("text", "count"),
+    [
+        ("net u55", 2),
+        ("plain ", 1),
+        ("AVG_POOL2D", 2),
+        ("budget", 2),
+        ("größe", 1),
+        ("nowhere", 0),
+        ("pass", 1),
+        ("cpu", 1),
+        ("net:u55", 2),
+        ("n*:split:u8", 1),
+        ("u55:net", 0),
+    ],
 )
 def test_search(space, page, text, count):
     visit(page, space)
@@ -129,7 +129,13 @@ def test_the_keyboard_keeps_its_place(space, page):
         page.keyboard.press("Enter")
         expect(detail.locator("h2")).to_contain_text(name)
         expect(page.locator(":focus")).to_contain_text(name)
-        page.keyboard.press("Tab")
+        page.keyboard.press("ArrowDown")
+    page.keyboard.press("Tab")
+    assert page.evaluate("Boolean(document.activeElement.closest('#detail'))")
+    visit(page, space, "#net:split:u55")
+    for key in ("Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(detail.locator("h2")).to_be_focused()
 
 
 @pytest.mark.parametrize("address", ["#net:split:u55", "#net:split:u55?compare=u55,u85", ""])
@@ -178,6 +184,20 @@ def test_five_thousand_results_make_a_small_document(space, page, tmp_path):
     expect(page.locator("[aria-current]")).to_be_in_viewport()
     page.fill("#text", "c4999")
     expect(page.locator("#detail h2")).to_contain_text("m49:c4999:t1")
+
+
+def test_the_reason_for_the_cpu_fits_a_phone(space, page):
+    page.set_viewport_size({"width": 390, "height": 700})
+    reason = visit(page, space, "#net:split:u55").locator("section", has_text="On the CPU").locator("dd").nth(2)
+    box = reason.bounding_box()
+    assert "stride" in reason.inner_text() and box["x"] + box["width"] <= 390
+
+
+def test_the_top_of_a_case_has_its_memory_and_a_time_that_says_something(space, page):
+    detail = visit(page, space, "#net:split:u85")
+    expect(detail.locator("dl").nth(1)).to_contain_text(re.compile(r"[1-9][\d.]* µs.*of RAM.*of flash", re.DOTALL))
+    expect(detail.locator(".message code")).to_have_text("doit tune:net:split:u85")
+    assert "`" not in detail.inner_text()
 
 
 def test_junit_and_markdown(space):

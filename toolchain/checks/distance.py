@@ -21,6 +21,11 @@ def decibels(signal: float, noise: float) -> float:
     return 10 * math.log10(signal / noise) if signal / noise > 0 else -math.inf
 
 
+def shown_db(figure: float) -> float:
+    """Beyond 120 dB lies only float32's own rounding, and an exact value would have no place on a chart."""
+    return round(max(-120.0, min(figure, 120.0)), 1)
+
+
 class _Part:
     def __init__(self, reference: np.ndarray, actual: np.ndarray) -> None:
         with np.errstate(all="ignore"):
@@ -120,6 +125,12 @@ class Distance:
         steps = f" ({self.max_steps:.0f} steps)" if self.max_steps is not None else ""
         share = f"{outliers} of {self.size} values"
         return f"{share} are off, by up to {self.max_error:.4g}{steps}; {self.snr_db:.1f} dB"
+
+    def worst_samples(self, count: int) -> tuple[tuple[int, float], ...]:
+        worst = (int(at) for at in np.argsort(-self.sample_noise, kind="stable")[:count] if self.sample_noise[at])
+        return tuple(
+            (at, shown_db(decibels(float(self.sample_signal[at]), float(self.sample_noise[at])))) for at in worst
+        )
 
     def as_comparison(self, check: Blame | Literal["overall"], output: int, held_out: bool) -> Comparison:
         figures = (self.snr_db, self.cosine, self.relative_error, self.max_error, self.max_steps)

@@ -15,11 +15,13 @@ from toolchain.checks.classes import top_classes
 from toolchain.checks.cost import whole_cost
 from toolchain.checks.distance import Distance
 from toolchain.checks.outputs import Outputs, paired
+from toolchain.checks.parts import worst_parts
 from toolchain.engine.job import Job
 from toolchain.spec.expect import Blame
 from toolchain.spec.result import Check, Comparison, Cost
 from toolchain.spec.stage_reports import Compiled, Executed, Exported, Grid, Lowered, Ports, Quantized, Rewritten
 
+_WORST = 3
 _VERSIONS = ("float", "rewritten", "adapted", "quantized", "reference", "compiled")
 
 
@@ -117,7 +119,11 @@ class Evidence:
         for position, held_out, pairs in paired(*self.matching(reference, actual)):
             name = next(iter(self.exported.output_names[position:]), None) or None
             distance = Distance(pairs, self._grid(position))
-            self.comparisons.append(replace(distance.as_comparison(check, position, held_out), name=name))
+            figures = replace(distance.as_comparison(check, position, held_out), name=name)
+            if check == "overall" and not self.check.assertions and held_out == self.outputs[actual].has_held_out:
+                samples = distance.worst_samples(_WORST) if held_out else ()
+                figures = replace(figures, worst_samples=samples, worst_parts=worst_parts(pairs(), _WORST))
+            self.comparisons.append(figures)
             title = f"output {position}{f' ({name})' if name else ''}{' on the held-out data' if held_out else ''}"
             yield Pair(title, distance, held_out, position)
 

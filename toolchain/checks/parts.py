@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from toolchain.checks.distance import Distance, decibels
+from toolchain.checks.distance import Distance, decibels, shown_db
 
 Pairs = Iterable[tuple[np.ndarray, np.ndarray]]
 
@@ -85,6 +85,18 @@ def wrong_part(pairs: Pairs, least_db: float) -> str | None:
             if snr_db < least_db and not slices.may_be_lost(part):
                 return f"{snr_db:.1f} dB, below {least_db:g} dB, {slices.describe(part, axis)}"
     return None
+
+
+@np.errstate(all="ignore")
+def worst_parts(pairs: Pairs, count: int) -> tuple[tuple[str, float], ...]:
+    """An index with only a few values would come first by chance."""
+    figures = [
+        (slices.describe(np.array([at]), axis), shown_db(decibels(float(slices.signal[at]), float(slices.noise[at]))))
+        for (axis, _), slices in _slices_by_axis(pairs).items()
+        for at in np.argsort(slices.signal / slices.noise, kind="stable")[: count * (slices.count >= _FEWEST_VALUES)]
+        if slices.noise[at]
+    ]
+    return tuple(sorted(figures, key=lambda figure: figure[1])[:count])
 
 
 def _slices_by_axis(pairs: Pairs) -> dict[tuple[int, int], _Slices]:

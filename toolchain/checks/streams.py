@@ -5,14 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from toolchain.checks.distance import Distance
+from toolchain.checks.distance import Distance, shown_db
 from toolchain.checks.evidence import Evidence
 from toolchain.checks.outputs import paired
 from toolchain.spec.result import StreamErrors
 
 _MOST_WINDOWS = 20
 _LEAST_CALLS_IN_A_WINDOW = 16
-_MOST_DB = 120.0
 
 
 def errors_over_time(evidence: Evidence, name: str) -> Iterator[StreamErrors]:
@@ -35,8 +34,8 @@ def errors_over_time(evidence: Evidence, name: str) -> Iterator[StreamErrors]:
         means = [float(stream[start : start + window].mean(0).max()) for start in starts]
         first = next((start for start, mean in zip(starts, means, strict=True) if mean > limit), None)
         call = None if first is None else first + int((stream[first:].max(1) > limit).argmax())
-        decibels = [round(max(-_MOST_DB, min(_MOST_DB, -10 * math.log10(mean or 1e-30))), 1) for mean in means]
-        yield StreamErrors(len(stream), window, decibels, call)
+        decibels = [shown_db(-10 * math.log10(mean or 1e-30)) for mean in means]
+        yield StreamErrors(len(stream), window, decibels, call, evidence.expect.least_snr_db)
 
 
 def drift(evidence: Evidence, name: str) -> Iterator[str]:

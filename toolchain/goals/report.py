@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from toolchain.config.workspace import REPORT_FOLDER
+from toolchain.engine.graph.task import Task
 from toolchain.goals.build import Build
 from toolchain.goals.diagnose import Diagnose
 from toolchain.goals.test import Test
@@ -20,6 +21,23 @@ from toolchain.spec.result import Result
 class Report(Diagnose):
     own_folder = REPORT_FOLDER
     most_layers_rebuilt = Test.most_layers_rebuilt
+
+    def plan(self) -> list[Chain]:
+        """A tuned case is built without its tuning too, so that the page can show what that has changed."""
+        chains, planner = super().plan(), self.context.planner
+        self.untuned = {
+            chain: planner.extend(
+                chain.after_export(chain.setup.tuned(None), ("diagnose", "untuned")), "rewrite", "check"
+            )
+            for chain in chains
+            if chain.setup.tuning and "quantize" in chain.tasks and chain.setup.runner.name != "board"
+        }
+        return chains
+
+    def tasks(self) -> list[Task]:
+        return list(
+            dict.fromkeys((*super().tasks(), *(task for one in self.untuned.values() for task in one.tasks.values())))
+        )
 
     def completed(self, result: Result, chain: Chain) -> Result:
         """As under `test`, a diagnosis that crashes is only a warning."""
@@ -48,3 +66,6 @@ def _add_details(details: Details, chain: Chain, goal: Build) -> None:
     files += (f"{chain.folder}/{name}" for name in (*own, "result.json"))
     details.tools.update(tool_versions({task.step.rule for task in chain.tasks.values()}))
     details.results[chain.name] = {"layer_snr_db": snr_db, "files": files}
+    untuned = goal.untuned.get(chain) if isinstance(goal, Report) else None
+    if untuned and (outcome := scheduler.outcomes.get(untuned.tasks["check"])) and outcome.report:
+        details.results[chain.name]["untuned"] = msgspec.json.decode(outcome.report)

@@ -22,7 +22,7 @@ class _NotesOnNodes(msgspec.Struct):
 
 
 def annotate(result: Result, bad: BadLayer | None, chain: Chain, scheduler: Scheduler) -> None:
-    result.tuning = chain.setup.tuning
+    result.tuning, result.methods = chain.setup.tuning, chain.setup.case.methods
     result.problem = result.message if result.verdict == "fail" else None
     if result.fallbacks or bad:
         _add_layers(result, bad, chain, scheduler)

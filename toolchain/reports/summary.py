@@ -56,7 +56,7 @@ def cost_cells(cost: Cost | None, cpu_ops: list[str]) -> tuple[str, ...]:
 def figure_cells(cost: Cost, cpu_ops: list[str]) -> tuple[str, ...]:
     return (
         f"{cost.cycles:,}" if cost.cycles else "",
-        f"{cost.seconds * 1000:.3f} ms{' + CPU' * bool(cpu_ops)}" if cost.seconds else "",
+        f"{_duration(cost.seconds)}{' + CPU' * bool(cpu_ops)}" if cost.seconds else "",
         format_size(cost.ram_bytes) if cost.ram_bytes else "",
         format_size(cost.flash_bytes) if cost.flash_bytes else "",
         " ".join(name.split(".")[1] for name in cpu_ops),
@@ -186,3 +186,7 @@ def _problems(printer: Printer, results: list[Result], verbs: dict[str, str]) ->
 
 def _top1(shares: dict[str, float]) -> str:
     return f"{shares['executed']:g}%" + (f" ({shares['float']:g}%)" if "float" in shares else "")
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1000:.3f} ms" if seconds >= 1e-6 else f"{seconds * 1000:.1g} ms"

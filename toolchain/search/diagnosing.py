@@ -3,6 +3,7 @@
 import math
 import sys
 
+from toolchain.checks.distance import shown_db
 from toolchain.checks.outputs import Outputs
 from toolchain.engine.job import Job
 from toolchain.fx import graphs
@@ -16,8 +17,6 @@ from toolchain.spec.diagnosis import Diagnose, LayerErrors, SearchSpace, Suspect
 from toolchain.spec.result import VERDICT_FILE, Result
 from toolchain.spec.stage_reports import Compiled, Executed, Exported, Lowered
 
-# Layers that are exact would otherwise have no place on a chart.
-_HIGHEST_DB = 120.0
 # The search compiles parts of a delegate. This is how much they may add up to, as a multiple of the whole.
 _MOST_COMPILING = 3.0
 
@@ -44,7 +43,7 @@ class Diagnosing:
         if quantized:
             models = graphs.runnable(float_program), graphs.runnable(quantized)
             measured = first_bad_layer.distances(*models, inputs, exported)
-        snr_db = {name: round(max(-_HIGHEST_DB, min(measured[name].snr_db, _HIGHEST_DB)), 1) for name in measured}
+        snr_db = {name: shown_db(measured[name].snr_db) for name in measured}
         if blame == "quantization" and sample == worst:
             # A case may fail on a stricter limit than the usual, or on a figure other than this one.
             expect = self._params.expect

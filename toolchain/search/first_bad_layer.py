@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from torch.fx import GraphModule, Node
 
-from toolchain.checks.distance import Distance
+from toolchain.checks.distance import Distance, shown_db
 from toolchain.checks.parts import wrong_part
 from toolchain.fx import graphs
 from toolchain.fx.layer_values import layer_ends, values_at
@@ -98,9 +98,11 @@ def _explained(
     layer: Layer, distance: Distance, arriving_db: float | None, exported: Exported, least_db: float
 ) -> BadLayer:
     values = distance.raw_reference[np.isfinite(distance.raw_reference)].astype(np.float64)
-    figures = f"{distance.snr_db:.1f} dB against float"
+    figures = f"{shown_db(distance.snr_db)} dB against float"
     if arriving_db is not None:
-        figures += f", from inputs with {arriving_db:.1f} dB" if np.isfinite(arriving_db) else ", from exact inputs"
+        figures += (
+            f", from inputs with {shown_db(arriving_db)} dB" if np.isfinite(arriving_db) else ", from exact inputs"
+        )
     cause = ""
     if layer.operator in _PADS:
         cause = "its padding value widens the range that it shares with its input"

@@ -54,6 +54,10 @@ class Comparison(Struct, frozen=True):
     name: str | None = None
     """The output's key or field, if it has one."""
     failed: bool = False
+    worst_samples: tuple[tuple[int, float], ...] = ()
+    """For `overall` on held-out data: the numbers of the samples with the largest errors, and their own dB."""
+    worst_parts: tuple[tuple[str, float], ...] = ()
+    """For `overall`: the indices along an axis that have the lowest dB."""
 
 
 def place(module: str | None, source: str | None = None) -> str:
@@ -140,6 +144,7 @@ class StreamErrors(Struct, frozen=True):
     snr_db: list[float]
     """One figure for each `window` calls, against the mean signal of the held-out data."""
     fails_from_call: int | None
+    least_db: float | None = None
 
 
 class Saving(Struct, frozen=True):
@@ -212,6 +217,7 @@ class Result(Struct, kw_only=True):
     """What the checks found besides the one that takes the blame, less those that are waived."""
     optimizations: list[Saving] = []
     first_bad_pass: BadPass | None = None
+    methods: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.cost and self.cost.ram_bytes is None:  # A stored shard may have its totals only beside its cost.

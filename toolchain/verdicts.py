@@ -4,13 +4,19 @@ The check stage calls it with all that the checks found. Planning calls it for a
 was skipped, that crashed, or that was asked to go only as far as `compile` or `execute`.
 """
 
+from typing import Literal
+
 from msgspec import Struct
 
 from toolchain.spec.arm_test import Xfail
-from toolchain.spec.errors import Mistake
+from toolchain.spec.errors import BadPass, Mistake
 from toolchain.spec.expect import Blame, Expect, ExpectedFailure
 from toolchain.spec.result import Result
 from toolchain.spec.stage_reports import Executed
+
+PENDING = Result(verdict="not-run")
+"""For the firmware that a board is about to run."""
+PytestOutcome = Literal["passed", "failed", "xfailed", "skipped", "lacks a tool"]
 
 
 class StageError(Struct, frozen=True):
@@ -49,6 +55,18 @@ def decide(found: Findings, expect: Expect | None = None, xfail: Xfail | None = 
         return Result(verdict="skipped", message=expect.skip)
     result = _of_checks(found.executed, found.problems, expect)
     return _under_xfail(result, xfail) if xfail else result
+
+
+def of_pytest(outcome: PytestOutcome, message: str = "", bad_pass: BadPass | None = None) -> Result:
+    """For one of ExecuTorch's tests that pytest itself has run."""
+    match outcome:
+        case "passed":
+            return Result(verdict="pass", ran_on="pytest")
+        case "failed":
+            return Result(verdict="fail", ran_on="pytest", message=message, first_bad_pass=bad_pass)
+        case "lacks a tool":
+            return Result(verdict="not-run", reason="missing-tool", message=message)
+    return Result(verdict="expected-failure" if outcome == "xfailed" else "skipped", message=message)
 
 
 def _reason_to_expect(error: StageError, expected: ExpectedFailure | None, xfail: Xfail | None) -> str | None:

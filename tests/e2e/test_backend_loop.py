@@ -47,7 +47,7 @@ def test_wrong_values_rerun_only_the_caller_and_name_the_pass(loop):
     bad = run.by_case["table"]["first_bad_pass"]
     assert (bad["name"], bad["file"], run.verdicts["sum"]) == ("InsertTableOpsPass", str(path), "pass")
     before, after = ((space / f"build/net/table/tosa-int/{side}-pass.txt").read_text() for side in ("before", "after"))
-    assert "aten.tanh" in before and "tosa.TABLE" in after and "InsertTableOpsPass" in run.output
+    assert "lowerit.lookup" in before and "tosa.TABLE" in after and "InsertTableOpsPass" in run.output
     assert "with the operators tanh" in space.doit("shrink:net:table").output
 
 

@@ -201,7 +201,7 @@ def test_pytest_runs_what_cannot_be_expressed_and_that_is_cached(tested):
 def test_a_selection_in_which_nothing_ran_fails(tested):
     space, _ = tested
     assert "Nothing ran for" in space.doit("test:test_ops:test_needs*", status=1).output
-    space.doit("test:test_ops:test_n*")
+    assert set(space.doit("test:test_ops:test_n*i*").verdicts.values()) == {"pass", "not-run"}
 
 
 @pytest.mark.skipif(not (SHARED / "upstream-tests").is_dir(), reason="Arm's test files are not beside the checkout")

@@ -69,7 +69,7 @@ OUTCOMES = {
     },
     **{f"{case}:tosa-fp": ("error", None, "gone.pt") for case in ("missing_data", "missing_weights")},
     "labels_outside:tosa-fp": ("error", None, "export: label 0 is 7, but the model's first output scores 4 classes"),
-    "no_labels:tosa-fp": ("error", None, "export: max_top1_drop is set, but there are no labels"),
+    "no_labels:tosa-fp": ("error", None, "export: max_top1_drop or min_top1 is set, but there are no labels"),
     "in_order:tosa-fp": ("pass", None, ""),
     "sort:u55": ("fail", "placement", "no portable kernel aten::sort.values"),
     "irfft:u55": ("fail", "placement", "no portable kernel aten::_fft_c2r.out"),
@@ -143,7 +143,7 @@ def test_weights_count_as_ram_where_the_memory_mode_keeps_them_there(built):
     assert [target for target, result in results.items() if "NPU weights" in result["cost"]["ram"]] == ["sram", "own"]
     ram, flash = (results["sram"]["cost"][part] for part in ("ram", "flash"))
     assert (ram["NPU weights"], sum(ram.values())) == (flash["NPU weights"], results["sram"]["ram_bytes"])
-    built.write("targets/tight.toml", f'extends = "sram"\nbudget.ram = {results["sram"]["ram_bytes"] - 1}')
+    built.write("targets/tight.toml", f'extends = "sram"\nbudget.ram = {ram["NPU weights"]}')
     assert built.doit("test:net:conv:tight", status=1).result["blame"] == "budget"
 
 

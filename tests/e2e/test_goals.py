@@ -75,7 +75,7 @@ def test_a_diagnosis_that_was_killed_goes_on_where_it_was(space):
     process.communicate()
     run = space.doit("diagnose:plain", status=1)
     assert len(finished) >= 5 and finished <= {one["task"] for one in run.actions("cached")}
-    assert run.ran == {"diagnose"}
+    assert run.ran == {"diagnose", "blame"}
     assert (run.result["blame"], run.result["first_bad_layer"]["module"]) == ("lowering", "relu")
     assert json.loads((space / "build/net/c/plain/diagnosis.json").read_text())["first_bad_layer"]["module"] == "relu"
     assert space.doit("test:plain", status=1).ran == set()

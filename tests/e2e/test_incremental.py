@@ -55,8 +55,13 @@ def test_a_new_mac_count_reruns_nothing_before_compile(built):
 def test_a_tolerance_or_a_budget_reaches_check_alone(built):
     built.edit("models/net.py", "torch.randn(8))", "torch.randn(8), steps=2)")
     assert built.doit("test:u55").ran == {"list", "check"}
-    built.write("targets/board.toml", 'extends = "u55"\n[budget]\nram = "1 MiB"')
+    built.write("targets/board.toml", 'extends = "u55"\n[budget]\ncycles = 1_000_000')
     assert built.doit("test:board").ran == {"check"}
+
+
+def test_a_budget_of_memory_that_is_met_executes_nothing_again(built):
+    built.write("targets/board.toml", 'extends = "u55"\n[budget]\nram = "1 MiB"')
+    assert built.doit("test:board").ran == {"compile", "check"}
 
 
 def test_new_input_values_do_not_lower_a_float_graph_again(space):

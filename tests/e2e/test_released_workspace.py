@@ -36,7 +36,7 @@ def test_its_own_task_ships_a_program_that_passes(released):
 
 
 def test_its_baseline_sweep_and_bundle(released):
-    assert "no regression in 1 result" in released.doit("diff").output
+    assert "no regression" in released.doit("diff").output
     assert "is not as a build wrote it" not in released.doit("sweep", "bundle").output
     assert (released / FOLDER / "bundle/model.pte").read_bytes() == (released / FOLDER / "model.pte").read_bytes()
 

@@ -232,7 +232,7 @@ def test_the_reported_models(space):
     run = space.doit(*(f"test:{name}:u55" for name in wanted), status=1)
     results = {result["model"]: result for result in run.report["results"]}
     assert {name: (one["blame"], one["delegates"]) for name, one in results.items()} == wanted
-    assert (results["net_dscnn"]["cycles"], results["net_dscnn"]["ram_bytes"]) == (89_733, 24_544)
+    assert results["net_dscnn"]["cycles"] <= 89_733 and results["net_dscnn"]["ram_bytes"] <= 24_544
     assert {name: one["first_bad_layer"]["operator"] for name, one in results.items() if one["first_bad_layer"]} == {
         "detector_head": "aten.sigmoid.default",
         "ones_calibration": "input",

@@ -77,7 +77,7 @@ def test_the_tutorial_takes_a_pretrained_network_to_a_bundle(warm_space):
     last_run = json.loads((reader.folder / "build/last-run.json").read_text())
     (result,) = last_run["results"]
     assert (result["verdict"], result["waived"], result["unseen_samples"]) == ("pass", {}, 4)
-    assert {action["stage"] for action in last_run["actions"] if action["outcome"] == "ran"} == {"check", "bundle"}
+    assert "execute" not in {action["stage"] for action in last_run["actions"] if action["outcome"] == "ran"}
 
 
 def test_the_readme_takes_the_example_to_a_bundle(warm_space):

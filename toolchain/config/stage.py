@@ -108,14 +108,14 @@ class Pipeline:
         return found
 
     def describe(self) -> Iterator[str]:
-        """A line for each stage that shows files: those files, and the shown files that they are made from."""
+        """A line for each stage of a build that shows files: those, and the shown files that they are made from."""
         shown: list[str] = []
         hidden: set[str] = set()
         for stage in (stage for stage in self.stages if "graph" in stage.kinds):
             sources = [name for name in dict.fromkeys(shown) if name in stage.taken]
             if stage.taken & hidden:
                 sources.append("...")
-            if stage.shows:
+            if stage.shows and not stage.on_request:
                 yield f"{stage.name:<8} {' '.join(stage.shows):<38} <- {' '.join(sources) or 'the model file'}"
             shown += stage.shows
             hidden.update(stage.makes)

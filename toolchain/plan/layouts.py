@@ -39,12 +39,13 @@ def is_reserved(build: str, targets: Iterable[str], path: str) -> bool:
     """Whether a task would put a file or a stamp at this path below build/. Any other place is the user's."""
     *folders, name = path.removesuffix("/").split("/")
     below_case, known = folders[2:], set(map(folder_of, targets))
+    runners = ([], *([name] for name in RUNNERS))
     match below_case:
         case [] | ["_sweep"]:
             per = "case" if len(folders) == 2 else None
-        case ["_sweep", lowered_for] | ["_sweep", lowered_for, _] if lowered_for.rpartition(".")[0] in known:
+        case ["_sweep", lowered_for, *below] if lowered_for.rpartition(".")[0] in known and below[1:] in runners:
             per = "target"
-        case [target, *runner] if target in known and runner in ([], *([name] for name in RUNNERS)):
+        case [target, *below] if target in known and below in runners:
             per = "target"
         case _:
             return False

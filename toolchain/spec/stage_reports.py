@@ -225,6 +225,8 @@ class Compiled(StageReport, frozen=True):
     optimizations: tuple[AppliedOptimization, ...] = ()
     ports: tuple[int, int, int] = (1, 0, 0)
     """The bus ports of the constants, the scratch and the fast scratch."""
+    has_grown: bool = False
+    """The optimizations cost RAM or flash."""
 
     # Delegates run one after another, so they share one scratch area and one fast scratch area.
     @property

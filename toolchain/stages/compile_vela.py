@@ -14,8 +14,10 @@ def run(job: Job) -> None:
     params = job.params(Compile)
     write_vela_ini(job, params)
     payloads, report = compile_delegates(graphs := job.read_numbered("delegate-N.tosa"), params)
-    if report.optimizations and params.room != Limits() and _is_too_large(job, params, payloads, report):
-        payloads, report = compile_delegates(graphs, params, may_grow=False)
+    if report.has_grown and params.room != Limits() and _is_too_large(job, params, payloads, report):
+        smaller = compile_delegates(graphs, params, may_grow=False)
+        if not _is_too_large(job, params, *smaller):
+            payloads, report = smaller
     for number, payload in enumerate(payloads):
         job.write(f"delegate-{number}.vela", payload)
     job.write_json("compile.json", report)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from ethosu.vela.errors import VelaError
 from executorch.backends.arm.arm_vela import vela_compile
+from msgspec.structs import replace
 
 from toolchain.backends import compile_specs
 from toolchain.engine.cache.digests import digest_bytes
@@ -22,7 +23,7 @@ from toolchain.spec.stage_reports import AppliedOptimization, AppliedWorkaround,
 from toolchain.vela.examination import Build
 from toolchain.vela.layer_rows import steps_of
 from toolchain.vela.memory import bus_ports, constants_are_in_sram
-from toolchain.vela.optimizer import Adopted, optimize
+from toolchain.vela.optimizer import Adopted, is_no_larger, optimize
 from toolchain.vela.options import hardware_options
 from toolchain.vela.search import Compiler, Outcome, repair
 
@@ -47,44 +48,61 @@ class _Report(NamedTuple):
         return self.scratch_bytes + self.fast_scratch_bytes
 
 
+class _Best(NamedTuple):
+    outcome: Outcome
+    adopted: Sequence[Adopted] = ()
+    has_grown: bool = False
+
+
 def compile_delegates(
     graphs: Sequence[bytes], params: Compile, *, may_grow: bool = True
 ) -> tuple[list[bytes], Compiled]:
     """Works in the current folder, since ExecuTorch splits Vela's arguments at spaces."""
-    payloads, costs, clocks, workarounds, faults, unexamined, doubts, optimizations = ([] for _ in range(8))  # type: ignore[var-annotated]
-    for number, tosa in enumerate(graphs):
-        name = f"delegate-{number}"
-        (repaired, examined, was_probed), adopted = _best(tosa, params, compiler_for(params, name), may_grow)
-        report: _Report = examined.build.report
-        print(report.log)
-        for rule, place, saved in adopted:
-            print(f"lowerit: the optimization {rule} saves {saved} cycles at {place} in {name}")
-            optimizations.append(AppliedOptimization(rule, number, place, saved))
-        places = [(site.workaround.name, site.tensor) for site in repaired.sites]
-        places += [(applied.name, applied.node) for applied in examined.held_back]
-        for workaround, place in places:
-            print(f"lowerit: the workaround {workaround} applies to {place} in {name}")
-            workarounds.append(AppliedWorkaround(workaround, number, place))
-        for fault in examined.faults:
-            print(f"lowerit: {name} {fault}")
-            faults.append(f"delegate {number} {fault}")
-        if examined.obstacle:
-            print(f"lowerit: the simulator cannot examine {name}: {examined.obstacle}")
-            if not examined.knows_hazards:
-                doubts.append(f"delegate {number} could not be checked for hazards: {examined.obstacle}")
-        if not was_probed:
-            unexamined.append(number)
-        payloads.append(examined.build.payload)
-        costs.append(_cost(report, repaired.tosa))
-        clocks.append(float(report.summary["core_clock"]))
+    payloads, report = [], Compiled()
     options = hardware_options(params)
-    in_ram = bool(costs) and constants_are_in_sram(options)
-    npu = NpuSetup(options["--accelerator-config"], options["--memory-mode"], clocks[0]) if clocks else None
-    findings = tuple(faults), tuple(unexamined), tuple(doubts), tuple(optimizations)
-    return payloads, Compiled(tuple(costs), in_ram, tuple(workarounds), npu, *findings, bus_ports(options))
+    for number, tosa in enumerate(graphs):
+        best = _best(tosa, params, compiler_for(params, f"delegate-{number}"), may_grow)
+        build = best.outcome.examined.build
+        payloads.append(build.payload)
+        clock = float(build.report.summary["core_clock"])
+        report = replace(
+            _with_delegate(report, number, best),
+            npu=NpuSetup(options["--accelerator-config"], options["--memory-mode"], clock),
+            constants_in_ram=constants_are_in_sram(options),
+        )
+    return payloads, replace(report, ports=bus_ports(options))
 
 
-def _best(tosa: bytes, params: Compile, compiler: Compiler, may_grow: bool) -> tuple[Outcome, list[Adopted]]:
+def _with_delegate(report: Compiled, number: int, best: _Best) -> Compiled:
+    """Also prints what it adds, for the log."""
+    (repaired, examined, was_probed), name = best.outcome, f"delegate-{number}"
+    print(examined.build.report.log)
+    for rule, place, saved in best.adopted:
+        print(f"lowerit: the optimization {rule} saves {saved} cycles at {place} in {name}")
+    places = [(site.workaround.name, site.tensor) for site in repaired.sites]
+    places += [(applied.name, applied.node) for applied in examined.held_back]
+    for workaround, place in places:
+        print(f"lowerit: the workaround {workaround} applies to {place} in {name}")
+    for fault in examined.faults:
+        print(f"lowerit: {name} {fault}")
+    if examined.obstacle:
+        print(f"lowerit: the simulator cannot examine {name}: {examined.obstacle}")
+    is_unchecked = examined.obstacle and not examined.knows_hazards
+    doubts = [f"delegate {number} could not be checked for hazards: {examined.obstacle}"] if is_unchecked else []
+    optimizations = (AppliedOptimization(rule, number, place, saved) for rule, place, saved in best.adopted)
+    return replace(
+        report,
+        costs=(*report.costs, _cost(examined.build.report, repaired.tosa)),
+        workarounds=(*report.workarounds, *(AppliedWorkaround(rule, number, place) for rule, place in places)),
+        faults=(*report.faults, *(f"delegate {number} {fault}" for fault in examined.faults)),
+        unexamined=report.unexamined if was_probed else (*report.unexamined, number),
+        doubts=(*report.doubts, *doubts),
+        optimizations=(*report.optimizations, *optimizations),
+        has_grown=report.has_grown or best.has_grown,
+    )
+
+
+def _best(tosa: bytes, params: Compile, compiler: Compiler, may_grow: bool) -> _Best:
     """The optimized graph, if it is right and still wins with the workarounds that it needs. Or else the plain one."""
     accelerator = params.accelerator or ""
     if found := optimize(tosa, params, compiler, may_grow=may_grow and "Size" not in " ".join(params.flags)):
@@ -95,11 +113,12 @@ def _best(tosa: bytes, params: Compile, compiler: Compiler, may_grow: bool) -> t
 
         with contextlib.suppress(UserError):
             outcome = repair(found.tosa, accelerator, compile_with_its_flags, params.choice, tosa)
-            gain = found.plain.report.cycles - outcome.examined.build.report.cycles
+            gain = found.plain.report.cycles - (build := outcome.examined.build).report.cycles
             if gain > 0 and not outcome.examined.faults and not outcome.examined.obstacle:
                 total = sum(one.cycles_saved for one in found.adopted)
-                return outcome, [Adopted(rule, place, saved * gain // total) for rule, place, saved in found.adopted]
-    return repair(tosa, accelerator, compiler, params.choice), []
+                adopted = [Adopted(rule, place, saved * gain // total) for rule, place, saved in found.adopted]
+                return _Best(outcome, adopted, not is_no_larger(build, found.plain))
+    return _Best(repair(tosa, accelerator, compiler, params.choice))
 
 
 def _source(tosa: bytes, flags: Sequence[str]) -> tuple[str, tuple[str, ...]]:

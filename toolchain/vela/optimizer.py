@@ -55,7 +55,7 @@ def optimize(tosa: bytes, params: Compile, compile_tosa: Compiler, *, may_grow: 
             if not (adopted := search.run()):
                 break
             build, flags = trials.within_the_ram(changed := search.written(), plain, is_frugal)
-            if build and _wins(build, plain) and (_is_worth_its_ram if may_grow else _is_no_larger)(build, plain):
+            if build and _wins(build, plain) and (_is_worth_its_ram if may_grow else is_no_larger)(build, plain):
                 return Optimized(changed, flags, build, plain, adopted)
     return None
 
@@ -89,7 +89,7 @@ class _Trials:
         if not (old and new and _wins(new, old)):
             return 0
         fits = new.report.ram_bytes <= max(old.report.ram_bytes, plain.report.ram_bytes)
-        return old.report.cycles - new.report.cycles if fits and (not is_frugal or _is_no_larger(new, old)) else 0
+        return old.report.cycles - new.report.cycles if fits and (not is_frugal or is_no_larger(new, old)) else 0
 
     def _part(self, file: TosaFile, block: Block) -> Build | None:
         if (key := outline(block)) not in self._parts:
@@ -166,5 +166,5 @@ def _is_worth_its_ram(build: Build, plain: Build) -> bool:
     return bool(build.report.ram_bytes * build.report.cycles <= plain.report.ram_bytes * plain.report.cycles)
 
 
-def _is_no_larger(build: Build, plain: Build) -> bool:
+def is_no_larger(build: Build, plain: Build) -> bool:
     return build.report.ram_bytes <= plain.report.ram_bytes and len(build.payload) <= len(plain.payload)

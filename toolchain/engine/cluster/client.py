@@ -36,7 +36,8 @@ _ATTEMPTS = 4
 @contextlib.contextmanager
 def connect(address: str, ours: Toolchain, inspect: Inspect) -> Iterator[WorkerPool]:
     """Raises ConnectionError if no worker can be used: whoever names a cluster would not want hours of local work."""
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     # It warns of large messages, and of versions that we check ourselves.
     warnings.filterwarnings("ignore", module="distributed")
     # Every action under way holds a lock file open.

@@ -9,6 +9,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path, PurePath
 
 import msgspec
 
@@ -183,8 +184,9 @@ class BuildFolder:
             for path in self._paths(folder, [name]):
                 self._keep_unless_ours(folder, name, stamp)
                 files.remove(path)
-                with contextlib.suppress(OSError):  # It goes only when empty, and a task's own folder holds its stamp.
-                    os.rmdir(os.path.dirname(path))
+                with contextlib.suppress(OSError):  # A folder goes only when empty, and a task's own holds its stamp.
+                    for above in PurePath(name).parents:
+                        os.rmdir(os.path.normpath(f"{self.root}/{folder}/{above}"))
 
     def _keep_unless_ours(self, folder: str, name: str, stamp: Stamp, replacement: str = "") -> None:
         """Renames a file that is about to go, unless it holds what its stamp says or what will take its place."""
@@ -223,9 +225,9 @@ class BuildFolder:
 
     def _outputs_in(self, folder: str, subfolder: str) -> set[str]:
         """The names in a task's subfolder are open, so its outputs can be told only by the cache's holding them."""
-        found = (entry for entry in os.scandir(f"{self.root}/{folder}/{subfolder}") if entry.is_file())
-        outputs = (entry.name for entry in found if entry.name[0] != "." and self._store.holds(digest_file(entry.path)))
-        return {f"{subfolder}/{name}" for name in outputs}
+        found = (path for path in Path(self.root, folder, subfolder).rglob("[!.]*") if path.is_file())
+        outputs = (path for path in found if self._store.holds(digest_file(str(path))))
+        return {str(path.relative_to(Path(self.root, folder))) for path in outputs}
 
     def _stamp_path(self, folder: str, label: str) -> str:
         return f"{self.root}/{folder}/.{label}{_STAMP_SUFFIX}"

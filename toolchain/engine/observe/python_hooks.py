@@ -125,7 +125,7 @@ class PythonHooks:
         if spelt.endswith(".py") and not is_installed(spelt):
             for frame in frames():
                 module = package_of(module_of(frame))
-                is_import = module in ("importlib", "__main__") and frame.f_code.co_name == "get_code"
+                is_import = module == "importlib" and frame.f_code.co_name in ("exec_module", "get_code")
                 if is_import or module in ("linecache", PACKAGE):
                     self.code_reads[normalized(spelt)] += 1
                 elif module in sys.stdlib_module_names:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from toolchain.frontends.arm_tests.collection import MISSING_TOOL_MARKS
 from toolchain.internals.arm_passes import pass_that_raised
 from toolchain.spec.errors import BadPass, UserError
 from toolchain.spec.result import Result
+from toolchain.verdicts import of_pytest
 
 # The workspace's own settings for pytest are for its own tests, and rewriting asserts would write beside the file.
 _OPTIONS = ("-q", "--capture=no", "--config-file", os.devnull, "--disable-plugin-autoload", "-p", "no:cacheprovider")
@@ -42,7 +44,10 @@ def run_under_pytest(path: Path, test: str, seed: int) -> Result:
     plugins: list[object] = [seen]
     if not any((folder / "conftest.py").exists() for folder in path.parents):
         plugins.append(sys.modules.setdefault("conftest", conftest))
-    pytest.main([*_OPTIONS, "--rootdir", str(path.parent), "--confcutdir", path.anchor, str(path)], plugins)
+    # pytest would list the temporary folders of its earlier runs, and the result would depend on them.
+    with tempfile.TemporaryDirectory() as folder:
+        places = ("--rootdir", str(path.parent), "--confcutdir", path.anchor, "--basetemp", f"{folder}/pytest")
+        pytest.main([*_OPTIONS, *places, str(path)], plugins)
     if not seen.reports:
         raise UserError(f"pytest did not collect {test}")
     return _result(next((report for report in seen.reports if not report.passed), seen.reports[0]), seen.bad_pass)
@@ -50,13 +55,11 @@ def run_under_pytest(path: Path, test: str, seed: int) -> Result:
 
 def _result(report: pytest.TestReport, bad_pass: BadPass | None) -> Result:
     if report.passed:
-        return Result(verdict="pass", ran_on="pytest")
+        return of_pytest("passed")
     if report.failed:
         crash = getattr(report.longrepr, "reprcrash", None)
         message = (crash.message if crash else report.longreprtext).strip().partition("\n")[0]
-        return Result(verdict="fail", ran_on="pytest", message=message, first_bad_pass=bad_pass)
+        return of_pytest("failed", message, bad_pass)
     is_xfail = hasattr(report, "wasxfail")
     reason = report.wasxfail if is_xfail else str(report.longrepr[2]).removeprefix("Skipped: ")  # type: ignore[index]
-    if reason in _NO_TOOL:
-        return Result(verdict="not-run", reason="missing-tool", message=reason)
-    return Result(verdict="expected-failure" if is_xfail else "skipped", message=reason)
+    return of_pytest("lacks a tool" if reason in _NO_TOOL else "xfailed" if is_xfail else "skipped", reason)

@@ -194,6 +194,7 @@ def test_pytest_runs_what_cannot_be_expressed_and_that_is_cached(tested):
     space, run = tested
     assert run.by_case["test_fixture"]["ran_on"] == "pytest"
     assert run.by_case["test_own_stage"]["message"].startswith("ZeroDivisionError")
+    (space.root.parent / "not of the workspace").touch()
     assert space.doit("test:test_ops:test_fixture").ran == set()
     assert "the pytest fixture tmp_path" in space.doit("lower:test_ops:test_fixture", status=1).output
 

@@ -20,10 +20,15 @@ _NO_TOOL = {mark.kwargs.get("reason") for mark in MISSING_TOOL_MARKS}
 
 
 class _Reports:
-    def __init__(self, test: str) -> None:
-        self._test = test
+    def __init__(self, path: Path, test: str) -> None:
+        self._path, self._test = path, test
         self.reports: list[pytest.TestReport] = []
         self.bad_pass: BadPass | None = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool:
+        """pytest would look at each file beside the test's folders, and the result would depend on them all."""
+        return not self._path.is_relative_to(collection_path)
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         """An id may hold any text, which pytest's command line would misread."""
@@ -40,13 +45,15 @@ class _Reports:
 def run_under_pytest(path: Path, test: str, seed: int) -> Result:
     os.environ["TEST_SEED"] = str(seed)
     sys.dont_write_bytecode = True
-    seen = _Reports(test)
+    seen = _Reports(path, test)
     plugins: list[object] = [seen]
-    if not any((folder / "conftest.py").exists() for folder in path.parents):
+    configured = [folder for folder in path.parents if (folder / "conftest.py").exists()]
+    if not configured:
         plugins.append(sys.modules.setdefault("conftest", conftest))
     # pytest would list the temporary folders of its earlier runs, and the result would depend on them.
     with tempfile.TemporaryDirectory() as folder:
-        places = ("--rootdir", str(path.parent), "--confcutdir", path.anchor, "--basetemp", f"{folder}/pytest")
+        top = [path.parent, *configured][-1]
+        places = (f"--rootdir={path.parent}", f"--confcutdir={top}", f"--basetemp={folder}/pytest")
         pytest.main([*_OPTIONS, *places, str(path)], plugins)
     if not seen.reports:
         raise UserError(f"pytest did not collect {test}")

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import linecache
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -31,8 +32,8 @@ def replacing(owner: type, name: str, stand_in: Callable[..., Any]) -> contextli
 @functools.cache
 def checksum(function: Callable[..., Any]) -> int | None:
     """Covers the lines of its source, other than comments and empty ones. A wrapper counts, not what it wraps."""
-    try:
-        lines = inspect.getsource(function.__code__).splitlines()
-    except (AttributeError, OSError):
+    if (code := getattr(function, "__code__", None)) is None:
         return None
+    # `inspect.getsource` would resolve the path of every loaded module, which takes longer than an export.
+    lines = "".join(inspect.getblock(linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :])).splitlines()
     return zlib.crc32("\n".join(line for line in lines if line.strip()[:1] not in ("", "#")).encode())

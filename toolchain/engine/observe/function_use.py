@@ -73,7 +73,7 @@ class FunctionUse:
 
     def end_action(self) -> None:
         """Makes the marks ready for the next action, in this process or a fork of it."""
-        if self._state.modules != self._loaded or not self._state.is_as_before():
+        if self._state.modules != self._loaded or (self.ran and not self._state.is_as_before()):
             self.lasting.update(self.ran)
             self._state = _State(self._loaded)
         self.ran.clear()

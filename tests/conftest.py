@@ -9,17 +9,8 @@ from support.space import TWO_CASES, Space
 from toolchain.engine.workers.huge_pages import collapsing_meanwhile
 
 # xdist hands out files in this order, and a long one that started last would leave the other core idle.
-LONGEST_FIRST = (
-    "one_shot",
-    "tutorial",
-    "cluster",
-    "repairs",
-    "histories",
-    "shared_cache",
-    "executorch_tests",
-    "everyday_pytorch",
-)
-LONGEST_FIRST += ("qemu", "shrink", "tune", "streams", "npu_random_graphs")
+LONGEST_FIRST = ("one_shot", "cluster", "shared_cache", "dependencies", "everyday_pytorch", "tutorial", "repairs")
+LONGEST_FIRST += ("shrink", "histories", "executorch_tests", "report_sections", "firmware", "streams", "tune", "qemu")
 
 
 def pytest_collection_modifyitems(items):

@@ -130,7 +130,7 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.parametrize("full", ["cache", "workspace"])
-@pytest.mark.parametrize("room", [0, 40_000])
+@pytest.mark.parametrize("room", [pytest.param(0, marks=pytest.mark.thorough), 40_000])
 def test_a_full_disk(small_disk, tmp_path, full, room):
     places = {"cache": tmp_path / "cache", "workspace": tmp_path / "space"} | {full: small_disk / full}
     space = Space(places["workspace"], places["cache"])

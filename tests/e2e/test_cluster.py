@@ -97,6 +97,7 @@ def test_a_crashing_action_fails_alone(dask, client):
     assert "Vela refused" in results[1]["message"] and "--nonsense" in (client / results[1]["log"]).read_text()
 
 
+@pytest.mark.thorough
 def test_an_action_whose_process_is_killed_takes_no_worker_with_it(dask, client):
     process = client.start("test:net:conv:u85")
     for line in process.stdout:
@@ -109,6 +110,7 @@ def test_an_action_whose_process_is_killed_takes_no_worker_with_it(dask, client)
     assert client.doit("test:net:conv:u85").result["verdict"] == "pass"
 
 
+@pytest.mark.thorough
 def test_a_worker_with_another_toolchain_is_refused_by_name(dask, client, tmp_path):
     other = tmp_path / "other/ethos_u_vela-5.1.0.dist-info"
     other.mkdir(parents=True)

@@ -130,6 +130,7 @@ def test_a_users_task_may_depend_on_selectors_and_built_files(space):
     assert not (space / "copy.pte").exists()
 
 
+@pytest.mark.thorough
 def test_doctor_executes_on_each_runner_and_says_how_to_get_the_rest(space):
     lines = [" ".join(line.split()) for line in space.doit("doctor", VK_DRIVER_FILES="/none.json").output.split("\n")]
     assert "Vela and the Ethos-U simulator ok executed on ethos-u-simulator" in lines

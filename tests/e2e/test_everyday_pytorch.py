@@ -161,6 +161,7 @@ def trained(tmp_path_factory):
     return space
 
 
+@pytest.mark.thorough
 def test_a_bias_that_training_left_in_float_is_quantized(trained):
     for result in trained.doit("test:one:u55", "test:two:u55").report["results"]:
         assert (result["delegates"], result["cpu_ops"]) == (1, [])
@@ -173,6 +174,7 @@ def test_a_sample_of_random_programs_passes(warm_space):
     assert set(warm_space.doit("test:*:*:npu-*").verdicts.values()) == {"pass"}
 
 
+@pytest.mark.thorough
 def test_a_trained_pt2_takes_data_labels_and_integer_ports(trained):
     trained.model("""
         from toolchain import Quantization

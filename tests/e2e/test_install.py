@@ -31,7 +31,7 @@ def as_git_url(folder):
     return f"git+{folder.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [as_wheel, as_git_url])
+@pytest.mark.parametrize("package", [as_wheel, pytest.param(as_git_url, marks=pytest.mark.thorough)])
 def test_init_and_then_test_u55(tmp_path, package):
     environment = tmp_path / "environment"
     python = environment / "bin/python"

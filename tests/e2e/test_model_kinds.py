@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 import torch
 from support.space import TWO_CASES
 
@@ -11,6 +12,7 @@ def outputs(space, path):
     return [array.tolist() for array in np.load(space / f"build/{path}/outputs.npz").values()]
 
 
+@pytest.mark.thorough
 def test_a_file_for_the_aot_compiler_has_one_case_on_every_target(space):
     space.model("""
         ModelUnderTest = nn.Sequential(nn.Linear(4, 4), nn.Dropout(0.5))

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support.space import IMPORTS
 
 EVERY_BACKEND = ["tosa-fp", "tosa-int", "u55", "u65", "u85", "u85-a16w8", "vgf-fp", "vgf-int"]
@@ -44,8 +45,13 @@ class Plain(nn.Module):
 """
 
 
-def test_our_pte_equals_that_of_the_one_shot_flow(space, tmp_path):
-    for name, (module, inputs, targets) in MODELS.items():
+@pytest.mark.parametrize(
+    "compared", [{"u55"}, pytest.param({*EVERY_BACKEND} - {"u55"}, marks=pytest.mark.thorough)], ids=["u55", "others"]
+)
+def test_our_pte_equals_that_of_the_one_shot_flow(space, tmp_path, compared):
+    pairs = [(name, target) for name, (_, _, targets) in MODELS.items() for target in targets if target in compared]
+    for name, (module, inputs, _) in MODELS.items():
+        targets = [target for model, target in pairs if model == name]
         source = (
             f"torch.manual_seed(1)\nModelUnderTest = {module}.eval()\nModelInputs = ({inputs})\nCOMPARED_ON = {targets}"
         )
@@ -56,9 +62,8 @@ def test_our_pte_equals_that_of_the_one_shot_flow(space, tmp_path):
     peer = subprocess.run([sys.executable, "-P", script, space / "models", tmp_path], capture_output=True, text=True)
     assert peer.returncode == 0, peer.stderr
 
-    pairs = [(name, target) for name, (_, _, targets) in MODELS.items() for target in targets]
     space.doit(*(f"lower:{name}:{target}" for name, target in pairs))
-    assert (space / "build/split/default/u55/delegate-1.tosa").exists()
+    assert (space / "build/split/default/u55/delegate-1.tosa").exists() == ("u55" in compared)
     differing = [
         (name, target)
         for name, target in pairs

@@ -116,6 +116,7 @@ def test_a_missing_kernel_is_named(space):
     assert "no kernel aten::sort" in result["message"]
 
 
+@pytest.mark.thorough
 def test_an_elf_of_ones_own_keeps_its_pools_and_its_faults(space):
     shutil.copy(prebuilt.location(), space / "own.elf")
     own = 'qemu.elf = "../own.elf"'

@@ -195,6 +195,7 @@ CASES = {
 """
 
 
+@pytest.mark.thorough
 def test_other_forms_of_the_reported_models(space):
     space.model(VARIANTS)
     results = {(one["case"], one["target"]): one for one in space.doit("test").report["results"]}
@@ -215,6 +216,7 @@ def test_other_forms_of_the_reported_models(space):
 
 
 @pytest.mark.skipif(not (SHARED / "user-models").is_dir(), reason="the users' models are not beside the checkout")
+@pytest.mark.thorough
 def test_the_reported_models(space):
     space.write("lowerit.toml", f'model_folders = ["{SHARED / "user-models"}"]')
     wanted = {

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 import torch
 
 DEEP = """
@@ -49,6 +50,7 @@ def reproduce(folder, tmp_path):
     return subprocess.run([sys.executable, "-c", WITHOUT_US], cwd=copy, capture_output=True, text=True)
 
 
+@pytest.mark.thorough
 def test_a_miscompiled_network_becomes_a_few_operators_that_fail_alike(warm_space, tmp_path):
     run, folder = shrink(warm_space, DEEP % 4, "deep")
     source = (folder / "model.py").read_text()

@@ -174,6 +174,7 @@ def test_keywords_dicts_and_exported_programs(warm_space):
     assert results["sized"]["warnings"] == [] and "executed" in results["sized"]["top1"]
 
 
+@pytest.mark.thorough
 def test_the_guide_takes_wav_files_to_a_bundle(warm_space):
     guide = (REPOSITORY / "docs/streaming.md").read_text()
     warm_space.write("models/kws.py", guide.split("```python")[1].partition("```")[0])

@@ -4,6 +4,7 @@ import json
 import tomllib
 
 import numpy as np
+import pytest
 
 from toolchain.config.tuning_files import load_tunings
 
@@ -114,6 +115,7 @@ def test_the_search_never_sees_the_held_out_data(space):
     assert again and not [action for action in again if action["task"].endswith(":measure")]
 
 
+@pytest.mark.thorough
 def test_what_cannot_be_tuned_changes_nothing_and_says_why(warm_space):
     warm_space.model(OTHERS)
     output = warm_space.doit("tune:net:u55", status=1).output
@@ -129,6 +131,7 @@ def test_what_cannot_be_tuned_changes_nothing_and_says_why(warm_space):
     assert load_tunings(warm_space.root, "models/net.py")["large", "u55"].quantized_io
 
 
+@pytest.mark.thorough
 def test_the_time_limit_stops_the_search(space):
     space.model(MIXED)
     assert "The time limit cut the search short" in space.doit("tune:net:u55", "--time-limit=0.01", status=1).output

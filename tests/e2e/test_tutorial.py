@@ -57,6 +57,7 @@ def hub_is_reachable():
     return True
 
 
+@pytest.mark.thorough
 def test_the_tutorial_takes_a_pretrained_network_to_a_bundle(warm_space):
     if not os.environ.get("CI") and not hub_is_reachable():
         pytest.skip("needs huggingface.co")

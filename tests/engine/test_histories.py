@@ -19,7 +19,7 @@ def scratch():
         yield folder
 
 
-@pytest.mark.parametrize("first", range(0, 120, 40))
+@pytest.mark.parametrize("first", [0, *(pytest.param(first, marks=pytest.mark.thorough) for first in (40, 80))])
 def test_every_build_of_every_history_equals_a_clean_one(scratch, first):
     for seed in range(first, first + 40):
         live(seed, scratch)

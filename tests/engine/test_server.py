@@ -228,6 +228,7 @@ def test_a_worker_that_was_killed_while_idle_costs_nothing(toy):
     assert toy.answer("whoami", warm=True) != worker
 
 
+@pytest.mark.thorough
 def test_a_worker_is_retired_by_memory_and_by_count(toy):
     assert ends(toy.answer("grow", warm=True))
     assert len({toy.answer("whoami", warm=True) for _ in range(1001)}) == 2

@@ -23,9 +23,12 @@ LAYERS = [(layer, "ethos-u55-128") for layer in dict.fromkeys(Layers.EVERYWHERE)
 
 
 @pytest.mark.parametrize("generator", [draw, draw_network], ids=["chains", "networks"])
-def test_random_graphs_match_the_reference(generator):
+@pytest.mark.parametrize(
+    "seeds", [SEEDS[:50], pytest.param(SEEDS[50:], marks=pytest.mark.thorough)], ids=["first", "more"]
+)
+def test_random_graphs_match_the_reference(generator, seeds):
     refusals = []
-    for seed in SEEDS:
+    for seed in seeds:
         graph, options = generator(seed)
         try:
             assert_matches_reference(graph, *options, workarounds=True)
@@ -34,8 +37,8 @@ def test_random_graphs_match_the_reference(generator):
         except Exception as error:
             error.add_note(f"Repeat with LOWERIT_NPU_SEED={seed} LOWERIT_NPU_GRAPHS=1")
             raise
-    print(f"{len(SEEDS) - len(refusals)} graphs matched; Vela or the reference model refused {len(refusals)}")
-    assert len(refusals) <= len(SEEDS) // 50, "\n".join(refusals)
+    print(f"{len(seeds) - len(refusals)} graphs matched; Vela or the reference model refused {len(refusals)}")
+    assert len(refusals) <= len(seeds) // 50, "\n".join(refusals)
 
 
 HARD_TO_SHOW = {

@@ -137,4 +137,4 @@ def test_an_older_executorch_is_refused_by_name(built, tmp_path):
     info.mkdir(parents=True)
     (info / "RECORD").write_text("executorch/__init__.py,,\n")
     output = built.doit("test:u55", status=3, PYTHONPATH=str(info.parent)).output
-    assert "ExecuTorch 1.5.1 is not supported" in output
+    assert "ExecuTorch 1.5.1 is not supported" in output and " ran " not in output

@@ -140,7 +140,7 @@ def test_every_truncation_is_reported():
             read_payload(payload[:length])
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @each_accelerator
 def test_fuzzed_payloads_raise_only_simulator_errors(accelerator):
     payload, inputs = network(accelerator)

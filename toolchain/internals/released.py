@@ -35,5 +35,6 @@ def checksum(function: Callable[..., Any]) -> int | None:
     if (code := getattr(function, "__code__", None)) is None:
         return None
     # `inspect.getsource` would resolve the path of every loaded module, which takes longer than an export.
+    linecache.checkcache(code.co_filename)
     lines = "".join(inspect.getblock(linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :])).splitlines()
     return zlib.crc32("\n".join(line for line in lines if line.strip()[:1] not in ("", "#")).encode())

@@ -30,9 +30,8 @@ def annotate(result: Result, bad: BadLayer | None, chain: Chain, scheduler: Sche
 
 def add_bad_pass(result: Result, bad: BadPass) -> None:
     result.first_bad_pass = bad
-    unless = f", unless it is one of {', '.join(bad.earlier_suspects)}" if bad.earlier_suspects else ""
-    result.message += f". The first bad pass is {bad.name} at {bad.file}:{bad.line}{unless}: {bad.figures}"
-    result.message += f". Compare before-pass.txt and after-pass.txt in {result.dir}"
+    result.remedies.append(f"compare before-pass.txt and after-pass.txt in {result.dir}")
+    result.message += f". The first bad pass is {bad.describe()}; {result.remedies[-1]}"
 
 
 def advise_tuning(result: Result, chain: Chain) -> None:

@@ -59,7 +59,7 @@ class Rules:
         }
         tools["python"] = _PYTHON
         tools["lowerit"] = self._code.digest(_module(stage), _CHILD, *([run_module(runner.name)] if runner else []))
-        if "executorch" in declared.packages:
+        if not stage.light:
             _refuse_old_executorch(self._packages.wheels.get("executorch", "").partition(" ")[0])
         if declared.patched and _speedups() == "off":
             tools["speedups"] = "off"

@@ -136,6 +136,8 @@ def _explanation(result: Result) -> list[tuple[str, str]]:
     items = [("what", result.problem or result.message)]
     if bad := result.first_bad_layer:
         items.append(("where", f"{bad.node} ({bad.operator}){place(bad.module, bad.source)}: {bad.figures}"))
+    if (bad_pass := result.first_bad_pass) and bad_pass.figures:  # The message of a crash names its pass.
+        items.append(("pass", bad_pass.describe()))
     items += [("to do", remedy) for remedy in result.remedies]
     return items + [("also", f"{check}: {problem}") for check, problem in result.other_failures.items()]
 

@@ -89,3 +89,7 @@ class BadPass(Struct, frozen=True, omit_defaults=True):
     figures: str | None = None
     earlier_suspects: tuple[str, ...] = ()
     """The passes just before it whose graphs could not be executed, so that they are not cleared."""
+
+    def describe(self) -> str:
+        unless = f", unless it is one of {', '.join(self.earlier_suspects)}" if self.earlier_suspects else ""
+        return f"{self.name} at {self.file}:{self.line}{unless}: {self.figures}"

@@ -151,3 +151,16 @@ def test_a_metric_is_checked_kept_in_the_baseline_and_follows_its_code(warm_spac
     assert run.result["verdict"] == "pass" and "metric" in run.output
     space.edit("models/net.py", "max_metric_drop=0.1", "max_metric_drop=1e-6")
     assert "the quantized model's metric is -1.0" in space.doit("test:u55", status=1).result["message"]
+
+
+def test_a_loud_calibration_sample_is_no_obstacle_where_it_was_set_aside_to_judge(warm_space):
+    warm_space.model("""
+        def waves(*scales):
+            return lambda: [torch.linspace(-1, 1, 64).roll(n) * scale for n, scale in enumerate(scales)]
+
+        example = lambda: torch.linspace(-1, 1, 64)
+        more = dict(calibration=waves(3, *[1] * 15), held_out=waves(2, 1.5), min_snr_db=55)
+        CASES = {"loud": Case(lambda x: x + x, example, **more)}
+    """)
+    result = warm_space.doit("tune:net:u55").result
+    assert (result["verdict"], result["tuning"]["precision"]) == ("pass", "16a8w")

@@ -1,5 +1,6 @@
 """Tunes one case on one target: searches, compiles the finalists, and confirms the best on the held-out data, once."""
 
+import functools
 import itertools
 import math
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ from toolchain.search.tuning import Search
 from toolchain.spec.expect import Expect
 from toolchain.spec.params import Limits, Measure
 from toolchain.spec.result import TOTALS, Cost, Result
-from toolchain.spec.tuning import GivenData, Measured, Tried, Tuning
+from toolchain.spec.tuning import GivenData, Measured, Tried, Tuning, WantedData
 from toolchain.verdicts import Findings, StageError, decide
 
 Report = TypeVar("Report")
@@ -53,10 +54,12 @@ class Tuner:
     def __init__(self, chain: Chain, planner: Planner, deadline: float, wishes: Wishes) -> None:
         self._chain, self._planner, self._setup = chain, planner, chain.setup
         self._wishes, self._needed_db = wishes, self._setup.expect.needed_db
-        self._search = Search(self._measure, deadline, int8_matmul=self._setup.build.lower.dialect.npu == "u55")
+        int8_matmul = self._setup.build.lower.dialect.npu == "u55"
+        self._new_search = functools.partial(Search, self._measure, deadline, int8_matmul=int8_matmul)
+        self._search = self._new_search()
         self._compiled: list[Variant] = []
         self._keeps_top1 = self._may_coarsen = False
-        self._samples = _SEARCH_SAMPLES
+        self._data = WantedData(_SEARCH_SAMPLES)
 
     def tune(self) -> Rounds[Tuned]:
         tuned = Tuned((yield from self._test(self._setup)))
@@ -75,24 +78,16 @@ class Tuner:
         # Nothing would tell what coarser weights do to a model whose accuracy is not measured.
         has_a_use = self._wishes.minimize or before.budget != Limits()
         self._may_coarsen = bool(has_a_use and before.unseen_samples and needed_db > -math.inf)
-        self._samples = _SAMPLES_FOR_COARSE_WEIGHTS if self._may_coarsen else _SEARCH_SAMPLES
-        data = yield from self._report(self._trial(self._setup, self._samples), GivenData)
+        self._data = WantedData(_SAMPLES_FOR_COARSE_WEIGHTS if self._may_coarsen else _SEARCH_SAMPLES)
+        data = yield from self._report(self._trial(self._setup, self._data), GivenData)
         self._may_coarsen &= data.has_calibration
         judges_top1 = bool(tuned.before.top1) or self._setup.expect.min_top1_agreement is not None
         self._keeps_top1 = judges_top1 and needed_db > -math.inf
-        variants: list[Variant] = []
-        for start in self._starts():
-            is_good_already = before.verdict == "pass" and start == replace(self._setup.tuning or Tuning(), tried=())
-            candidates = yield from self._search.candidates(start, -math.inf if is_good_already else needed_db)
-            for batch in (candidates[:1], candidates[1:]) if self._search.was_ranked else (candidates,):
-                found = itertools.chain.from_iterable((yield from together(map(self._fitted, batch))))
-                variants += (new := list(found))
-                if any(
-                    result.verdict == "pass" and len(result.fallbacks) <= len(before.fallbacks) for _, result in new
-                ):
-                    break
-            if not candidates or (not self._wishes.minimize and any(one.verdict == "pass" for _, one in variants)):
-                break
+        variants = yield from self._finalists(before)
+        if not variants and data.is_split and not self._search.ran_out_of_time:
+            # A sample that was set aside may exceed the others' ranges, which only calibrating on it cures.
+            self._data, self._search = replace(self._data, may_split=False), self._new_search()
+            variants = yield from self._finalists(before)
         if not variants:
             tuned.obstacle = self._too_inaccurate(needed_db)
             return
@@ -115,6 +110,22 @@ class Tuner:
         tuned.obstacle = f"the best ({winner.describe()}) holds on the calibration data, but {tuned.after.message}"
         if tuned.after.blame == "quantization" and data.has_calibration:
             tuned.obstacle += ". A higher min_snr_db, or more varied calibration data, makes the search go further"
+
+    def _finalists(self, before: Result) -> Rounds[list[Variant]]:
+        variants: list[Variant] = []
+        for start in self._starts():
+            is_good_already = before.verdict == "pass" and start == replace(self._setup.tuning or Tuning(), tried=())
+            candidates = yield from self._search.candidates(start, -math.inf if is_good_already else self._needed_db)
+            for batch in (candidates[:1], candidates[1:]) if self._search.was_ranked else (candidates,):
+                found = itertools.chain.from_iterable((yield from together(map(self._fitted, batch))))
+                variants += (new := list(found))
+                if any(
+                    result.verdict == "pass" and len(result.fallbacks) <= len(before.fallbacks) for _, result in new
+                ):
+                    break
+            if not candidates or (not self._wishes.minimize and any(one.verdict == "pass" for _, one in variants)):
+                break
+        return variants
 
     def _starts(self) -> list[Tuning]:
         """The user's table comes first. It gives way to int8 only if nothing that keeps its precision fits."""
@@ -156,7 +167,7 @@ class Tuner:
         return (1, max(shares, default=0)) if result.blame == "budget" else (2,)
 
     def _measure(self, tuning: Tuning) -> Rounds[Measured]:
-        trial = self._planner.extend(self._trial(self._setup, self._samples), "rewrite", "rewrite")
+        trial = self._planner.extend(self._trial(self._setup, self._data), "rewrite", "rewrite")
         trial.trial = ("tune", trial_name(tuning))
         quantize = self._setup.tuned(tuning).build.quantize
         assert quantize is not None
@@ -168,23 +179,25 @@ class Tuner:
         """It is executed on the example inputs alone. Its accuracy has been measured already."""
         setup = self._setup.tuned(tuning)
         expect = setup.expect.updated(Expect(waive={"quantization": "it was measured"}))
-        result = yield from self._test(replace(setup, expect=expect, case=replace(setup.case, has_metric=False)), 0)
+        result = yield from self._test(
+            replace(setup, expect=expect, case=replace(setup.case, has_metric=False)), WantedData(0)
+        )
         self._compiled.append((tuning, result))
         return result
 
-    def _test(self, setup: Setup, samples: int | None = None) -> Rounds[Result]:
-        trial = self._trial(setup, samples)
-        trial.trial = ("tune", trial_name((setup.tuning, samples)))
+    def _test(self, setup: Setup, data: WantedData | None = None) -> Rounds[Result]:
+        trial = self._trial(setup, data)
+        trial.trial = ("tune", trial_name((setup.tuning, data)))
         try:
             return (yield from self._report(self._planner.extend(trial, "rewrite", "check"), Result))
         except _StoppedError as error:
             return decide(Findings(error=StageError(None, str(error))))
 
-    def _trial(self, setup: Setup, samples: int | None) -> Chain:
-        """With `samples`, that many of the calibration samples take the place of the held-out ones."""
-        trial = self._chain.after_export(setup, ("tune", f"{samples}-samples"))
-        if samples is not None:
-            self._planner.add(trial, "search_data", samples)
+    def _trial(self, setup: Setup, data: WantedData | None) -> Chain:
+        """With `data`, some of the calibration samples take the place of the held-out ones."""
+        trial = self._chain.after_export(setup, ("tune", f"data-{trial_name(data)}"))
+        if data:
+            self._planner.add(trial, "search_data", data)
         return trial
 
     def _report(self, trial: Chain, schema: type[Report]) -> Rounds[Report]:

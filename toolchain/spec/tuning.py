@@ -87,7 +87,17 @@ class Measured(Struct, frozen=True):
     weights: dict[str, Weights] = {}
 
 
+class WantedData(Struct, frozen=True):
+    """The parameters of the search_data stage."""
+
+    samples: int
+    """How many calibration samples judge, at most."""
+    may_split: bool = True
+    """Whether those that judge are left out of calibration, where there are enough."""
+
+
 class GivenData(Struct, frozen=True):
     """The report of the search_data stage."""
 
     has_calibration: bool
+    is_split: bool

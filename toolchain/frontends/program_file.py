@@ -95,7 +95,7 @@ class ProgramFile:
 
 def read(path: Path) -> bytes:
     if not path.is_file():
-        raise DataError(f"there is no file {path}")
+        raise DataError(f"there is no file {path}; paths start at the workspace")
     return path.read_bytes()
 
 

@@ -92,13 +92,16 @@ def _after_edits_to_a_pass(bench: Bench) -> tuple[float, float]:
     checkout, line = Checkout(bench.space.parent / "checkout"), "        modified = False\n"
 
     def after(addition: str, stages: set[str]) -> float:
-        checkout.edit(f"{PASSES}/decompose_linear_pass.py", line, f"{line}        {addition}\n")
+        checkout.edit(f"{PASSES}/ensure_unique_output_nodes_pass.py", line, f"{line}        {addition}\n")
         return bench.timed(_TOSA_TESTS, stages, **checkout.variables)
 
     (bench.space / "models/starter.py").write_text(_BOARD_MODEL)
     bench.run("doit", "export:starter", **checkout.variables)
     (bench.space / "models/starter.py").unlink()
-    return _median(lambda repeat: after(f"# {repeat}", set())), after("edited = True", {"lower"})
+    seconds = _median(lambda repeat: after(f"# {repeat}", set())), after("edited = True", {"lower"})
+    lowered = sum(action["outcome"] == "ran" for action in bench.last_run()["actions"])
+    print(f"After the edit to a pass, {lowered} graphs were lowered again.", flush=True)
+    return seconds
 
 
 def _pytest_once(bench: Bench, test: str) -> float:

@@ -38,10 +38,16 @@ class Call:
     """The arguments that the test gave, by name."""
 
 
+# A file has some hundreds of tests, each with a dozen of the same stages.
+_signature = functools.cache(inspect.signature)
+
+
 def calls(pipeline: Any) -> Iterator[Call]:
     for stage in pipeline._stages:
-        arguments = dict(inspect.signature(stage.func).bind(*stage.args, **stage.kwargs).arguments)
-        owner = arguments.pop("self", getattr(stage.func, "__self__", None))
+        bound = (stage.func.__self__,) if inspect.ismethod(stage.func) else ()
+        signature = _signature(stage.func.__func__ if bound else stage.func)
+        arguments = dict(signature.bind(*bound, *stage.args, **stage.kwargs).arguments)
+        owner = arguments.pop("self", None)
         name = stage.func.__name__
         if owner is not pipeline.tester and stage.func.__module__ != test_pipeline.__name__:
             raise InexpressibleError(f"it adds a stage of its own, {name}")
@@ -95,7 +101,7 @@ class QuantizerSpy:
         @functools.wraps(method)
         def spied(quantizer: Any, *args: Any, **kwargs: Any) -> Any:
             if self._depth == 0 and method.__name__ != "__init__":
-                values = list(inspect.signature(method).bind(quantizer, *args, **kwargs).arguments.values())[1:]
+                values = list(_signature(method).bind(quantizer, *args, **kwargs).arguments.values())[1:]
                 vars(quantizer).setdefault("spied", []).append((method.__name__, values))
             self._depth += 1
             try:

@@ -183,7 +183,9 @@ def _run(request: Request, job: Job, loaded: Loaded, channel: socket.socket, pre
         with noting:
             getattr(importlib.import_module(module), name)(job)
     observed = _used_by_tools(request, loaded) | observation.answers
-    as_keyed = _are_older(list(sys.modules)[preloaded:], (PACKAGE, *image.packages), request.keyed_at_ns)
+    # Listing every module would write to its name's page, which a fork must then copy.
+    imported = list(itertools.islice(reversed(sys.modules), max(0, len(sys.modules) - preloaded)))
+    as_keyed = _are_older(imported, (PACKAGE, *image.packages), request.keyed_at_ns)
     cacheable = job.cacheable and observation.is_reliable and as_keyed and loaded.tools.is_steady
     cacheable = cacheable and not request.debugging  # A debugger may have changed any value.
     return Reply(observed=observed, limitation=observation.limitation, cacheable=cacheable, is_private=job.is_private)

@@ -109,8 +109,7 @@ class Quantizer:
         """These rules come after the outputs were taken, so that the `lowering` check holds them to account too."""
         graphs.apply_rules(self._driver, "quantized", self.module)
         elementwise.expand(self.module.graph)
-        # Only a strict export gives the names, and so the bytes, that ExecuTorch alone would give.
-        export = tracing.export_graph if self._params.choice.are_on else tracing.export
+        export = tracing.export_graph if self._params.choice.are_on else tracing.export_graph_as_strict
         quantized = export(tracing.ready_to_export(self.module), self._example)
         names = (graphs.operator_name(node) or "" for _, node in graphs.all_nodes(quantized.graph_module))
         return quantized, Quantized(

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 import torchao
+import torchgen  # noqa: F401
 
 Patch = tuple[Any, str, Any]
 """A module or class, the name of one of its own attributes, and the value to put there."""
@@ -23,6 +24,7 @@ Patch = tuple[Any, str, Any]
 _WRITTEN_FOR = ("2.15.0", "0.18.0")
 # The modules that define what we patch. An edit to one turns the patches off, and so takes effect.
 _CHECKSUMS = {
+    "torch._decomp.__init__": 0x6F057FD5,
     "torch._dynamo.funcname_cache": 0x1298DDCF,
     "torch._dynamo.functional_export": 0xA840EEEB,
     "torch._dynamo.symbolic_convert": 0xD66F7D50,
@@ -37,6 +39,7 @@ _CHECKSUMS = {
     "torch.fx.graph_module": 0xD5725C94,
     "torchao.quantization.pt2e.observer": 0x71589F8D,
     "torchao.quantization.pt2e.qat_utils": 0xCC650FC8,
+    "torchgen.model": 0xAC1C2433,
 }
 
 
@@ -61,7 +64,7 @@ def applying(*groups: Callable[[], Iterable[Patch]], checked: Iterable[str] = ()
 
     `checked` names further modules that the caller has found to be as released.
     """
-    known = {*_CHECKSUMS, *checked, "typing"}
+    known = {*(name.removesuffix(".__init__") for name in _CHECKSUMS), *checked, "typing"}
     with contextlib.ExitStack() as stack:
         for group in groups if enabled() else ():
             patches = list(group())

@@ -7,16 +7,20 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table, get_decompositions
 from torch._export.utils import _is_cia_op, _is_preservable_cia_op
 from torch._ops import OperatorBase, OpOverload
 from torch.export import ExportedProgram
 from torch.export.decomp_utils import CustomDecompTable
 from torch.fx import GraphModule, Node
+from torchgen.model import FunctionSchema
 
 from toolchain.internals.speedups import Patch
 
 _exported_program = importlib.import_module("torch.export.exported_program")
 _decomp_utils = importlib.import_module("torch.export.decomp_utils")
+_tracer = importlib.import_module("executorch.exir.tracer")
+_parse_schema = functools.cache(FunctionSchema.parse)
 _collect = _exported_program._collect_all_valid_cia_ops
 _py_impl = OperatorBase.py_impl
 _run_decompositions = ExportedProgram.run_decompositions
@@ -29,7 +33,9 @@ def patches() -> Iterator[Patch]:
     yield _exported_program, "_collect_all_valid_cia_ops", _composite_operators
     yield _decomp_utils, "_collect_all_valid_cia_ops", _composite_operators
     yield _exported_program, "default_decompositions", _default_table
-    yield importlib.import_module("executorch.exir.tracer"), "default_decompositions", _default_table
+    yield _tracer, "default_decompositions", _default_table
+    yield _tracer, "get_decompositions", _decompositions_of
+    yield FunctionSchema, "parse", staticmethod(_parse_schema)
     # Each decomposition overrides hundreds of operators for some twenty devices; our tensors are on two.
     for name in ("_AUTOGRAD_ALIAS_BACKEND_KEYS_TO_OVERRIDE", "_BACKEND_KEYS_TO_OVERRIDE"):
         keys = getattr(_exported_program, name)
@@ -52,6 +58,13 @@ def _default_table() -> CustomDecompTable:
     table = CustomDecompTable.__new__(CustomDecompTable)
     table.decomp_table, table.deleted_custom_ops, table.has_materialized = dict(_default_entries()), set(), True
     return table
+
+
+def _decompositions_of(operators: list[Any]) -> Any:
+    """The original sorts the whole table by packet, even where no packet is asked for."""
+    if all(isinstance(operator, OpOverload) for operator in operators):
+        return {operator: decomposition_table[operator] for operator in operators if operator in decomposition_table}
+    return get_decompositions(operators)
 
 
 def _py_impl_without_annotations(operator: Any, key: Any) -> Any:

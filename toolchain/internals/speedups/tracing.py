@@ -14,7 +14,7 @@ from torch.fx import GraphModule
 from torch.fx.graph import CodeGen, _PyTreeCodeGen
 from torch.utils import _pytree as pytree
 
-from toolchain.internals.speedups import Patch, applying, enabled, fake_tensors
+from toolchain.internals.speedups import Patch, applying, code_generation, enabled, fake_tensors
 
 _check_constraints = functional_export._suggest_or_raise_constraint_violation
 _LEAF = pytree.tree_structure(0)
@@ -31,14 +31,20 @@ def export(module: torch.nn.Module, inputs: tuple[Any, ...]) -> ExportedProgram:
     for hook in (type(os.environ).__getitem__, type(os.environ).__iter__):
         if hasattr(hook, "__wrapped__"):
             hook._torchdynamo_inline = inspect.unwrap(hook)  # type: ignore[union-attr]
-    with applying(_patches, fake_tensors.patches):
+    with applying(_patches, code_generation.patches, fake_tensors.patches):
         return torch.export.export(module, inputs, strict=True)
 
 
 def export_graph(module: GraphModule, inputs: tuple[Any, ...]) -> ExportedProgram:
     """For a graph that we have rewritten. It holds no Python to analyse, and dynamo would take five times as long."""
-    with applying(fake_tensors.patches):
+    with applying(code_generation.patches, fake_tensors.patches):
         return torch.export.export(module, inputs, strict=False)
+
+
+def export_graph_as_strict(module: GraphModule, inputs: tuple[Any, ...]) -> ExportedProgram:
+    """Lowers to the bytes of a strict export. The two kinds name and order only a graph's attributes otherwise."""
+    is_bare = all(node.op in ("placeholder", "call_function", "output") for node in module.graph.nodes)
+    return (export_graph if is_bare and not module.state_dict() and enabled() else export)(module, inputs)
 
 
 def _patches() -> Iterator[Patch]:

@@ -16,7 +16,8 @@ from typing import Any
 import psutil
 
 REPOSITORY = Path(__file__).parents[1]
-_SAMPLE_SECONDS = 1
+# Reading the memory of every process takes a tenth of a second, which the run would lose.
+_SAMPLE_SECONDS = 5
 _MARKER = "BENCHMARK_FOLDER"
 
 Row = tuple[str, float, float]

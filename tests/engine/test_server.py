@@ -26,6 +26,8 @@ TOY = """
 import os, resource, subprocess, time
 VERSION, calls = "one", []
 
+def warm_up(): pass
+
 def describe(job):
     calls.append(1)
     job.write_json("out", [os.getppid(), VERSION, len(calls), os.environ.get("COLOUR")])
@@ -82,14 +84,14 @@ class Toy:
         self.source.parent.mkdir(parents=True)
         self.source.write_text(TOY)
         self.store = Store(str(folder / "cache"))
+        self.image = Image("toy", ("toy",), ("toy",))
 
     def run(self, function, params=None, timeout=60, warm=False, on_progress=lambda progress: None):
-        image = Image("toy", ("toy",), ("toy",))
         memo = self.store.memo
         servers = Servers(Packages(memo, {}), OwnCode(memo), self.store.location)
         workers = LocalExecutor(self.store, "/", servers, jobs=2, timeout=timeout)
         action = Action(f"toy:{function}", msgspec.Raw(msgspec.json.encode(params)), {}, {})
-        return workers.run(Rule("toy", action.function, image, {}, reuses_worker=warm), action, on_progress)
+        return workers.run(Rule("toy", action.function, self.image, {}, reuses_worker=warm), action, on_progress)
 
     def answer(self, function, *params, **options):
         return msgspec.json.decode(self.store.read(self.run(function, *params, **options).record.outputs["out"]))
@@ -226,6 +228,39 @@ def test_a_worker_that_was_killed_while_idle_costs_nothing(toy):
     os.kill(worker := toy.answer("whoami", warm=True), signal.SIGKILL)
     assert ends(worker)
     assert toy.answer("whoami", warm=True) != worker
+
+
+@pytest.fixture
+def spares(toy):
+    """The two children that a server which warms up has forked ahead."""
+    toy.image = msgspec.structs.replace(toy.image, warm_up="toy")
+    assert ends(toy.answer("whoami"))
+    server, deadline = psutil.Process(toy.describe()[0]), time.monotonic() + 30
+    while time.monotonic() < deadline:
+        first = {child.pid for child in server.children()}
+        time.sleep(0.2)
+        if len(first) == 2 and first == {child.pid for child in server.children()}:
+            return first
+    pytest.fail("The server forked no spare children.")
+
+
+def test_a_spare_child_takes_one_action_in_the_clients_environment(toy, spares, monkeypatch):
+    monkeypatch.setenv("COLOUR", "red")
+    assert toy.describe()[2:] == [1, "red"]
+    assert toy.answer("whoami") in spares
+    assert all(map(ends, spares))
+
+
+def test_spare_children_that_were_killed_cost_nothing(toy, spares):
+    for spare in spares:
+        os.kill(spare, signal.SIGKILL)
+    assert all(map(ends, spares))
+    assert toy.answer("whoami") not in spares
+
+
+def test_spare_children_end_with_their_server(spares):
+    psutil.Process(min(spares)).parent().kill()
+    assert all(map(ends, spares))
 
 
 @pytest.mark.thorough

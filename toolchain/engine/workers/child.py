@@ -1,7 +1,7 @@
 """The life of a forked child: take on the client's environment, run one stage, and reply.
 
 A fresh child then exits. A warm worker waits for the next connection, which spares the page faults that follow a fork.
-It exits after any failure, so a fault costs only the action that met it.
+It exits after any failure, so a fault costs only the action that met it. A spare child is forked before it is needed.
 """
 
 import contextlib
@@ -32,7 +32,8 @@ from toolchain.engine.observe.tool_use import ToolUse
 from toolchain.engine.workers import debugging
 from toolchain.engine.workers.failures import is_disk_full, mistake_behind, root_cause, summarize
 from toolchain.engine.workers.parallel import Cores
-from toolchain.engine.workers.protocol import IDLE, LOG, OUTPUTS, WORK, Image, Observe, Progress, Reply, Request
+from toolchain.engine.workers.protocol import IDLE, LOG, OUTPUTS, WARM, WORK, Image, Observe, Progress, Reply, Request
+from toolchain.engine.workers.written_pages import WrittenPages
 from toolchain.spec.errors import BrokenImportError, UserError
 
 _MOST_ACTIONS = 1000
@@ -53,18 +54,18 @@ class Loaded:
     """The build for which this process last made sure that the tools' sources are unchanged."""
 
 
-def serve_once(connection: socket.socket, loaded: Loaded, channel: socket.socket) -> NoReturn:
-    """`connection` leads to the client, and `channel` to the server."""
-    _send(connection, _perform(connection, loaded, channel, len(sys.modules)))
-    os._exit(0)
-
-
-def serve_many(connection: socket.socket, loaded: Loaded, channel: socket.socket) -> NoReturn:
+def serve(loaded: Loaded, channel: socket.socket, pages: WrittenPages, *, is_spare: bool) -> NoReturn:
+    """`channel` leads to the server, which sends each connection to a client through it."""
+    if is_spare:
+        pages.copy()
+    kind, connection = _next_client(channel)
     preloaded, size = len(sys.modules), _resident_bytes()
     for count in itertools.count(1):
         reply = _perform(connection, loaded, channel, preloaded)
+        if count == 1:
+            pages.note()
         is_worn = count >= _MOST_ACTIONS or _resident_bytes() - size > _MOST_GROWTH_BYTES
-        stays = reply.error is None and reply.cacheable and not reply.outdated and not is_worn
+        stays = kind == WARM and reply.error is None and reply.cacheable and not reply.outdated and not is_worn
         if stays:
             channel.sendall(IDLE)  # It comes first, or the server would end us when the client hangs up.
         _send(connection, reply)
@@ -72,11 +73,17 @@ def serve_many(connection: socket.socket, loaded: Loaded, channel: socket.socket
         if not stays:
             break
         _clean_up(loaded)
-        if not (descriptors := socket.recv_fds(channel, 1, 1)[1]):
-            break
-        connection = socket.socket(fileno=descriptors[0])
-        connection.set_inheritable(False)
+        connection = _next_client(channel)[1]
     os._exit(0)
+
+
+def _next_client(channel: socket.socket) -> tuple[bytes, socket.socket]:
+    kind, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
+    if not descriptors:
+        os._exit(0)
+    connection = socket.socket(fileno=descriptors[0])
+    connection.set_inheritable(False)
+    return kind, connection
 
 
 def _perform(connection: socket.socket, loaded: Loaded, channel: socket.socket, preloaded: int) -> Reply:

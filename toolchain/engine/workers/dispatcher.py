@@ -1,4 +1,4 @@
-"""The fork server's loop: it gives each connection to a new child or an idle worker, and watches over them."""
+"""The fork server's loop: it gives each connection to a fresh child or an idle worker, and watches over them."""
 
 import contextlib
 import functools
@@ -17,8 +17,11 @@ from toolchain.engine import files
 from toolchain.engine.observe.supervisor import Supervisor
 from toolchain.engine.workers import child
 from toolchain.engine.workers.protocol import IDLE, WARM, Reply
+from toolchain.engine.workers.written_pages import WrittenPages
 
 _WORKER_IDLE_SECONDS = 300
+# An edit takes one fresh child to list and one to export.
+_SPARES, _QUIET_SECONDS = 2, 0.01
 RELOAD, STOPPED = b"r", b"s"
 """What the process that forked us is told when we stop listening: whether another must take our place."""
 
@@ -27,12 +30,12 @@ RELOAD, STOPPED = b"r", b"s"
 class _Child:
     pid: int
     channel: socket.socket
-    connection: socket.socket | None
-    """A warm worker has no connection while it is idle."""
-    supervisor: Supervisor | None
-    """A warm worker has no supervisor, since it runs no user's code."""
     since: float
     """When it was given its connection, or became idle."""
+    connection: socket.socket | None = None
+    """A spare child or an idle worker has none."""
+    supervisor: Supervisor | None = None
+    """A warm worker has no supervisor, since it runs no user's code."""
 
 
 class Dispatcher:
@@ -45,6 +48,9 @@ class Dispatcher:
         self._base: socket.socket | None = None
         self._children: dict[int, _Child] = {}
         self._idle: list[_Child] = []
+        self._spares: list[_Child] = []
+        """Children that have run nothing yet, and so are as fresh as a new one."""
+        self._spares_due = 0
         self._sockets: set[socket.socket] = {listener}
         """The sockets that no child may inherit, besides the other children's."""
         self._handlers: dict[int, Callable[[int], None]] = {}
@@ -55,7 +61,7 @@ class Dispatcher:
         self._sockets.add(base)
 
     def serve(self, loaded: child.Loaded, idle_seconds: float) -> None:
-        self._loaded = loaded
+        self._loaded, self._pages = loaded, WrittenPages()
         wake_up, waker = socket.socketpair()
         self._sockets |= {wake_up, waker}
         waker.setblocking(False)
@@ -68,18 +74,23 @@ class Dispatcher:
         last_busy = time.monotonic()
         while self._listening or self._children:
             # A handler may close a descriptor, whose number another may then take.
-            polled = self._poll.poll(1000 * min(idle_seconds, 60))
+            wants_a_spare = self._wants_a_spare()
+            polled = self._poll.poll(1000 * (_QUIET_SECONDS if wants_a_spare else min(idle_seconds, 60)))
+            if wants_a_spare and not polled:
+                self._spares_due -= 1
+                self._spares.append(self._fork(is_spare=True))
             ready = [(descriptor, self._handlers[descriptor], events) for descriptor, events in polled]
             for descriptor, handler, events in ready:
                 if self._handlers.get(descriptor) is handler:
                     handler(events)
                 last_busy = time.monotonic()
-            is_idle = len(self._idle) == len(self._children) and time.monotonic() - last_busy >= idle_seconds
+            is_idle = not self._count_busy() and time.monotonic() - last_busy >= idle_seconds
             if self._listening and (self._retiring or is_idle or self._reloading):
                 self._forget(self._listener.fileno())
                 self.stop_listening(for_good=self._retiring or not self._reloading)
-            while self._idle and (not self._listening or time.monotonic() - self._idle[0].since > _WORKER_IDLE_SECONDS):
-                _kill(self._idle.pop(0).pid)
+            for waiting in (self._idle, self._spares):
+                while waiting and (not self._listening or time.monotonic() - waiting[0].since > _WORKER_IDLE_SECONDS):
+                    _kill(waiting.pop(0).pid)
 
     def stop_listening(self, *, for_good: bool = True) -> None:
         if self._listening:
@@ -96,6 +107,14 @@ class Dispatcher:
     def abandon(self) -> NoReturn:
         self.stop_listening()
         os._exit(0)
+
+    def _count_busy(self) -> int:
+        return sum(process.connection is not None for process in self._children.values())
+
+    def _wants_a_spare(self) -> bool:
+        """Only a server that warms up is large enough for forks to be slow."""
+        is_due = self._spares_due and len(self._spares) < _SPARES and self._listening and self._loaded.image.warm_up
+        return bool(is_due) and self._count_busy() < len(os.sched_getaffinity(0))
 
     def _watch(self, descriptor: int, handler: Callable[[int], None], events: int = select.POLLIN) -> None:
         self._handlers[descriptor] = handler
@@ -122,38 +141,42 @@ class Dispatcher:
         if not kind or not self._listening:  # The client tries again with the server that replaces us.
             connection.close()
             return
-        process = (self._hand_over(connection) if kind == WARM else None) or self._fork(connection, kind == WARM)
+        process = self._take_child(kind, connection)
+        process.connection, process.since = connection, time.monotonic()
+        process.supervisor = None if kind == WARM else Supervisor(process.pid, process.channel)
         self._watch(connection.fileno(), lambda _: self._on_hang_up(process), select.POLLHUP)
 
-    def _hand_over(self, connection: socket.socket) -> _Child | None:
-        """The worker that was busy last gets it, so that those which are not needed grow old and are retired."""
-        while self._idle:
-            worker = self._idle.pop()
-            with contextlib.suppress(OSError):  # It was killed while it was idle.
-                socket.send_fds(worker.channel, [WARM], [connection.fileno()])
-                worker.connection, worker.since = connection, time.monotonic()
+    def _take_child(self, kind: bytes, connection: socket.socket) -> _Child:
+        """The worker that was busy last comes first, so that those which are not needed grow old and are retired."""
+        while kind == WARM and self._idle:
+            if _hand_over(kind, connection, worker := self._idle.pop()):
                 return worker
-        return None
+        self._spares_due = _SPARES
+        while self._spares:
+            if _hand_over(kind, connection, spare := self._spares.pop(0)):
+                return spare
+        _hand_over(kind, connection, process := self._fork(connection))  # If it has died, the client is told how.
+        return process
 
-    def _fork(self, connection: socket.socket, warm: bool) -> _Child:
+    def _fork(self, *unwanted: socket.socket, is_spare: bool = False) -> _Child:
         ours, theirs = socket.socketpair()
-        since, pid = time.monotonic(), os.fork()
+        pid = os.fork()
         if pid == 0:
             try:
                 os.setsid()
                 signal.set_wakeup_fd(-1)
                 for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP):
                     signal.signal(number, signal.SIG_DFL)
-                for inherited in (ours, *self._sockets):
+                for inherited in (ours, *unwanted, *self._sockets):
                     inherited.close()
                 for other in self._children.values():
                     _close(other)
                 os.close(self._lock)
-                (child.serve_many if warm else child.serve_once)(connection, self._loaded, theirs)
+                child.serve(self._loaded, theirs, self._pages, is_spare=is_spare)
             finally:
                 os._exit(1)
         theirs.close()
-        process = self._children[pid] = _Child(pid, ours, connection, None if warm else Supervisor(pid, ours), since)
+        process = self._children[pid] = _Child(pid, ours, time.monotonic())
         self._watch(ours.fileno(), lambda _: self._on_message(process))
         return process
 
@@ -204,7 +227,8 @@ class Dispatcher:
                 self._on_exit(self._children.pop(pid), os.waitstatus_to_exitcode(status))
 
     def _on_exit(self, process: _Child, exit_code: int) -> None:
-        self._idle = [worker for worker in self._idle if worker is not process]
+        for waiting in (self._idle, self._spares):
+            waiting[:] = [other for other in waiting if other is not process]
         self._forget(process.channel.fileno())
         self._forget(process.supervisor.listener if process.supervisor else None)
         if process.connection:
@@ -213,6 +237,13 @@ class Dispatcher:
             with contextlib.suppress(OSError):
                 process.connection.send(msgspec.json.encode(reply) + b"\n", socket.MSG_DONTWAIT)
         _close(process)
+
+
+def _hand_over(kind: bytes, connection: socket.socket, process: _Child) -> bool:
+    """False if the child was killed while it waited."""
+    with contextlib.suppress(OSError):
+        return bool(socket.send_fds(process.channel, [kind], [connection.fileno()]))
+    return False
 
 
 def _close(process: _Child) -> None:

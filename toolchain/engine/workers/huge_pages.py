@@ -20,11 +20,18 @@ def collapsing_meanwhile() -> Iterator[None]:
         thread.join()
 
 
-def _collapse() -> None:
-    madvise = ctypes.CDLL(None).madvise
+def private_regions() -> Iterator[tuple[int, int, bool]]:
+    """The start and size of each piece of memory that a fork copies on writing, and whether it is without a file."""
     with open("/proc/self/maps", "rb") as maps:
         regions = [line.split() for line in maps]
     for addresses, permissions, _, _, _, *name in regions:
         start, end = (int(address, 16) for address in addresses.split(b"-"))
-        if permissions == b"rw-p" and name in ([], [b"[heap]"]) and end - start >= _SMALLEST_BYTES:
-            madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), _MADV_COLLAPSE)
+        if permissions == b"rw-p":
+            yield start, end - start, name in ([], [b"[heap]"])
+
+
+def _collapse() -> None:
+    madvise = ctypes.CDLL(None).madvise
+    for start, size, is_anonymous in private_regions():
+        if is_anonymous and size >= _SMALLEST_BYTES:
+            madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), _MADV_COLLAPSE)

@@ -32,6 +32,8 @@ __all__ = [
 ]
 
 _OPERATOR_REPR = re.compile(r"<EdgeOpOverload: ([\w.]+)>: schema = .*? -> (\(.*?\)|[\w\[\]]+)")
+# Some reasons list a set of dtypes, whose order follows their addresses and so differs between processes.
+_DTYPES = re.compile(r"(?<=types: )torch\.\w+(, torch\.\w+)+")
 
 # Unlike prepare_pt2e and convert_pt2e alone, it reaches into the branches of cond and while_loop.
 quantize = TOSAQuantizer._quantize_with_submodules
@@ -120,6 +122,7 @@ def rejections() -> Iterator[dict[str, str]]:
 
     def report_reject(reporter: WhyNoPartitionReporter, node: Node, reason: str) -> None:
         report(reporter, node, reason)
+        reason = _DTYPES.sub(lambda found: ", ".join(sorted(found[0].split(", "))), reason)
         reasons.setdefault(node.name, _OPERATOR_REPR.sub(r"\1", reason))
 
     with mock.patch.object(WhyNoPartitionReporter, "report_reject", report_reject):

@@ -1,13 +1,14 @@
 """Builds other people's networks, and PyTorch's own samples of layers and operators, and prints how they end.
 
     .venv/bin/uv pip install --no-deps --requirements benchmarks/zoo/requirements.txt
-    .venv/bin/python -m benchmarks.zoo [networks] [layers] [operators]
+    .venv/bin/python -m benchmarks.zoo [networks] [bundles] [layers] [operators]
 
 The workspace stays, so that each case can be repeated there.
 """
 
 import argparse
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -26,7 +27,7 @@ Results = dict[tuple[str, str, str], dict[str, Any]]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["networks", "layers", "operators"])
+    parser.add_argument("parts", nargs="*", default=["networks", "bundles", "layers", "operators"])
     parser.add_argument("--folder", type=Path, default=Path(__file__).parents[2] / "build/_zoo")
     options = parser.parse_args()
     write_workspace(folder := options.folder)
@@ -34,6 +35,8 @@ def main() -> None:
     shutil.copytree(Path(__file__).with_name("models"), folder / "models", dirs_exist_ok=True)
     if "networks" in options.parts:
         networks(folder)
+    if "bundles" in options.parts:
+        bundles(folder)
     for part, write in (("layers", samples.write_layers), ("operators", samples.write_operators)):
         if part in options.parts:
             write(folder)
@@ -72,6 +75,24 @@ def cycles_against_plain(results: Results) -> dict[tuple[str, str], float]:
     }
 
 
+def bundles(folder: Path) -> None:
+    """Each network's firmware in plain C, beside what ExecuTorch's runtime needs for the same program."""
+    selectors = [f"{family}:u55" for family in FAMILIES]
+    made = {name: result["bundle"] for name, result in doit(folder, "bundle", selectors).items() if result["bundle"]}
+    manifests = {name: json.loads((folder / path / "manifest.json").read_text()) for name, path in made.items()}
+    linked = doit(folder, "bundle", selectors, "--firmware")
+    on_runtime = doit(folder, "test", selectors, LOWERIT_RUNNER="qemu")
+    print("| network | code | flash | RAM | the runtime's pools |\n|---|---|---|---|---|")
+    for name in made:
+        own, peer = linked[name]["firmware"], on_runtime[name]
+        sizes = [f"{own[f'{part}_bytes']:,}" for part in ("code", "flash", "ram")] if own else [linked[name]["message"]]
+        pools = f"{peer['method_pool_bytes'] + peer['temp_pool_bytes']:,}" if peer["temp_pool_bytes"] else ending(peer)
+        print(f"| {name[1]} | {' | '.join(sizes)} | {pools} |")
+    plain = [name for name in made if not manifests[name].get("why_runtime")]
+    checked = [name for name in plain if linked[name]["firmware"]]
+    print(f"\nOf {len(made)} bundles, {len(plain)} need no runtime, and {len(checked)} pass their self-check on QEMU.")
+
+
 def count(part: str, results: Results) -> None:
     for target in NPUS:
         own = {case: result for (_, case, on), result in results.items() if on == target}
@@ -92,9 +113,9 @@ def ending(result: dict[str, Any]) -> str:
     return ", ".join(filter(None, words))
 
 
-def doit(folder: Path, verb: str, selectors: list[str], *options: str) -> Results:
+def doit(folder: Path, verb: str, selectors: list[str], *options: str, **variables: str) -> Results:
     command = [sys.executable, "-P", "-m", "doit", *(f"{verb}:{selector}" for selector in selectors), *options]
-    if subprocess.run(command, cwd=folder, stdout=sys.stderr).returncode not in (0, 1, 2):
+    if subprocess.run(command, cwd=folder, stdout=sys.stderr, env=os.environ | variables).returncode not in (0, 1, 2):
         sys.exit("doit did not finish")
     results = json.loads((folder / "build/last-run.json").read_text())["results"]
     return {(result["model"], result["case"], result["target"]): result for result in results}

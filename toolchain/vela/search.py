@@ -93,7 +93,9 @@ def repair(
         sufficient = next(filter(suffice, candidates), None)
         # A known workaround costs little, and each trial compiles the whole graph.
         share = min(1, _OPERATORS_OF_A_SMALL_GRAPH / len(file.blocks[0].operators)) if sufficient == find(KNOWN) else 1
-        return None if sufficient is None else _fewest(sufficient, kept, suffice, int(share * _MOST_TRIALS_TO_DROP))
+        # An optimized graph must win with its workarounds anyway, so a large one gets fewer trials still.
+        trials = int(share ** (2 if original else 1) * _MOST_TRIALS_TO_DROP)
+        return None if sufficient is None else _fewest(sufficient, kept, suffice, trials)
 
     chosen = known if all_agree(probes) and is_right(known := find(KNOWN)) else fewest_that(is_right)
     # A proved miscompile must not give way to a program that only cannot be run. A hazard may, as it is seen to go.

@@ -85,6 +85,7 @@ def test_the_cpus_kernels_and_the_state_are_plain_c(space):
     kernels = {kernel.partition("::")[2].partition(".")[0] for kernel in manifest["kernels"]}
     assert kernels >= {"index_select", "_softmax", "argmax", "copy_"} and not manifest["needs_runtime"]
     assert manifest["state"]["sequence_calls"] == 6
+    assert result["ram_bytes"] < 300 * 16, "the table of words stays in flash"
 
 
 def test_a_program_that_needs_the_runtime_says_why(space):

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from toolchain.fx.editing import arguments, replacement, shape
+from toolchain.fx.editing import arguments, erase_unused, quantized, replacement, shape
+from toolchain.fx.graphs import grid_of
 from toolchain.fx.rewrites.constants import constant_value
 from toolchain.internals.fx import is_whole_program
 from toolchain.rules import U55, Found, rewrite
@@ -86,3 +87,26 @@ def has_whole_factors(node: Node) -> bool:
 
 def _is_float(node: Node) -> bool:
     return bool(node.meta["val"].is_floating_point()) and is_whole_program(node.graph)
+
+
+@rewrite("quantized", U55)
+def lookup_in_integers(node: Node) -> Found:
+    """To look up an embedding, the CPU dequantizes the whole table into RAM in every run."""
+    if node.target not in (aten.index_select.default, aten.embedding.default) or not is_whole_program(node.graph):
+        return None
+    table, index = node.args[0], node.all_input_nodes[-1]
+    if not grid_of(table) or table.args[0].op != "get_attr" or constant_value(index) is not None:
+        return None
+    same_grid = (quantized.quantize_per_tensor.default, table.args[1:])
+    if any((user.target, user.args[1:]) != same_grid for user in node.users):
+        return None
+
+    def look_up() -> None:
+        node.update_arg(0, table.args[0])
+        node.meta["val"] = node.meta["val"].to(table.args[5])
+        for quantize in list(node.users):
+            quantize.replace_all_uses_with(node)
+            node.graph.erase_node(quantize)
+        erase_unused(table)
+
+    return look_up

@@ -64,7 +64,8 @@ def _page_of(folder: Path, count: int) -> str:
     data = json.loads(_DATA.findall((folder / "build/_report/index.html").read_text())[0])
     results, details = [], Details()
     for number, row in zip(range(count), itertools.cycle(data["results"])):
-        result = msgspec.convert(row | {"model": f"model{number // 20}", "case": f"case{number}"}, Result)
+        names = {"model": f"model{number // 20}", "case": f"case{number}"}
+        result = msgspec.convert(row | names, Result, str_keys=True)
         details.outlines[f"{result.model}/{result.case}"] = data["outlines"].get(f"{row['model']}/{row['case']}", [])
         details.results[result.name] = {name: row.get(name) for name in ("layer_snr_db", "files")}
         results.append(result)

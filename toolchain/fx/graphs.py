@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
 from toolchain.internals.fx import is_changed, is_erased
-from toolchain.internals.speedups import applying, files
+from toolchain.internals.speedups import applying, code_generation, fake_tensors, files, repeated
 from toolchain.internals.trees import tree_leaves, tree_unflatten
 from toolchain.rules import Driver, Phase
 from toolchain.spec.stage_reports import Grid, NonFiniteWeight
@@ -114,6 +114,8 @@ def save_graph(program: ExportedProgram, path: Path) -> None:
         name = origin(node)
         node.meta.pop("from_node", None)  # It holds addresses.
         node.meta.pop("stack_trace", None)
+        if custom := node.meta.get("custom"):  # Whether these are there depends on what torch has cached.
+            node.meta["custom"] = {key: value for key, value in custom.items() if "_torchdynamo_disable" not in key}
         if name:
             node.meta["stack_trace"] = _ORIGIN.format(name)
         if stack := node.meta.get("nn_module_stack"):  # Its keys may be addresses too.
@@ -130,7 +132,7 @@ def _renumbered(key: str, numbers: dict[str, str]) -> str:
 
 
 def load_graph(path: Path) -> ExportedProgram:
-    with applying(files.patches):
+    with applying(files.patches, fake_tensors.patches, code_generation.patches, repeated.patches):
         return torch.export.load(io.BytesIO(path.read_bytes()))
 
 

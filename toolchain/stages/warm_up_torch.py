@@ -14,6 +14,7 @@ from torchao.quantization.pt2e import quantize_pt2e  # noqa: F401
 
 from toolchain.fx import graphs
 from toolchain.internals.speedups import tracing
+from toolchain.internals.speedups.passes import faster_passes
 from toolchain.internals.warm_up import forgo_fake_devices, release_graphs
 from toolchain.stages import export, rewrite  # noqa: F401
 
@@ -28,7 +29,7 @@ def save_small_graph(path: Path) -> None:
 def warm_up() -> None:
     torch.set_num_threads(1)  # A fork after work on several threads deadlocks.
     forgo_fake_devices()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, faster_passes():
         save_small_graph(path := Path(folder, "graph.pt2"))
         to_edge(graphs.load_graph(path)).to_executorch()
     release_graphs()

@@ -36,11 +36,17 @@ _CHECKSUMS = {
     "torch._subclasses.fake_tensor": 0xB15E4BB6,
     "torch.export.decomp_utils": 0x4E0BDC16,
     "torch.export.exported_program": 0xB8F932A4,
+    "torch.fx.experimental.proxy_tensor": 0x1CD43B6D,
+    "torch.fx.graph": 0x238ED005,
     "torch.fx.graph_module": 0xD5725C94,
+    "torch.fx.interpreter": 0xE5769D2F,
+    "torch.fx.proxy": 0x73CD4E1F,
+    "torch.utils._traceback": 0x3946AC80,
     "torchao.quantization.pt2e.observer": 0x71589F8D,
     "torchao.quantization.pt2e.qat_utils": 0xCC650FC8,
     "torchgen.model": 0xAC1C2433,
 }
+_STANDARD = ("typing", "traceback")
 
 
 def _is_as_released(module: str) -> bool:
@@ -64,7 +70,7 @@ def applying(*groups: Callable[[], Iterable[Patch]], checked: Iterable[str] = ()
 
     `checked` names further modules that the caller has found to be as released.
     """
-    known = {*(name.removesuffix(".__init__") for name in _CHECKSUMS), *checked, "typing"}
+    known = {*(name.removesuffix(".__init__") for name in _CHECKSUMS), *checked, *_STANDARD}
     with contextlib.ExitStack() as stack:
         for group in groups if enabled() else ():
             patches = list(group())

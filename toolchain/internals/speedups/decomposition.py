@@ -2,11 +2,13 @@
 
 import functools
 import importlib
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch import library
 from torch._decomp import decomposition_table, get_decompositions
 from torch._export.utils import _is_cia_op, _is_preservable_cia_op
 from torch._ops import OperatorBase, OpOverload
@@ -46,7 +48,13 @@ def patches() -> Iterator[Patch]:
 
 def _until_an_operator_is_registered(compute: Callable[[], Any]) -> Callable[[], Any]:
     remembered = functools.cache(lambda registered: compute())
-    return lambda: remembered(len(torch._C._dispatch_get_registrations_for_dispatch_key("CompositeImplicitAutograd")))
+    return lambda: remembered(_count_composites(len(sys.modules), len(library._impls), len(torch.ops.loaded_libraries)))
+
+
+@functools.lru_cache(1)
+def _count_composites(*_: int) -> int:
+    """Counting takes milliseconds, and only an import, a library or a call from Python registers a kernel."""
+    return len(torch._C._dispatch_get_registrations_for_dispatch_key("CompositeImplicitAutograd"))
 
 
 # Each decomposition would search every operator namespace, twice over, for the same answer.

@@ -1,24 +1,21 @@
-"""ExecuTorch's passes each replay the whole graph. These patches make a pass cheap to create, and a replay cheap."""
+"""The patches for quantizing and lowering, among them those that make ExecuTorch's passes cheap to create."""
 
 import contextlib
 import functools
-import traceback
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
-from executorch.backends.arm._passes import arm_pass
-from executorch.exir import delegate, pass_base
+from executorch.exir import delegate, pass_base, tensor
+from executorch.exir.dialects.edge import _ops as edge_ops
 from torch._export import pass_base as torch_pass_base
-from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx import Graph, GraphModule, Interpreter, Node, Proxy
+from torch.fx import Graph, GraphModule, Interpreter, Proxy
+from torch.fx import traceback as fx_traceback
 from torch.fx.graph import CodeGen
 from torch.fx.immutable_collections import immutable_list
-from torch.fx.node import map_aggregate
+from torch.utils import _pytree as pytree
 
 from toolchain.internals.speedups import (
     Patch,
@@ -29,22 +26,24 @@ from toolchain.internals.speedups import (
     decomposition,
     delegates,
     fake_tensors,
+    repeated,
+    replay,
 )
 
 # ExecuTorch's developers edit it in place, so its version says too little. An edit must never be patched over.
-_CHECKSUMS = {pass_base: 0x48412787, arm_pass: 0x49BC487B, delegate: 0x141AA3C1}
+_CHECKSUMS = {pass_base: 0x48412787, delegate: 0x141AA3C1, tensor: 0x234F0EC4, edge_ops: 0x5A672FB5}
 _IDLE_INTERPRETER = Interpreter(GraphModule(torch.nn.Module(), Graph()))
 _TORCH_BASE = torch_pass_base._ExportPassBaseDeprecatedDoNotUse
-_PLAIN = {int, float, bool, str, type(None), torch.dtype}
-_PROXY_VALUES = (pass_base.ProxyValue, torch_pass_base.ProxyValue)
-_MADE_BY = "_lowerit_made_by"
+_dim_order = tensor.dim_order_from_stride
+_remembered_dim_order = functools.lru_cache(4096)(_dim_order)
+_describe_operator = functools.cache(edge_ops.EdgeOpOverload.__repr__)
 
 
 @contextlib.contextmanager
 def faster_passes() -> Iterator[None]:
     """Applies the patches for quantizing and lowering, where none of a user's code runs."""
-    others = (batch_norms, calibration, code_generation, decomposition, fake_tensors)
-    with applying(_patches, *(module.patches for module in others), checked=[pass_base.__name__]):
+    others = (batch_norms, calibration, code_generation, decomposition, fake_tensors, repeated)
+    with applying(_patches, *(module.patches for module in others), checked=[one.__name__ for one in _CHECKSUMS]):
         yield
 
 
@@ -56,19 +55,41 @@ def is_executorch_as_released() -> bool:
 def _patches() -> Iterator[Patch]:
     if is_executorch_as_released():
         yield from delegates.patches()
+        yield from replay.patches()
         yield pass_base._ExportPassBase, "__init__", _initialise
-        for base in (pass_base._ExportPassBase, _TORCH_BASE):
-            yield base, "_fx", functools.partialmethod(_replay, base._fx)
+        yield pass_base._ExportPassBase, "call_submodule", _call_submodule
         for tracer in (pass_base.ExportPass.ExportTracer, _TORCH_BASE.ExportTracer):
             yield tracer, "create_arg", functools.partialmethod(_create_arg, tracer.create_arg)
-        for interpreter in (pass_base._ExportPassBase.ExportInterpreter, _TORCH_BASE.ExportInterpreter):
-            yield interpreter, "run_node", _run_node
-        # Arm's passes format the whole stack for each node that they make, and keep one frame.
-        yield arm_pass, "traceback", SimpleNamespace(format_stack=_last_two_frames)
+        yield edge_ops.EdgeOpOverload, "__str__", lambda operator: _describe_operator(operator)
+        yield tensor, "dim_order_from_stride", _dim_order_of
 
 
-def _last_two_frames() -> list[str]:
-    return traceback.format_stack(limit=3)[:-1]
+def _dim_order_of(stride: Any, sizes: Any = None) -> Any:
+    """The original defines a class on each call."""
+    if all(type(number) is int for number in (*stride, *(sizes or ()))):
+        return _remembered_dim_order(tuple(stride), sizes if sizes is None else tuple(sizes))
+    return _dim_order(stride, sizes)
+
+
+def _call_submodule(graph_pass: Any, module: GraphModule, inputs: Any) -> Any:
+    """The original builds an empty module for each replay."""
+    outer = graph_pass.tracer, graph_pass.interpreter
+    tracer = graph_pass.tracer = graph_pass.ExportTracer(graph_pass, module.graph._codegen)
+    tracer.fake_tensor_mode = outer[0].fake_tensor_mode
+    interpreter, graph_pass.interpreter = graph_pass.ExportInterpreter(graph_pass, module), _IDLE_INTERPRETER
+    with fx_traceback.preserve_node_meta():
+        interpreter.run(*map(_data_of, inputs))
+    replayed = GraphModule(graph_pass.tracer.root, graph_pass.tracer.graph)
+    graph_pass._validate_symbolic_input_snapshots(module, replayed)
+    replayed.meta = module.meta.copy()
+    graph_pass.tracer, graph_pass.interpreter = outer
+    return pass_base.PassResult(replayed, True)
+
+
+def _data_of(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value
+    return pytree.tree_map_only(pass_base.ProxyValue, lambda proxy: proxy.data, value)
 
 
 class _TracerOnDemand:
@@ -96,75 +117,10 @@ def _initialise(graph_pass: Any) -> None:
 def _create_arg(tracer: Any, original: Any, value: Any) -> Any:
     """The original asks of each number in an argument whether it is a module, a parameter or a custom class."""
     kind = type(value)
-    if kind in _PLAIN:
+    if kind in fake_tensors.PLAIN:
         return value
     if kind is Proxy:
         return value.node
     if kind in (tuple, list, immutable_list):
         return (tuple if kind is tuple else list)(_create_arg(tracer, original, item) for item in value)
     return {} if kind is dict and not value else original(tracer, value)
-
-
-def _run_node(interpreter: Any, node: Node) -> Any:
-    """The original also formats each node, for a text that only one debugging pass reads."""
-    interpreter.node, interpreter.callback.node_debug_str = node, node.name
-    return Interpreter.run_node(interpreter, node)
-
-
-def _replay(graph_pass: Any, original: Any, kind: str, target: Any, args: Any, kwargs: Any, meta: Any) -> Any:
-    """Keeps a node's fake result if the last replay computed it by this very call, on these very fake tensors."""
-    call, known = _identity(target, args, kwargs), meta.data.get("val")
-    if call is None:
-        return original(graph_pass, kind, target, args, kwargs, meta)
-    if type(known) is not FakeTensor or vars(known).get(_MADE_BY, (None,))[0] != (call, _form(known)):
-        result = original(graph_pass, kind, target, args, kwargs, meta)
-        if type(made := result.data) is FakeTensor and _MADE_BY not in vars(made) and _is_static(made):
-            # The arguments are kept alive, so that no other tensor takes one of their ids.
-            vars(made)[_MADE_BY] = _Note(((call, _form(made)), _each(args, "data")))
-        return result
-    tracer = graph_pass.tracer
-    name = tracer.graph._target_to_str(target.overloadpacket.__name__) if isinstance(target, OpOverload) else None
-    proxy = tracer.create_proxy(kind, target, _each(args, "proxy"), dict(_each(kwargs, "proxy")), name=name)
-    proxy.node.meta.update(meta.data, tensor_meta=None)
-    return _PROXY_VALUES[isinstance(graph_pass, _TORCH_BASE)](known, proxy)
-
-
-class _Note(tuple[Any, ...]):
-    def __deepcopy__(self, memo: Any) -> tuple[None]:
-        """A copy of a fake tensor was made by no call."""
-        return (None,)
-
-
-def _each(values: Any, attribute: str) -> Any:
-    return map_aggregate(values, lambda value: getattr(value, attribute) if isinstance(value, _PROXY_VALUES) else value)
-
-
-def _identity(target: Any, args: Any, kwargs: Any) -> list[Any] | None:
-    """Gives None for a call that may not be remembered: one that changes a tensor, or takes anything unusual."""
-    if not hasattr(target, "_schema") or target._schema.is_mutable:
-        return None
-    parts: list[Any] = [target, *kwargs]
-    pending = [*args, *kwargs.values()]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, _PROXY_VALUES):
-            if type(value.data) is not FakeTensor or not _is_static(value.data):
-                return None
-            parts += (id(value.data), _form(value.data))
-        elif isinstance(value, list | tuple):
-            parts.append(len(value))
-            pending += value
-        elif value is None or isinstance(value, int | float | str | torch.dtype | torch.device | torch.memory_format):
-            parts += (type(value), value)
-        else:
-            return None
-    return parts
-
-
-def _form(tensor: FakeTensor) -> tuple[Any, ...]:
-    """A pass may change a tensor's type, shape and strides in place."""
-    return tensor.dtype, tensor.shape, tensor.stride()
-
-
-def _is_static(tensor: FakeTensor) -> bool:
-    return tensor.constant is None and not tensor._has_symbolic_sizes_strides

@@ -14,7 +14,7 @@ from torch.fx import GraphModule
 from torch.fx.graph import CodeGen, _PyTreeCodeGen
 from torch.utils import _pytree as pytree
 
-from toolchain.internals.speedups import Patch, applying, code_generation, enabled, fake_tensors
+from toolchain.internals.speedups import Patch, applying, code_generation, enabled, fake_tensors, repeated
 
 _check_constraints = functional_export._suggest_or_raise_constraint_violation
 _LEAF = pytree.tree_structure(0)
@@ -31,13 +31,13 @@ def export(module: torch.nn.Module, inputs: tuple[Any, ...]) -> ExportedProgram:
     for hook in (type(os.environ).__getitem__, type(os.environ).__iter__):
         if hasattr(hook, "__wrapped__"):
             hook._torchdynamo_inline = inspect.unwrap(hook)  # type: ignore[union-attr]
-    with applying(_patches, code_generation.patches, fake_tensors.patches):
+    with applying(_patches, code_generation.patches, fake_tensors.patches, repeated.patches):
         return torch.export.export(module, inputs, strict=True)
 
 
 def export_graph(module: GraphModule, inputs: tuple[Any, ...]) -> ExportedProgram:
     """For a graph that we have rewritten. It holds no Python to analyse, and dynamo would take five times as long."""
-    with applying(code_generation.patches, fake_tensors.patches):
+    with applying(code_generation.patches, fake_tensors.patches, repeated.patches):
         return torch.export.export(module, inputs, strict=False)
 
 

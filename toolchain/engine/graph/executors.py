@@ -46,6 +46,11 @@ class Executors(contextlib.ExitStack):
         self._cluster: Cluster | None = None
         self._lock = threading.Lock()
 
+    @property
+    def has_a_core_to_spare(self) -> bool:
+        """Whether an action may run here while we still look others up, and so before `prepare`."""
+        return self.jobs > 1 and not self.always and not os.environ.get("LOWERIT_CLUSTER", "").strip()
+
     def prepare(self, rules: Iterable[Rule]) -> int:
         """Gets ready to run actions of these rules. Returns how many threads should wait for them."""
         cluster = self.cluster() if not all(rule.observed for rule in rules) else None

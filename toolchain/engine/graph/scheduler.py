@@ -11,6 +11,7 @@ from toolchain.engine.graph.build_folder import BuildFolder
 from toolchain.engine.graph.builder import REPAIRS, Builder, vanishing_files
 from toolchain.engine.graph.executors import Executors
 from toolchain.engine.graph.goal import Outcomes, Rounds, Value
+from toolchain.engine.graph.head_start import HeadStart
 from toolchain.engine.graph.step import Outcome, Step
 from toolchain.engine.graph.task import Task, with_needs
 from toolchain.engine.workers.failures import describe_os_error
@@ -71,9 +72,16 @@ class Scheduler:
         """One round. Each task comes after its needs. One that was settled before has its files shown again."""
         # Making doit tasks of what is cached would cost more than looking it up.
         stale: dict[Task, None] = {}
-        for task in tasks:
-            if not stale.keys().isdisjoint(task.needs) or not self._reuse(task):
-                stale[task] = None
+        with HeadStart(self.builder.build) as head_start:
+            may_start = stop_at is None and not self.builder.shared and self.executors.has_a_core_to_spare
+            for task in tasks:
+                if task.step in head_start.steps or not stale.keys().isdisjoint(task.needs):
+                    stale[task] = None
+                elif not self._reuse(task):
+                    stale[task] = None
+                    if may_start and self._is_ready(task):
+                        self._first_task.setdefault(task.step, task)
+                        head_start.add(task.step)
         if stale and self.builder.shared:
             self._fetch(stale, self.builder.shared.at_once)
         if stale:

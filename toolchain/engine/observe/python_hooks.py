@@ -12,6 +12,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 from toolchain.engine.cache.own_code import PACKAGE
@@ -84,7 +85,7 @@ class PythonHooks:
             self._spy(os, name, self._on_lookup)
         self._spy(type(os.environ), "__getitem__", self._on_variable)
         self._spy(type(os.environ), "__iter__", lambda environ: self._on_variable(environ, EVERY_VARIABLE))
-        self._spy(builtins, "__import__", self._on_import)
+        self._import, builtins.__import__ = builtins.__import__, self._note_and_import  # type: ignore[assignment]
         sys.meta_path.insert(0, self)  # type: ignore[arg-type]
         self._is_on = True
 
@@ -208,16 +209,20 @@ class PythonHooks:
         if isinstance(name, str | bytes) and self._asked_by_user():
             self._ask(f"env:{os.fsdecode(name)}")
 
-    def _on_import(
-        self, name: str, namespace: Any = None, _locals: Any = None, _names: Any = (), level: int = 0
-    ) -> None:
-        importer = namespace.get("__name__") if isinstance(namespace, dict) else None
+    def _note_and_import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> ModuleType:
+        importer = globals.get("__name__") if isinstance(globals, dict) else None
         if level == 0 and str(importer).partition(".")[0] not in self._tools:
-            self._on_package(name)
-            # A call of the clock leaves no trace, so a file of the user's that could make one holds for a day.
-            is_users = importer and package_of(importer) not in sys.stdlib_module_names
-            if name in ("time", "datetime") and is_users and not is_installed(str(namespace.get("__file__"))):
-                self._ask(TODAY)
+            self._guarded(self._on_import, name, importer, globals)
+        return self._import(name, globals, locals, fromlist, level)
+
+    def _on_import(self, name: str, importer: Any, namespace: Any) -> None:
+        self._on_package(name)
+        # A call of the clock leaves no trace, so a file of the user's that could make one holds for a day.
+        is_users = importer and package_of(importer) not in sys.stdlib_module_names
+        if name in ("time", "datetime") and is_users and not is_installed(str(namespace.get("__file__"))):
+            self._ask(TODAY)
 
     def _on_package(self, name: str) -> None:
         package = name.partition(".")[0]

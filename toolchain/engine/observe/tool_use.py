@@ -26,7 +26,7 @@ class ToolUse:
     def __init__(
         self, packages: Packages, declared: Iterable[str], fixed_variables: Iterable[str], by_function: Iterable[str]
     ) -> None:
-        self._packages = packages
+        self.packages = packages
         self._hooks = ToolHooks(packages, declared, fixed_variables)
         self._hooks.install()
         self._functions = FunctionUse(packages, by_function, self._hooks.note_function)
@@ -81,10 +81,14 @@ class ToolUse:
                 if use.path and _has_changed(use, since_ns):
                     self._answers[use.subject] = _CHANGED
 
-    def outdated(self, memo: Memo, *, with_sources: bool) -> list[str]:
-        """The questions whose answers have changed. Those about sources take some milliseconds to ask."""
-        probes = self._probes(memo, dict(os.environ))
-        asked = (question for question in self._answers if with_sources or question.startswith(_QUICK_TO_ASK))
+    @property
+    def count_of_questions(self) -> int:
+        return len(self._answers)
+
+    def outdated(self, memo: Memo, *, checked: int) -> list[str]:
+        """The questions whose answers have changed. Sources are slow to ask, so the `checked` oldest are trusted."""
+        probes, numbered = self._probes(memo, dict(os.environ)), enumerate(self._answers)
+        asked = (question for number, question in numbered if number >= checked or question.startswith(_QUICK_TO_ASK))
         return [question for question in asked if probes.answer(question) != self._answers[question]]
 
     def observed(self, stage: str, keyed_packages: Iterable[str]) -> dict[str, str]:
@@ -126,7 +130,7 @@ class ToolUse:
             self._reached.clear()
 
     def _probes(self, memo: Memo, variables: dict[str, str], root: str = "") -> Probes:
-        return Probes(root, memo, Packages(memo, self._packages.watched, self._packages.search_path), variables)
+        return Probes(root, memo, Packages(memo, self.packages.watched, self.packages.search_path), variables)
 
 
 def _is_gone(use: Use) -> bool:

@@ -48,6 +48,8 @@ class Loaded:
     tools: ToolUse
     server: str
     """No other server has this name, not even one at the same address."""
+    servers_questions: int
+    """How many of the tools' questions the server had itself. A worker's own come after those."""
     broken_at_ns: int | None = None
     """When it began to import, if a module failed. Each later build makes it try again."""
     checked_for: str | None = None
@@ -57,7 +59,7 @@ class Loaded:
 def serve(loaded: Loaded, channel: socket.socket, pages: WrittenPages, *, is_spare: bool) -> NoReturn:
     """`channel` leads to the server, which sends each connection to a client through it."""
     if is_spare:
-        pages.copy()
+        pages.copy(until=channel)
     kind, connection = _next_client(channel)
     preloaded, size = len(sys.modules), _resident_bytes()
     for count in itertools.count(1):
@@ -137,7 +139,8 @@ def _enter_environment(request: Request, terminal: list[int]) -> None:
     os.dup2(log, 2)
     os.close(log)
     os.environb.clear()
-    os.environb.update(request.environment)
+    for name, value in request.environment:
+        os.environb[name] = value
     tempfile.tempdir = None
     os.chdir(request.observe.root if request.observe else os.path.join(request.scratch, WORK))
     # Both write the Python stack to the log, which is how a crash or a hang gets its file and line.
@@ -151,9 +154,10 @@ def _enter_environment(request: Request, terminal: list[int]) -> None:
 
 def _refusal(request: Request, loaded: Loaded) -> Reply | None:
     """The tools may remember a source, a variable or a file that has changed since."""
-    is_as_server = loaded.checked_for is None and request.fit_server == loaded.server
-    with_sources = not is_as_server and loaded.checked_for != request.build
-    outdated = loaded.tools.outdated(Store(request.cache).memo, with_sources=with_sources)
+    checked = loaded.servers_questions if request.fit_server == loaded.server else 0
+    if loaded.checked_for == request.build:
+        checked = loaded.tools.count_of_questions
+    outdated = loaded.tools.outdated(Store(request.cache).memo, checked=checked)
     if not outdated and loaded.broken_at_ns is not None and loaded.broken_at_ns < request.keyed_at_ns:
         outdated = ["source:a tool that failed to import"]
     if outdated:
@@ -174,7 +178,7 @@ def _run(request: Request, job: Job, loaded: Loaded, channel: socket.socket, pre
     noting = loaded.tools.noting(module, ignored=store, is_observed=request.observe is not None)
     if request.observe:
         stage = getattr(importlib.import_module(module), name)
-        observer = _observer(request.observe, request, image)
+        observer = _observer(request.observe, request, loaded)
         job.read_code = observer.probes.code
         with noting:
             observer.start(channel)
@@ -223,7 +227,9 @@ def _are_older(modules: list[str], packages: tuple[str, ...], time_ns: int) -> b
     return all(os.stat(path).st_ctime_ns <= time_ns for path in paths if path and os.path.exists(path))
 
 
-def _observer(observe: Observe, request: Request, image: Image) -> Observer:
+def _observer(observe: Observe, request: Request, loaded: Loaded) -> Observer:
     store = Store(request.cache)
-    probes = Probes(observe.root, store.memo, Packages(store.memo, image.watched, observe.search_path))
-    return Observer(probes, image.packages, store.root, request.scratch)
+    packages = Packages(store.memo, loaded.image.watched, observe.search_path)
+    if packages.search_path == loaded.tools.packages.search_path:
+        packages.wheels = loaded.tools.packages.wheels  # A client that finds other wheels asks another server.
+    return Observer(Probes(observe.root, store.memo, packages), loaded.image.packages, store.root, request.scratch)

@@ -21,7 +21,7 @@ from toolchain.engine.workers.written_pages import WrittenPages
 
 _WORKER_IDLE_SECONDS = 300
 # An edit takes one fresh child to list and one to export.
-_SPARES, _QUIET_SECONDS = 2, 0.01
+_SPARES, _QUIET_SECONDS = 2, 0.02
 RELOAD, STOPPED = b"r", b"s"
 """What the process that forked us is told when we stop listening: whether another must take our place."""
 
@@ -114,7 +114,7 @@ class Dispatcher:
     def _wants_a_spare(self) -> bool:
         """Only a server that warms up is large enough for forks to be slow."""
         is_due = self._spares_due and len(self._spares) < _SPARES and self._listening and self._loaded.image.warm_up
-        return bool(is_due) and self._count_busy() < len(os.sched_getaffinity(0))
+        return bool(is_due) and not self._count_busy()
 
     def _watch(self, descriptor: int, handler: Callable[[int], None], events: int = select.POLLIN) -> None:
         self._handlers[descriptor] = handler

@@ -127,11 +127,13 @@ class _Loading:
             tools.end_action()
         for name in image.modules:
             tools.questions_of(name)  # Or each fresh child would work it out again.
-        return Loaded(image, tools, os.urandom(8).hex(), started_ns if self._broken.errors else None)
+        broken_at_ns = started_ns if self._broken.errors else None
+        return Loaded(image, tools, os.urandom(8).hex(), tools.count_of_questions, broken_at_ns)
 
     def is_toolchain_unchanged(self) -> bool:
-        version = sockets.version(self._image, Packages(self._memo, self._image.watched), OwnCode(self._memo))
-        return version in os.path.basename(self._address)
+        packages = Packages(self._memo, self._image.watched)
+        self._tools.packages.wheels = packages.wheels  # Children then use the very index that is in our version.
+        return sockets.version(self._image, packages, OwnCode(self._memo)) in os.path.basename(self._address)
 
     def _import(self, modules: Iterable[str]) -> None:
         started_ns = time.time_ns()

@@ -9,6 +9,8 @@ import ctypes
 import mmap
 import os
 import re
+import select
+import socket
 
 from toolchain.engine.workers.huge_pages import private_regions
 
@@ -37,11 +39,14 @@ class WrittenPages:
                 known = self._shared[1:]
                 self._shared[1:] = (int.from_bytes(own) | int.from_bytes(known)).to_bytes(len(known))
 
-    def copy(self) -> None:
-        """Linux before 5.14 refuses, which does no harm."""
-        madvise, at = ctypes.CDLL(None).madvise, 1
+    def copy(self, until: socket.socket) -> None:
+        """Stops once there is something to read. Linux before 5.14 refuses, which does no harm."""
+        madvise, at, poll = ctypes.CDLL(None).madvise, 1, select.poll()
+        poll.register(until, select.POLLIN)
         for first, count in self._regions:
             for run in re.finditer(b"\1+", self._shared[at : at + count]):
+                if poll.poll(0):
+                    return
                 start, size = (first + run.start()) * mmap.PAGESIZE, len(run.group()) * mmap.PAGESIZE
                 madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), _MADV_POPULATE_WRITE)
             at += count

@@ -59,7 +59,7 @@ def pass_that_raised(error: BaseException | None) -> BadPass | None:
     while error is not None:
         frames += traceback.walk_tb(error.__traceback__)
         error = error.__cause__
-    passes = [one for frame, _ in frames if isinstance(one := frame.f_locals.get("self"), PassBase)]
+    passes = [one for frame, _ in frames if PassBase in type(one := frame.f_locals.get("self")).__mro__]
     own = [one for one in passes if type(one).__module__.startswith("executorch.backends.")]
     if not own:
         return None

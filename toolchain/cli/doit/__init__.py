@@ -4,5 +4,5 @@ import atexit
 import gc
 
 # Our imports and planning make many objects and few cycles. Scanning them, then and at exit, is a tenth of an idle run.
-gc.set_threshold(100_000)
+gc.set_threshold(500_000)
 atexit.register(gc.freeze)

@@ -76,17 +76,23 @@ class Memo:
         self._folder = folder
 
     def recall(self, name: str, stats: Stats, compute: Callable[[], bytes]) -> bytes:
-        state = digest_lines(f"{path} {signature(status)}" for path, status in stats).encode()
-        path = os.path.join(self._folder, digest_lines([name]))
-        seal, _, value = (files.read(path) or b"").partition(b"\n")
-        if seal == digest_bytes(state + value).encode():
+        state = digest_lines([f"{path} {signature(status)}" for path, status in stats]).encode()
+        if (value := self.read(name, state)) is not None:
             return value
         settled = all(status.st_ctime_ns < time.time_ns() - _SETTLING_NS for _, status in stats)
         value = compute()
         if settled:
-            with contextlib.suppress(OSError):  # Only speed depends on it.
-                files.write(path, digest_bytes(state + value).encode() + b"\n" + value)
+            self.write(name, value, state)
         return value
+
+    def read(self, name: str, state: bytes = b"") -> bytes | None:
+        """What was written with this name and state, if that is still whole."""
+        seal, _, value = (files.read(f"{self._folder}/{digest_lines([name])}") or b"").partition(b"\n")
+        return value if seal == digest_bytes(state + value).encode() else None
+
+    def write(self, name: str, value: bytes, state: bytes = b"") -> None:
+        with contextlib.suppress(OSError):  # Only speed depends on it.
+            files.write(f"{self._folder}/{digest_lines([name])}", digest_bytes(state + value).encode() + b"\n" + value)
 
     def file(self, path: str, status: os.stat_result) -> str:
         if status.st_size < _CHEAPER_TO_READ_THAN_TO_RECALL:

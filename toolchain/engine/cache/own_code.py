@@ -29,16 +29,28 @@ class OwnCode:
         self._memo = memo
 
     @functools.cached_property
-    def _modules(self) -> dict[str, Module]:
+    def _scanned(self) -> bytes:
         stats = [(path, status) for path, status in source_files(PACKAGE_FOLDER) if path.endswith(".py")]
-        scanned = self._memo.recall(f"code {PACKAGE_FOLDER}", stats, lambda: _scan([path for path, _ in stats]))
-        return msgspec.json.decode(scanned, type=dict[str, Module])
+        return self._memo.recall(f"code {PACKAGE_FOLDER}", stats, lambda: _scan([path for path, _ in stats]))
+
+    @functools.cached_property
+    def _state(self) -> bytes:
+        return digest_bytes(self._scanned).encode()
+
+    @functools.cached_property
+    def _modules(self) -> dict[str, Module]:
+        return msgspec.json.decode(self._scanned, type=dict[str, Module])
 
     def digest_of_all(self) -> str:
         return self.digest(*self._modules)
 
     def digest(self, *roots: str) -> str:
         """Covers `roots` and all of ours that they import, at any depth and inside functions too."""
+        if (digest := self._memo.read(name := f"code {PACKAGE_FOLDER} {roots}", self._state)) is None:
+            self._memo.write(name, digest := self._digest(roots).encode(), self._state)
+        return digest.decode()
+
+    def _digest(self, roots: tuple[str, ...]) -> str:
         seen: set[str] = set()
         pending = list(roots)
         while pending:

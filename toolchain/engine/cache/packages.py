@@ -69,8 +69,10 @@ class Packages:
         self.search_path = search_path or _search_path()
         self._memo = memo
         self.watched = tuple(watched)
-        self.part = functools.cache(self._part)
+        self.known_parts: dict[str, str] = {}
+        """The digests that `part` has found. Another process of the same build may take them over."""
         self.code = functools.cache(self._code)
+        self.digest_of_code = functools.cache(lambda name, folder, mask: self.code(name, folder).digest(mask))
         self._locations = functools.cache(functools.partial(_locations, self.search_path))
         self._tree = functools.cache(memo.tree)
         self.opened_at_ns = time.time_ns()
@@ -98,9 +100,12 @@ class Packages:
     def source_paths(self, name: str) -> list[str]:
         return [location for location in self._locations(name) if name in self.watched or not is_installed(location)]
 
-    def _part(self, name: str, part: str) -> str:
+    def part(self, name: str, part: str) -> str:
         """The digest of one file of a package, or of the files that lie directly in one of its folders."""
-        return " ".join(dict.fromkeys(filter(None, map(self._memo.shallow, self._paths(name, part))))) or ABSENT
+        if (path := f"{name}/{part}") not in self.known_parts:
+            digests = dict.fromkeys(filter(None, map(self._memo.shallow, self._paths(name, part))))
+            self.known_parts[path] = " ".join(digests) or ABSENT
+        return self.known_parts[path]
 
     def _code(self, name: str, folder: str) -> FolderCode:
         stats = [entry for path in self._paths(name, folder) for entry in files_at(path)]

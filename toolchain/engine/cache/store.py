@@ -66,9 +66,23 @@ class Store:
         return f"{self.root}/ac/{key[:2]}/{key}"
 
     def entry(self, key: str) -> Entry | None:
-        sealed = files.read(self.entry_path(key)) or b""
-        body = sealed[_SEAL_LENGTH:]
-        return _decode_entry(body) if sealed[:_SEAL_LENGTH] == _seal(key, body) else None
+        return _unsealed(key, files.read(self.entry_path(key)) or b"")
+
+    def seal_if_newest(self, key: str, record: Record) -> bytes | None:
+        """No other content of the entry has this seal. An older record has none, since a newer may come to apply."""
+        entry = _unsealed(key, sealed := files.read(self.entry_path(key)) or b"")
+        return sealed[:_SEAL_LENGTH] if entry and entry.records[0] == record else None
+
+    def use_if_sealed(self, key: str, seal: bytes) -> bool:
+        """Marks the entry as used, if it has this seal."""
+        try:
+            descriptor = os.open(self.entry_path(key), os.O_RDONLY)
+            try:
+                return os.read(descriptor, _SEAL_LENGTH) == seal and not os.utime(descriptor)  # type: ignore[func-returns-value]
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return False
 
     def remember(self, action: Action, record: Record) -> None:
         key = action.key()
@@ -136,6 +150,11 @@ def _write_verified(path: str, digest: str, chunks: Iterable[bytes]) -> None:
             file.write(chunk)
         if written.hexdigest() != digest:
             raise DamagedBlobError(digest)
+
+
+def _unsealed(key: str, sealed: bytes) -> Entry | None:
+    body = sealed[_SEAL_LENGTH:]
+    return _decode_entry(body) if sealed[:_SEAL_LENGTH] == _seal(key, body) else None
 
 
 def _seal(key: str, body: bytes) -> bytes:

@@ -67,16 +67,28 @@ class BuildFolder:
         names = self.stamp(task.folder, task.layout.label).files if task.layout else ()
         return [f"{task.folder}/{name}" for name in names]
 
+    def signatures(self, task: Task, key: str, record: Record) -> dict[str, str] | None:
+        """If the task shows this very record, the state of each of its files on which that rests."""
+        if (layout := task.layout) is None:
+            return {}
+        folder, name = task.folder, f".{layout.label}{_STAMP_SUFFIX}"
+        found = {name: _signature(self._stamp_path(folder, layout.label))} | dict.fromkeys(layout.excludes, "")
+        stamp = self.stamp(folder, layout.label)
+        if (stamp.current, stamp.made) != (Version(key, record.observed), _made(layout, record)):
+            return None
+        if self._has_strays(folder, layout) or not self._intact(folder, stamp, layout.files(record)):
+            return None
+        return found | {name: sealed for name, (_, sealed) in stamp.files.items()}
+
+    def is_untouched(self, folder: str, signatures: dict[str, str]) -> bool:
+        return signatures == {name: _signature(f"{self.root}/{folder}/{name}") for name in signatures}
+
     def show(self, task: Task, key: str, record: Record) -> None:
         """Raises DamagedBlobError when a file has to be copied and the store no longer has it."""
-        if (layout := task.layout) is None:
+        if (layout := task.layout) is None or self.signatures(task, key, record) is not None:
             return
         folder, wanted, version = task.folder, layout.files(record), Version(key, record.observed)
-        made = digest_lines([" ".join(output) for output in record.outputs.items() if output[0] not in layout.unread])
-        stamp = self.stamp(folder, layout.label)
-        has_strays = layout.excludes and any(os.path.lexists(path) for path in self._paths(folder, layout.excludes))
-        if (stamp.current, stamp.made) == (version, made) and not has_strays and self._intact(folder, stamp, wanted):
-            return
+        made, has_strays = _made(layout, record), self._has_strays(folder, layout)
         with self._locked():
             stamp = self.stamp(folder, layout.label)
             if stamp.made != made or has_strays:
@@ -153,6 +165,9 @@ class BuildFolder:
         """For a stamp that names no folder: a task would write it there, or its files are the very ones written."""
         digests = {name: digest for name, (digest, _) in stamp.files.items()}
         return self._is_reserved(f"{folder}/.{label}{_STAMP_SUFFIX}") or self._intact(folder, stamp, digests)
+
+    def _has_strays(self, folder: str, layout: Layout) -> bool:
+        return any(map(os.path.lexists, self._paths(folder, layout.excludes)))
 
     def _intact(self, folder: str, stamp: Stamp, wanted: dict[str, str]) -> bool:
         found = {name: (digest, _signature(f"{self.root}/{folder}/{name}")) for name, digest in wanted.items()}
@@ -233,12 +248,18 @@ class BuildFolder:
         return f"{self.root}/{folder}/.{label}{_STAMP_SUFFIX}"
 
     def _write_stamp(self, folder: str, label: str, stamp: Stamp) -> None:
-        files.write(self._stamp_path(folder, label), msgspec.json.encode(msgspec.structs.replace(stamp, folder=folder)))
+        path = self._stamp_path(folder, label)
+        files.write(path, msgspec.json.encode(msgspec.structs.replace(stamp, folder=folder)))
+        _seal(path)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         with self._among_threads, files.locked(f"{self.root}/.lock"):
             yield
+
+
+def _made(layout: Layout, record: Record) -> str:
+    return digest_lines([" ".join(output) for output in record.outputs.items() if output[0] not in layout.unread])
 
 
 def _labels(names: Iterable[str]) -> Iterator[str]:

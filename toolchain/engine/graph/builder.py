@@ -44,7 +44,7 @@ class Builder:
         self.on_progress: Callable[[Step, Progress], None] = lambda step, progress: None
         self.on_rebuilt: Callable[[Step], None] = lambda step: None
         self._executor = executor
-        self._always = always
+        self.always = always
         self._locks: dict[Step, threading.Lock] = {}
 
     def look_up(self, key: str) -> Record | None:
@@ -56,11 +56,14 @@ class Builder:
     def look_up_shared(self, key: str) -> Record | None:
         return self.shared.find(key, self.probes) if self.shared else None
 
+    def key_of(self, step: Step) -> str | None:
+        return action.key() if (action := step.action(self._record)) else None
+
     def reuse(self, step: Step, *, fetch: bool = False) -> Outcome | None:
         """The step's outcome, if that takes no more than the local cache, or with `fetch` the shared one."""
         with self._lock(step):
             outcome = self.outcomes.get(step)
-            if outcome or self._always or (action := step.action(self._record)) is None:
+            if outcome or self.always or (action := step.action(self._record)) is None:
                 return outcome
             try:
                 outcome = self._cached(step, action) or (self._fetched(step, action) if fetch else None)
@@ -73,7 +76,7 @@ class Builder:
     def build(self, step: Step) -> Outcome:
         with self._lock(step):
             if step not in self.outcomes:
-                self.outcomes[step] = self._attempt(step, reuse=not self._always)
+                self.outcomes[step] = self._attempt(step, reuse=not self.always)
             return self.outcomes[step]
 
     def obtain(self, digests: Iterable[str]) -> bool:
@@ -167,7 +170,7 @@ class Builder:
             finished = self._executor.run(step.rule, action, functools.partial(self.on_progress, step))
         except ActionError:
             self._verify_inputs(action)
-            if self._always:  # The cached success has just been shown not to repeat.
+            if self.always:  # The cached success has just been shown not to repeat.
                 self.store.forget(action.key())
             raise
         self._verify_inputs(action)

@@ -49,7 +49,7 @@ class Executors(contextlib.ExitStack):
     @property
     def has_a_core_to_spare(self) -> bool:
         """Whether an action may run here while we still look others up, and so before `prepare`."""
-        return self.jobs > 1 and not self.always and not os.environ.get("LOWERIT_CLUSTER", "").strip()
+        return self.jobs > 1 and not os.environ.get("LOWERIT_CLUSTER", "").strip()
 
     def prepare(self, rules: Iterable[Rule]) -> int:
         """Gets ready to run actions of these rules. Returns how many threads should wait for them."""

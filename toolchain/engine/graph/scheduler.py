@@ -12,6 +12,7 @@ from toolchain.engine.graph.builder import REPAIRS, Builder, vanishing_files
 from toolchain.engine.graph.executors import Executors
 from toolchain.engine.graph.goal import Outcomes, Rounds, Value
 from toolchain.engine.graph.head_start import HeadStart
+from toolchain.engine.graph.lookups import Lookups
 from toolchain.engine.graph.step import Outcome, Step
 from toolchain.engine.graph.task import Task, with_needs
 from toolchain.engine.workers.failures import describe_os_error
@@ -71,17 +72,7 @@ class Scheduler:
     def settle(self, tasks: Sequence[Task], stop_at: StopsBuild | None = None) -> Outcomes:
         """One round. Each task comes after its needs. One that was settled before has its files shown again."""
         # Making doit tasks of what is cached would cost more than looking it up.
-        stale: dict[Task, None] = {}
-        with HeadStart(self.builder.build) as head_start:
-            may_start = stop_at is None and not self.builder.shared and self.executors.has_a_core_to_spare
-            for task in tasks:
-                if task.step in head_start.steps or not stale.keys().isdisjoint(task.needs):
-                    stale[task] = None
-                elif not self._reuse(task):
-                    stale[task] = None
-                    if may_start and self._is_ready(task):
-                        self._first_task.setdefault(task.step, task)
-                        head_start.add(task.step)
+        stale = self._reuse_all(tasks, may_start=stop_at is None and self.executors.has_a_core_to_spare)
         if stale and self.builder.shared:
             self._fetch(stale, self.builder.shared.at_once)
         if stale:
@@ -97,6 +88,30 @@ class Scheduler:
 
     def _is_ready(self, task: Task) -> bool:
         return all(need in self.outcomes and self.outcomes[need].record for need in task.needs)
+
+    def _reuse_all(self, tasks: Sequence[Task], *, may_start: bool) -> dict[Task, None]:
+        """Settles the tasks for which nothing has to run, and returns the others."""
+        stale: dict[Task, None] = {}
+        is_local = not self.builder.shared and not self.builder.always
+        lookups = Lookups(self.builder, self.folder, len(tasks)) if is_local and tasks else None
+        with HeadStart(self.builder.build) as head_start:
+            for task in lookups.likely_stale_first(tasks) if lookups and may_start else tasks:
+                if task.step in head_start.steps or not stale.keys().isdisjoint(task.needs) or not self._is_ready(task):
+                    stale[task] = None
+                elif lookups and (outcome := lookups.confirm(task)):
+                    self._record(task, outcome)
+                elif self._reuse(task):
+                    if lookups:
+                        lookups.add(task, self.outcomes[task])
+                else:
+                    stale[task] = None
+                    if lookups and may_start:
+                        lookups.add_stale(task)
+                        self._first_task.setdefault(task.step, task)
+                        head_start.add(task.step)
+            if lookups:
+                lookups.save()
+        return {task: None for task in tasks if task in stale} if stale else stale
 
     def _reuse(self, task: Task, *, fetch: bool = False) -> bool:
         """Settles the task if nothing has to run for that."""

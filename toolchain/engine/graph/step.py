@@ -29,6 +29,12 @@ def _renamed(output: str, declared: str) -> str:
     return declared.replace("-N.", number.group()) if number else declared
 
 
+@functools.cache
+def _taken(outputs: tuple[str, ...], names: frozenset[str], renamed: str | None) -> list[tuple[str, str]]:
+    """The outputs that a feed takes, each with the name that it is read under. Most steps have the same outputs."""
+    return [(name, _renamed(name, renamed) if renamed else name) for name in outputs if declared_name(name) in names]
+
+
 class Rule(Struct, frozen=True, eq=False):
     """How the steps of one stage are run."""
 
@@ -56,8 +62,8 @@ class Feed(Struct, frozen=True):
     """The name under which the other step reads the one output in `names`. Numbered files keep their numbers."""
 
     def digests(self, record: Record) -> dict[str, str]:
-        taken = {name: digest for name, digest in record.outputs.items() if declared_name(name) in self.names}
-        return {_renamed(name, self.renamed): digest for name, digest in taken.items()} if self.renamed else taken
+        outputs = record.outputs
+        return {read_as: outputs[name] for name, read_as in _taken(tuple(outputs), self.names, self.renamed)}
 
 
 class Constant(Struct, frozen=True):

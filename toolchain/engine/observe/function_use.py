@@ -71,9 +71,12 @@ class FunctionUse:
 
         SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
 
+    def has_left_no_state(self) -> bool:
+        return self._state.modules == self._loaded and (not self.ran or self._state.is_as_before())
+
     def end_action(self) -> None:
         """Makes the marks ready for the next action, in this process or a fork of it."""
-        if self._state.modules != self._loaded or (self.ran and not self._state.is_as_before()):
+        if not self.has_left_no_state():
             self.lasting.update(self.ran)
             self._state = _State(self._loaded)
         self.ran.clear()

@@ -182,7 +182,7 @@ class Probes:
     def _functions(self, subject: str) -> str:
         name, *parts = subject.split(_BETWEEN_PARTS)
         masked = (part.rpartition("=") for part in parts)
-        return _of_all([self.packages.code(name, folder).digest(mask) for folder, _, mask in masked])
+        return _of_all([self.packages.digest_of_code(name, folder, mask) for folder, _, mask in masked])
 
     def _package(self, name: str) -> str:
         if name in self.packages.watched:

@@ -50,6 +50,9 @@ class ToolUse:
         self._functions.ran.process = os.getpid()
         return self._hooks.noting(stage, self._new, ignored=ignored, is_observed=is_observed)
 
+    def has_left_no_state(self) -> bool:
+        return self._functions.has_left_no_state()
+
     def end_action(self) -> None:
         self._functions.end_action()
 
@@ -85,9 +88,10 @@ class ToolUse:
     def count_of_questions(self) -> int:
         return len(self._answers)
 
-    def outdated(self, memo: Memo, *, checked: int) -> list[str]:
+    def outdated(self, memo: Memo, *, checked: int, known_parts: dict[str, str]) -> list[str]:
         """The questions whose answers have changed. Sources are slow to ask, so the `checked` oldest are trusted."""
         probes, numbered = self._probes(memo, dict(os.environ)), enumerate(self._answers)
+        probes.packages.known_parts, probes.packages.wheels = known_parts, self.packages.wheels
         asked = (question for number, question in numbered if number >= checked or question.startswith(_QUICK_TO_ASK))
         return [question for question in asked if probes.answer(question) != self._answers[question]]
 

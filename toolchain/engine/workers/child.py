@@ -1,7 +1,8 @@
 """The life of a forked child: take on the client's environment, run one stage, and reply.
 
 A fresh child then exits. A warm worker waits for the next connection, which spares the page faults that follow a fork.
-It exits after any failure, so a fault costs only the action that met it. A spare child is forked before it is needed.
+It exits after a failure, so a fault costs only the action that met it, unless a pass has raised and left no state.
+A spare child is forked before it is needed.
 """
 
 import contextlib
@@ -38,6 +39,7 @@ from toolchain.spec.errors import BrokenImportError, UserError
 
 _MOST_ACTIONS = 1000
 _MOST_GROWTH_BYTES = 400 << 20
+_OF_THE_MACHINE = frozenset(("MemoryError", "OSError", "RecursionError", "SystemError"))
 
 
 @dataclass
@@ -67,7 +69,8 @@ def serve(loaded: Loaded, channel: socket.socket, pages: WrittenPages, *, is_spa
         if count == 1:
             pages.note()
         is_worn = count >= _MOST_ACTIONS or _resident_bytes() - size > _MOST_GROWTH_BYTES
-        stays = kind == WARM and reply.error is None and reply.cacheable and not reply.outdated and not is_worn
+        is_sound = reply.error is None or _has_failed_cleanly(reply, loaded.tools)
+        stays = kind == WARM and is_sound and reply.cacheable and not reply.outdated and not is_worn
         if stays:
             channel.sendall(IDLE)  # It comes first, or the server would end us when the client hangs up.
         _send(connection, reply)
@@ -77,6 +80,12 @@ def serve(loaded: Loaded, channel: socket.socket, pages: WrittenPages, *, is_spa
         _clean_up(loaded)
         connection = _next_client(channel)[1]
     os._exit(0)
+
+
+def _has_failed_cleanly(reply: Reply, tools: ToolUse) -> bool:
+    """A suite has many tests that a pass refuses, and each of them runs again in every build."""
+    is_ordinary = "Exception" in reply.raised and not _OF_THE_MACHINE.intersection(reply.raised)
+    return reply.bad_pass is not None and is_ordinary and tools.is_steady and tools.has_left_no_state()
 
 
 def _next_client(channel: socket.socket) -> tuple[bytes, socket.socket]:
@@ -157,7 +166,7 @@ def _refusal(request: Request, loaded: Loaded) -> Reply | None:
     checked = loaded.servers_questions if request.fit_server == loaded.server else 0
     if loaded.checked_for == request.build:
         checked = loaded.tools.count_of_questions
-    outdated = loaded.tools.outdated(Store(request.cache).memo, checked=checked)
+    outdated = loaded.tools.outdated(Store(request.cache).memo, checked=checked, known_parts=request.known_parts)
     if not outdated and loaded.broken_at_ns is not None and loaded.broken_at_ns < request.keyed_at_ns:
         outdated = ["source:a tool that failed to import"]
     if outdated:

@@ -61,6 +61,7 @@ class LocalExecutor:
             keyed_packages=tuple(action.tools),
             build=self._servers.build,
             fit_server=fit_server,
+            known_parts={} if fit_server else self._servers.packages.known_parts.copy(),
             debugging=self._debugging,
         )
 

@@ -39,6 +39,8 @@ class Request(Struct):
     """This name is new for each build, and so tells a warm worker when to look for edits to what it has loaded."""
     fit_server: str | None
     """The server whose sources were found unchanged earlier in this build."""
+    known_parts: dict[str, str] = {}
+    """Until there is one, the digests of the sources that the client has looked at in this build."""
     cores: int = 1
     debugging: Debugging = None
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import astuple
 
 from toolchain.engine import files
 from toolchain.engine.graph.scheduler import Scheduler
@@ -104,6 +104,6 @@ class RunRecord:
 
 
 def _action_report(task: Task, outcome: Outcome) -> ActionReport:
-    owner, span = asdict(task.owner), outcome.span
+    owner, span = astuple(task.owner), outcome.span
     status: Any = outcome.status  # Blocked steps were left out.
-    return ActionReport(**owner, outcome=status, seconds=round(span.seconds, 3), worker=span.worker, task=task.name)
+    return ActionReport(*owner, outcome=status, seconds=round(span.seconds, 3), worker=span.worker, task=task.name)

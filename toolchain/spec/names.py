@@ -44,4 +44,4 @@ def matches(pattern: str, name: str) -> bool:
     """`*` is the only wildcard. A long name may also be written as its folder is."""
     if "*" not in pattern:
         return pattern == name or pattern == shortened(name)
-    return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), name) is not None
+    return pattern == "*" or re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), name) is not None

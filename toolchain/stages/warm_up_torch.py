@@ -7,10 +7,14 @@ import ethosu.vela.vela  # noqa: F401
 import pytest  # noqa: F401
 import torch
 import tosa_reference_model  # noqa: F401
-from executorch import devtools  # noqa: F401
-from executorch.exir import to_edge
 from torch import nn
-from torchao.quantization.pt2e import quantize_pt2e  # noqa: F401
+
+from toolchain.internals.speedups.imports import without_inductor
+
+with without_inductor():
+    from executorch import devtools  # noqa: F401
+    from executorch.exir import to_edge
+    from torchao.quantization.pt2e import quantize_pt2e  # noqa: F401
 
 from toolchain.fx import graphs
 from toolchain.internals.speedups import tracing

@@ -78,7 +78,9 @@ class Store:
         try:
             descriptor = os.open(self.entry_path(key), os.O_RDONLY)
             try:
-                return os.read(descriptor, _SEAL_LENGTH) == seal and not os.utime(descriptor)  # type: ignore[func-returns-value]
+                if is_sealed := os.read(descriptor, _SEAL_LENGTH) == seal:
+                    os.utime(descriptor)
+                return is_sealed
             finally:
                 os.close(descriptor)
         except OSError:

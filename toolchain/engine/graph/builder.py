@@ -94,10 +94,11 @@ class Builder:
 
     def read(self, step: Step, name: str) -> bytes | None:
         """An output of a built step, or None if it cannot be had."""
-        self.restore(step, lambda record: [record.outputs[name]])
-        record = self._record(step)
-        with contextlib.suppress(DamagedBlobError):
-            return self.store.read(record.outputs[name]) if record else None
+        for is_restored in (False, True):
+            if is_restored:
+                self.restore(step, lambda record: [record.outputs[name]])
+            with contextlib.suppress(DamagedBlobError):
+                return self.store.read(record.outputs[name]) if (record := self._record(step)) else None
         return None
 
     def _lock(self, step: Step) -> threading.Lock:

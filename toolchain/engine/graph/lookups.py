@@ -40,8 +40,10 @@ class Lookups:
     def __init__(self, builder: Builder, folder: BuildFolder, count: int) -> None:
         self._builder, self._folder = builder, folder
         self._name = f"lookups v1 {count.bit_length()} {folder.root}"
-        stored = builder.store.memo.read(self._name)
-        self._last = msgspec.msgpack.decode(stored, type=_Round) if stored else _Round()
+        try:
+            self._last = msgspec.msgpack.decode(builder.store.memo.read(self._name) or b"", type=_Round)
+        except msgspec.DecodeError:
+            self._last = _Round()
         self._if_it_holds = functools.cache(self._observed_if_it_holds)
         self._confirmed: dict[Task, _Lookup] = {}
         self._found: dict[Task, Outcome] = {}
@@ -62,9 +64,8 @@ class Lookups:
         builder = self._builder
         if builder.key_of(task.step) != last.key or (observed := self._if_it_holds(last.observed)) is None:
             return None
-        if not self._folder.is_untouched(task.folder, last.files) or not builder.store.use_if_sealed(
-            last.key, last.seal
-        ):
+        is_shown = self._folder.is_untouched(task.folder, last.files)
+        if not is_shown or not builder.store.use_if_sealed(last.key, last.seal):
             return None
         record = msgspec.structs.replace(last.record, observed=observed)
         try:
@@ -89,9 +90,8 @@ class Lookups:
         lookups, numbers = dict[str, _Lookup](), dict[tuple[str, str], int]()
         for task, outcome in self._found.items():
             if outcome.record and (lookup := self._confirmed.get(task) or self._new(task, outcome, outcome.record)):
-                lookup.observed = tuple(
-                    [numbers.setdefault(pair, len(numbers)) for pair in outcome.record.observed.items()]
-                )
+                answers = outcome.record.observed.items()
+                lookup.observed = tuple([numbers.setdefault(answer, len(numbers)) for answer in answers])
                 lookups[task.name] = lookup
         self._builder.store.memo.write(self._name, msgspec.msgpack.encode(_Round(list(numbers), lookups, self._stale)))
 

@@ -17,7 +17,7 @@ import time
 import msgspec
 
 from toolchain.engine import files
-from toolchain.engine.cache.digests import Memo, digest_lines
+from toolchain.engine.cache.digests import Memo, digest_bytes, digest_lines, signature
 from toolchain.engine.cache.packages import ABSENT, Packages
 from toolchain.engine.observe.environment import visible_variables
 from toolchain.spec import source_code
@@ -164,13 +164,14 @@ class Probes:
         if not (path.endswith(".py") and os.path.isfile(path) and os.access(path, os.R_OK)):
             return SourceCode(self.answer(f"file:{subject}"))
 
-        def parse() -> bytes:
+        # It goes by the content, since a file that was saved a moment ago is parsed by the client and its children.
+        source, name = files.read(path) or b"", f"{view} {sys.version} {path}"
+        state = f"{digest_bytes(source)} {signature(os.stat(_PARSER))}".encode()
+        if (parsed := self._memo.read(name, state)) is None:
             from toolchain.spec.source_parsing import read_code
 
-            return msgspec.json.encode(read_code(files.read(path) or b"", view))
-
-        stats = [(source, os.stat(source)) for source in (path, _PARSER)]
-        return msgspec.json.decode(self._memo.recall(f"{view} {sys.version} {path}", stats, parse), type=SourceCode)
+            self._memo.write(name, parsed := msgspec.json.encode(read_code(source, view)), state)
+        return msgspec.json.decode(parsed, type=SourceCode)
 
     def _link(self, subject: str) -> str:
         return digest_lines([self._from_root(os.readlink(os.path.join(self.root, subject)))])

@@ -63,6 +63,8 @@ class ToolHooks:
         self._imports: set[tuple[str, str]] = set()
         self._bystanders: set[str] = set()
         """Modules whose imports are not followed."""
+        self._repeated: dict[tuple[str, tuple[str, ...]], ModuleType] = {}
+        """What their `from` statements gave."""
         self._watched = packages.watched
         self._inside = threading.local()
         self._is_on = False
@@ -134,12 +136,18 @@ class ToolHooks:
     def _import_and_note(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
+        importer = globals.get("__name__") if type(globals) is dict else None
+        # Nearly all imports are torch's own, and many of those are in its inner loops.
+        if importer in self._bystanders and not name.startswith(self._watched):
+            if level or type(fromlist) is not tuple:
+                return self._import(name, globals, locals, fromlist, level)
+            if (module := self._repeated.get((name, fromlist))) is None or sys.modules.get(name) is not module:
+                module = self._repeated[name, fromlist] = self._import(name, globals, locals, fromlist, level)
+            return module
         try:
             return self._import(name, globals, locals, fromlist, level)
         finally:
-            importer = globals.get("__name__") if type(globals) is dict else None
-            # Nearly all imports are torch's own, and many of those are in its inner loops.
-            if self._is_on and (importer not in self._bystanders or name.startswith(self._watched)):
+            if self._is_on:
                 self._on_statement(str(importer), name, fromlist or (), level, globals)
 
     def _on_statement(self, importer: str, name: str, members: Iterable[str], level: int, names: Any) -> None:

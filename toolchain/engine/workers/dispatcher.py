@@ -21,7 +21,7 @@ from toolchain.engine.workers.written_pages import WrittenPages
 
 _WORKER_IDLE_SECONDS = 300
 # An edit takes one fresh child to list and one to export.
-_SPARES, _QUIET_SECONDS = 2, 0.02
+_SPARES, _QUIET_SECONDS = 2, 0.045
 RELOAD, STOPPED = b"r", b"s"
 """What the process that forked us is told when we stop listening: whether another must take our place."""
 

@@ -32,6 +32,7 @@ _CHECKSUMS = {
     "torch._export.pass_base": 0x12AB9AC3,
     "torch._export.serde.serialize": 0x1D2F8A5B,
     "torch._export.utils": 0x22C7A175,
+    "torch._inductor.fx_passes.post_grad": 0x76242FE0,
     "torch._ops": 0x0E01D705,
     "torch._subclasses.fake_tensor": 0xB15E4BB6,
     "torch.export.decomp_utils": 0x4E0BDC16,

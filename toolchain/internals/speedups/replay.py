@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -74,20 +75,21 @@ def _placeholder(graph_pass: Any, name: str, value: Any, meta: Any) -> Any:
 
 def _replaying(original: Any, proxy_value: type) -> Any:
     def replay(graph_pass: Any, kind: str, target: Any, args: Any, kwargs: Any, meta: Any) -> Any:
-        tracer = graph_pass.tracer
-        if type(target) not in (OpOverload, EdgeOpOverload) or type(tracer) not in _TRACERS:
+        tracer, is_operator = graph_pass.tracer, isinstance(target, OpOverload | EdgeOpOverload)
+        if type(tracer) not in _TRACERS or not (is_operator or kind == "output" or target is operator.getitem):
             return original(graph_pass, kind, target, args, kwargs, meta)
-        call: list[Any] = [target._op if type(target) is EdgeOpOverload else target, *kwargs]
+        call: list[Any] = [target._op if isinstance(target, EdgeOpOverload) else target, *kwargs]
         try:
             (values, named_values), (nodes, named) = _apart((args, [*kwargs.values()]), proxy_value, call)
         except _UnusualError:
             return original(graph_pass, kind, target, args, kwargs, meta)
-        if _may_alias(target):
+        if may_alias := is_operator and _may_alias(target):
             call += map(id, _tensors((values, named_values)))
-        if (result := _known(meta.data.get("val"), call, tracer)) is None:
-            result = target(*values, **dict(zip(kwargs, named_values, strict=True)))
-            _note(result, call, (values, named_values) if _may_alias(target) else None, target)
-        name = tracer.graph._target_to_str(target.overloadpacket.__name__ if type(target) is OpOverload else target)
+        if not is_operator or (result := _known(meta.data.get("val"), call, tracer)) is None:
+            result = getattr(graph_pass.interpreter, kind)(target, values, dict(zip(kwargs, named_values, strict=True)))
+            if is_operator and not target._schema.is_mutable:
+                _note(result, call, (values, named_values) if may_alias else None)
+        name = tracer.graph._target_to_str(target.overloadpacket.__name__ if isinstance(target, OpOverload) else target)
         node = _append(tracer.graph, kind, target, tuple(nodes), dict(zip(kwargs, named, strict=True)), name)
         _inherit(node, meta.data)
         shape_env = graph_pass.fake_tensor_mode and graph_pass.fake_tensor_mode.shape_env
@@ -103,8 +105,8 @@ def _replaying(original: Any, proxy_value: type) -> Any:
 
 
 @functools.cache
-def _may_alias(operator: Any) -> bool:
-    return any(argument.alias_info for argument in operator._schema.arguments)
+def _may_alias(target: Any) -> bool:
+    return any(argument.alias_info for argument in target._schema.arguments)
 
 
 def _apart(value: Any, proxy_value: type, call: list[Any]) -> tuple[Any, Any]:
@@ -145,10 +147,9 @@ def _known(value: Any, call: list[Any], tracer: Any) -> FakeTensor | None:
     return value
 
 
-def _note(result: Any, call: list[Any], kept: Any, operator: Any) -> None:
+def _note(result: Any, call: list[Any], kept: Any) -> None:
     """The arguments of a view are kept alive, so that no other tensor takes one of their ids."""
-    is_new = type(result) is FakeTensor and _MADE_BY not in vars(result) and not operator._schema.is_mutable
-    if is_new and (form := form_of(result)):
+    if type(result) is FakeTensor and _MADE_BY not in vars(result) and (form := form_of(result)):
         vars(result)[_MADE_BY] = _Note([*call, form], kept)
 
 
@@ -166,7 +167,7 @@ def _inherit(node: Node, given: dict[str, Any]) -> None:
     """A node gets the metadata that the pass gives it, on top of some from the node that is being replayed."""
     replayed, meta = fx_traceback.current_meta if fx_traceback.should_preserve_node_meta else None, node.meta
     if replayed is not None:
-        if replayed.get("stack_trace"):
+        if replayed.get("stack_trace") and node.op != "output":
             meta["stack_trace"] = replayed["stack_trace"]
         for field in _COPY_META_FIELDS:
             if field in replayed and field not in given:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from toolchain.engine.graph.goal import together
 from toolchain.goals.build import Build
 from toolchain.goals.context import Context
+from toolchain.goals.early_export import export_while_listing
 from toolchain.goals.early_failures import EarlyFailures
 from toolchain.goals.verbs import EVERY_VERB, VERBS, parse
 from toolchain.plan.results import is_failed_check
@@ -30,6 +31,8 @@ def build(selectors: Sequence[str], context: Context, record: RunRecord) -> tupl
         Progress(record.stream, with_bar=not context.options.debugging) as progress,
         context.scheduler.telling(progress),
     ):
+        if len(selectors) == 1 and EVERY_VERB[(selector := parse(selectors[0])).verb].last_stage != "list":
+            export_while_listing(selector, context)
         goals = [plan_goal(text, context) for text in selectors]
         _refuse_stray_options(goals, context)
         chains = (chain for goal in goals if goal.announces_failures for chain in goal.chains)

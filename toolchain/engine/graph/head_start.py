@@ -1,17 +1,29 @@
-"""Builds the first stale steps, one after another, while the scheduler still looks the others up."""
+"""Builds steps before their round does. Whoever builds one of them next waits for it, and gets its outcome."""
 
 import contextlib
+import itertools
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from toolchain.engine.graph.step import Step
 
+Build = Callable[[Step], object]
+
+
+def start_building(build: Build, steps: Iterable[Step]) -> None:
+    def work() -> None:
+        with contextlib.suppress(Exception):  # The step's own task meets the same fault, and reports it.
+            for step in steps:
+                build(step)
+
+    threading.Thread(target=work, daemon=True).start()
+
 
 class HeadStart(contextlib.AbstractContextManager["HeadStart"]):
-    """Leaving it starts no more steps. One that is under way goes on, and whoever builds it next waits for it."""
+    """Builds the first stale steps one after another, while the others are looked up. Leaving it starts no more."""
 
-    def __init__(self, build: Callable[[Step], object]) -> None:
+    def __init__(self, build: Build) -> None:
         self.steps: set[Step] = set()
         self._build = build
         self._waiting: queue.SimpleQueue[Step | None] = queue.SimpleQueue()
@@ -23,11 +35,7 @@ class HeadStart(contextlib.AbstractContextManager["HeadStart"]):
 
     def add(self, step: Step) -> None:
         if not self.steps:
-            threading.Thread(target=self._work, daemon=True).start()
+            added = filter(None, iter(self._waiting.get, None))
+            start_building(self._build, itertools.takewhile(lambda _: not self._is_over, added))
         self.steps.add(step)
         self._waiting.put(step)
-
-    def _work(self) -> None:
-        with contextlib.suppress(Exception):  # The step's own task meets the same fault, and reports it.
-            while (step := self._waiting.get()) and not self._is_over:
-                self._build(step)

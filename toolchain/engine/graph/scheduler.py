@@ -11,7 +11,7 @@ from toolchain.engine.graph.build_folder import BuildFolder
 from toolchain.engine.graph.builder import REPAIRS, Builder, vanishing_files
 from toolchain.engine.graph.executors import Executors
 from toolchain.engine.graph.goal import Outcomes, Rounds, Value
-from toolchain.engine.graph.head_start import HeadStart
+from toolchain.engine.graph.head_start import HeadStart, start_building
 from toolchain.engine.graph.lookups import Lookups
 from toolchain.engine.graph.step import Outcome, Step
 from toolchain.engine.graph.task import Task, with_needs
@@ -43,6 +43,7 @@ class Scheduler:
         self.folder = folder
         self.executors = executors
         self.outcomes: dict[Task, Outcome] = {}
+        self._is_local = not builder.shared and not builder.always
         self._listeners: list[Listener] = []
         self._tasks_of: dict[Step, list[Task]] = {}
         self._first_task: dict[Step, Task] = {}
@@ -72,7 +73,7 @@ class Scheduler:
     def settle(self, tasks: Sequence[Task], stop_at: StopsBuild | None = None) -> Outcomes:
         """One round. Each task comes after its needs. One that was settled before has its files shown again."""
         # Making doit tasks of what is cached would cost more than looking it up.
-        stale = self._reuse_all(tasks, may_start=stop_at is None and self.executors.has_a_core_to_spare)
+        stale = self._reuse_all(tasks, may_start=stop_at is None and self.may_start_early)
         if stale and self.builder.shared:
             self._fetch(stale, self.builder.shared.at_once)
         if stale:
@@ -81,6 +82,15 @@ class Scheduler:
             threads = self.executors.prepare(task.step.rule for task in stale)
             run_in_order(list(stale), functools.partial(self._build, stop_at), threads, keep_going=stop_at is None)
         return self.outcomes
+
+    @property
+    def may_start_early(self) -> bool:
+        return self._is_local and self.executors.has_a_core_to_spare
+
+    def start_early(self, task: Task) -> None:
+        """Begins the step of a task that takes no other's files, and that a later round will probably ask for."""
+        self._first_task.setdefault(task.step, task)
+        start_building(self.builder.build, [task.step])
 
     def read(self, task: Task, name: str) -> bytes | None:
         """An output of a settled task, or None if it cannot be had."""
@@ -92,8 +102,7 @@ class Scheduler:
     def _reuse_all(self, tasks: Sequence[Task], *, may_start: bool) -> dict[Task, None]:
         """Settles the tasks for which nothing has to run, and returns the others."""
         stale: dict[Task, None] = {}
-        is_local = not self.builder.shared and not self.builder.always
-        lookups = Lookups(self.builder, self.folder, len(tasks)) if is_local and tasks else None
+        lookups = Lookups(self.builder, self.folder, len(tasks)) if self._is_local and tasks else None
         with HeadStart(self.builder.build) as head_start:
             for task in lookups.likely_stale_first(tasks) if lookups and may_start else tasks:
                 if task.step in head_start.steps or not stale.keys().isdisjoint(task.needs) or not self._is_ready(task):

@@ -17,7 +17,7 @@ from toolchain.engine.workers.huge_pages import private_regions
 _MADV_POPULATE_WRITE = 23
 # The lowest bit of the last byte of a page's entry says that no other process has the page.
 _ENTRY_BYTES, _LOWEST_BIT = 8, bytes(number & 1 for number in range(256))
-_CHILDREN_TO_LEARN_FROM = 16
+_CHILDREN_TO_LEARN_FROM = 6
 
 
 class WrittenPages:

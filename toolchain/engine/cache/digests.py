@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import time
+import zlib
 from collections.abc import Callable, Iterable
 
 from toolchain.engine import files
@@ -69,6 +70,11 @@ def files_at(root: str) -> Stats:
         return []
 
 
+def _seal(state: bytes, value: bytes) -> bytes:
+    """The value can only be damaged, for which a checksum is enough and much quicker."""
+    return f"{digest_bytes(state)} {zlib.crc32(value)}".encode()
+
+
 class Memo:
     """Remembers values derived from files for as long as those files are untouched."""
 
@@ -88,11 +94,11 @@ class Memo:
     def read(self, name: str, state: bytes = b"") -> bytes | None:
         """What was written with this name and state, if that is still whole."""
         seal, _, value = (files.read(f"{self._folder}/{digest_lines([name])}") or b"").partition(b"\n")
-        return value if seal == digest_bytes(state + value).encode() else None
+        return value if seal == _seal(state, value) else None
 
     def write(self, name: str, value: bytes, state: bytes = b"") -> None:
         with contextlib.suppress(OSError):  # Only speed depends on it.
-            files.write(f"{self._folder}/{digest_lines([name])}", digest_bytes(state + value).encode() + b"\n" + value)
+            files.write(f"{self._folder}/{digest_lines([name])}", _seal(state, value) + b"\n" + value)
 
     def file(self, path: str, status: os.stat_result) -> str:
         if status.st_size < _CHEAPER_TO_READ_THAN_TO_RECALL:

@@ -74,9 +74,9 @@ class FunctionUse:
     def has_left_no_state(self) -> bool:
         return self._state.modules == self._loaded and (not self.ran or self._state.is_as_before())
 
-    def end_action(self) -> None:
+    def end_action(self, *, is_known_clean: bool = False) -> None:
         """Makes the marks ready for the next action, in this process or a fork of it."""
-        if not self.has_left_no_state():
+        if not (is_known_clean or self.has_left_no_state()):
             self.lasting.update(self.ran)
             self._state = _State(self._loaded)
         self.ran.clear()

@@ -53,8 +53,8 @@ class ToolUse:
     def has_left_no_state(self) -> bool:
         return self._functions.has_left_no_state()
 
-    def end_action(self) -> None:
-        self._functions.end_action()
+    def end_action(self, *, is_known_clean: bool = False) -> None:
+        self._functions.end_action(is_known_clean=is_known_clean)
 
     def keep_as_base(self, *, may_reload: bool) -> None:
         """What was used so far stays loaded when the rest is imported anew."""

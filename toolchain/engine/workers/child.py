@@ -77,7 +77,7 @@ def serve(loaded: Loaded, channel: socket.socket, pages: WrittenPages, *, is_spa
         connection.close()
         if not stays:
             break
-        _clean_up(loaded)
+        _clean_up(loaded, is_known_clean=reply.error is not None)
         connection = _next_client(channel)[1]
     os._exit(0)
 
@@ -132,12 +132,12 @@ def _resident_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
-def _clean_up(loaded: Loaded) -> None:
+def _clean_up(loaded: Loaded, *, is_known_clean: bool) -> None:
     faulthandler.cancel_dump_traceback_later()
     os.chdir("/")
     if warm_up := sys.modules.get(loaded.image.warm_up or ""):
         warm_up.reset()
-    loaded.tools.end_action()
+    loaded.tools.end_action(is_known_clean=is_known_clean)
     gc.collect()
     gc.freeze()  # The next collection then scans only what the next action made.
 

@@ -73,3 +73,11 @@ def test_a_backend_that_does_not_import_stops_only_what_needs_it(loop):
     run = space.doit("test:net:sum", status=2)
     assert f"{path}:" in run.result["message"] and "fails to import: SyntaxError" in run.result["message"]
     assert run.result["stage"] == "quantize" and "export" in {action["stage"] for action in run.actions("ran")}
+
+
+@pytest.mark.parametrize(("before", "processes"), [("", 1), ("globals()['LEFT'] = object(); ", 2)])
+def test_a_worker_outlives_a_pass_that_raises_unless_that_has_left_state(loop, before, processes):
+    space, add = loop
+    add(f"{before}raise ValueError(__import__('os').getpid())")
+    messages = [space.doit("test:net:table", "-n", "1", status=2).result["message"] for _ in range(3)]
+    assert len(set(messages[1:])) == processes

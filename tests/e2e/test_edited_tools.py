@@ -89,11 +89,11 @@ def test_an_edit_to_how_rejections_are_reported_takes_effect(monkeypatch):
 
 
 def test_a_speed_up_gives_way_to_any_function_that_was_put_in_the_place_of_its_own(monkeypatch):
-    from toolchain.internals.speedups import applying, decomposition, files, passes, tracing
+    from toolchain.internals.speedups import applying, decomposition, files, passes, repeated, tracing
 
     groups = [passes._patches, tracing._patches, files.patches, decomposition.patches]
     groups += [module.patches for module in (passes.batch_norms, passes.calibration, passes.code_generation)]
-    groups += [passes.fake_tensors.patches]
+    groups += [passes.fake_tensors.patches, repeated.patches]
     for group in groups:
         patching = (lambda group=group: applying(group)) if group is not passes._patches else passes.faster_passes
         for owner, name, _ in group():

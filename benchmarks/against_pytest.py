@@ -22,6 +22,8 @@ from toolchain.reports.text import Printer
 from toolchain.spec.sizes import format_size
 
 _REPEATS = 5
+# Five runs with nothing to do last a second, and so would measure the machine's speed in that second.
+_IDLE_REPEATS = 25
 _TOSA_TESTS = "test:*:*:tosa-*"
 _BOARD_MODEL = """import torch
 from toolchain import Case
@@ -65,15 +67,15 @@ def main() -> None:
     )
 
 
-def _median(measure: Callable[[int], float]) -> float:
-    return statistics.median(map(measure, range(_REPEATS)))
+def _median(measure: Callable[[int], float], repeats: int = _REPEATS) -> float:
+    return statistics.median(map(measure, range(repeats)))
 
 
 def _all_tosa_tests(bench: Bench) -> Iterator[Row]:
     cold = bench.run("doit", _TOSA_TESTS, "-n", "2", memory=True)
     results = bench.last_run()["results"]
     print(f"lowerit: {cold.output.strip().splitlines()[-1]} Peak memory {format_size(cold.peak_bytes)}.", flush=True)
-    unchanged = _median(lambda _: bench.timed(_TOSA_TESTS, set()))
+    unchanged = _median(lambda _: bench.timed(_TOSA_TESTS, set()), _IDLE_REPEATS)
     after_comment, after_edit = _after_edits_to_a_pass(bench)
     bench.run("doit", "shutdown")
     peer = bench.run("pytest", "-n", "2", *(f"models/{one['model']}.py::{one['test']}" for one in results), memory=True)

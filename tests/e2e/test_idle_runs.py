@@ -57,3 +57,25 @@ def test_a_test_that_is_exported_while_it_is_listed_ends_as_it_is_written_now(sp
     space.edit("models/test_one.py", "def test_add", "def test_product")
     assert "no case of test_one matches test_add" in space.doit("test:test_one:test_add", status=3).output
     assert not [name for name in space.built_files() if "/test_add/" in name]
+
+
+def test_a_case_that_crashed_last_time_runs_once_as_it_is_now_and_only_if_selected(space):
+    space.model(
+        f"def bad(x):\n    open({str(space / 'calls')!r}, 'a').write('.')\n    raise ValueError('first')\n"
+        'CASES = {"bad": Case(bad, lambda: torch.ones(2)), "good": Case(torch.neg, lambda: torch.ones(2))}'
+    )
+
+    def calls_in(selector, status):
+        (space / "calls").write_text("")
+        run = space.doit(selector, "-n", "2", status=status)
+        return run, len((space / "calls").read_text())
+
+    once = calls_in("test:tosa-fp", 2)[1]
+    assert calls_in("test:tosa-fp", 2)[1] == once > 0
+    space.edit("models/net.py", "first", "second")
+    assert "ValueError: second" in calls_in("test:tosa-fp", 2)[0].output
+    run, calls = calls_in("test:net:good:tosa-fp", 0)
+    assert calls == 0 and run.result["case"] == "good"
+    calls_in("test:tosa-fp", 2)
+    space.edit("models/net.py", "Case(bad,", "Case(torch.abs,")
+    assert len(calls_in("test:tosa-fp", 0)[0].verdicts) == 2

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import os
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -11,8 +12,11 @@ CHUNK_BYTES = 1 << 16
 
 def read(path: str) -> bytes | None:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
+        descriptor = os.open(path, os.O_RDONLY)
+        try:  # Most files are small, and `open` would take most of the time.
+            return b"".join(iter(functools.partial(os.read, descriptor, CHUNK_BYTES), b""))
+        finally:
+            os.close(descriptor)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
 

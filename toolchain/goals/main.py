@@ -8,6 +8,7 @@ from toolchain.goals.build import Build
 from toolchain.goals.context import Context
 from toolchain.goals.early_export import export_while_listing
 from toolchain.goals.early_failures import EarlyFailures
+from toolchain.goals.last_crashes import note_crashes, start_last_crashes
 from toolchain.goals.verbs import EVERY_VERB, VERBS, parse
 from toolchain.plan.results import is_failed_check
 from toolchain.reports.progress import Progress
@@ -33,11 +34,13 @@ def build(selectors: Sequence[str], context: Context, record: RunRecord) -> tupl
     ):
         if len(selectors) == 1 and EVERY_VERB[(selector := parse(selectors[0])).verb].last_stage != "list":
             export_while_listing(selector, context)
+            start_last_crashes(selector, context)
         goals = [plan_goal(text, context) for text in selectors]
         _refuse_stray_options(goals, context)
         chains = (chain for goal in goals if goal.announces_failures for chain in goal.chains)
         with context.scheduler.telling(EarlyFailures(chains, context.scheduler, progress.say)):
             run_goals(goals, context)
+    note_crashes(goals, context)
     status = max((goal.conclude(record) for goal in goals), default=0)
     for kind in dict.fromkeys(type(goal) for goal in goals):
         kind.after_all(goals, record)

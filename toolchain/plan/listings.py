@@ -33,7 +33,7 @@ class Listings:
     def of(self, models: list[str]) -> ListedModels:
         tasks = {model: self._planner.list_task(model) for model in models if model not in self._listed}
         shown = {model: self._shown_listing(task) for model, task in tasks.items()}
-        outcomes = self._scheduler.settle(list(tasks.values()))
+        outcomes = self._scheduler.settle(list(tasks.values())) if tasks else {}
         for model, task in tasks.items():
             report, record = outcomes[task].report, outcomes[task].record
             listing = self._show(task, report, shown[model]) if report else None

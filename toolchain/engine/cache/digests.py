@@ -37,6 +37,16 @@ def signature(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ino} @{status.st_ctime_ns}"
 
 
+def signature_numbers(status: os.stat_result) -> tuple[int, ...]:
+    """The signature before it is spelt out, which takes as long as finding it."""
+    return status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns
+
+
+def numbers_in(text: str) -> tuple[int, ...]:
+    """Turns a signature back into its numbers."""
+    return tuple(map(int, text.replace("@", "").split()))
+
+
 def without_change_time(text: str) -> str:
     """Takes the change time off a signature."""
     return text.partition(" @")[0]

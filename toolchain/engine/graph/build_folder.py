@@ -15,7 +15,7 @@ import msgspec
 
 from toolchain.engine import files
 from toolchain.engine.cache.action import Record
-from toolchain.engine.cache.digests import digest_bytes, digest_file, digest_lines, signature
+from toolchain.engine.cache.digests import digest_bytes, digest_file, digest_lines, signature, signature_numbers
 from toolchain.engine.cache.store import Store
 from toolchain.engine.graph.step import declared_name
 from toolchain.engine.graph.task import Layout, Task
@@ -80,8 +80,16 @@ class BuildFolder:
             return None
         return found | {name: sealed for name, (_, sealed) in stamp.files.items()}
 
-    def is_untouched(self, folder: str, signatures: dict[str, str]) -> bool:
-        return signatures == {name: _signature(f"{self.root}/{folder}/{name}") for name in signatures}
+    def is_untouched(self, folder: str, signatures: dict[str, tuple[int, ...]]) -> bool:
+        """A file that must be absent has no numbers."""
+        for name, numbers in signatures.items():
+            try:
+                found = signature_numbers(os.stat(f"{self.root}/{folder}/{name}"))
+            except OSError:
+                found = ()
+            if found != numbers:
+                return False
+        return True
 
     def show(self, task: Task, key: str, record: Record) -> None:
         """Raises DamagedBlobError when a file has to be copied and the store no longer has it."""

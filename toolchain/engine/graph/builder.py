@@ -56,9 +56,6 @@ class Builder:
     def look_up_shared(self, key: str) -> Record | None:
         return self.shared.find(key, self.probes) if self.shared else None
 
-    def key_of(self, step: Step) -> str | None:
-        return action.key() if (action := step.action(self._record)) else None
-
     def reuse(self, step: Step, *, fetch: bool = False) -> Outcome | None:
         """The step's outcome, if that takes no more than the local cache, or with `fetch` the shared one."""
         with self._lock(step):

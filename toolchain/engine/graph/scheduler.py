@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from toolchain.engine.cache.action import ActionError
@@ -47,6 +47,7 @@ class Scheduler:
         self._listeners: list[Listener] = []
         self._tasks_of: dict[Step, list[Task]] = {}
         self._first_task: dict[Step, Task] = {}
+        self._head_start = HeadStart(builder.build)
         builder.on_start, builder.on_progress, builder.on_rebuilt = self._on_start, self._on_progress, self._on_rebuilt
 
     @contextlib.contextmanager
@@ -92,35 +93,50 @@ class Scheduler:
         self._first_task.setdefault(task.step, task)
         start_building(self.builder.build, [task.step])
 
+    def start_stale(self, tasks: Iterable[Task]) -> None:
+        """Begins what is stale and ready among tasks that the next round is sure to ask for."""
+        self._reuse_each(with_needs(tasks, self.outcomes), may_start=True)
+
     def read(self, task: Task, name: str) -> bytes | None:
         """An output of a settled task, or None if it cannot be had."""
         return self.builder.read(task.step, name)
 
+    def _is_built(self, task: Task) -> bool:
+        return task in self.outcomes and self.outcomes[task].record is not None
+
     def _is_ready(self, task: Task) -> bool:
-        return all(need in self.outcomes and self.outcomes[need].record for need in task.needs)
+        return all(map(self._is_built, task.needs))
 
     def _reuse_all(self, tasks: Sequence[Task], *, may_start: bool) -> dict[Task, None]:
         """Settles the tasks for which nothing has to run, and returns the others."""
-        stale: dict[Task, None] = {}
         lookups = Lookups(self.builder, self.folder, len(tasks)) if self._is_local and tasks else None
-        with HeadStart(self.builder.build) as head_start:
-            for task in lookups.likely_stale_first(tasks) if lookups and may_start else tasks:
-                if task.step in head_start.steps or not stale.keys().isdisjoint(task.needs) or not self._is_ready(task):
-                    stale[task] = None
-                elif lookups and (outcome := lookups.confirm(task)):
-                    self._record(task, outcome)
-                elif self._reuse(task):
-                    if lookups:
-                        lookups.add(task, self.outcomes[task])
-                else:
-                    stale[task] = None
-                    if lookups and may_start:
-                        lookups.add_stale(task)
-                        self._first_task.setdefault(task.step, task)
-                        head_start.add(task.step)
+        with self._head_start:
+            waiting = [task for task in tasks if task.step not in self._head_start.steps]
+            confirmed = lookups.confirm(waiting, self._is_built) if lookups else {}
+            # These come first, since showing another task may remove files that were found untouched.
+            for task, outcome in confirmed.items():
+                self._record(task, outcome)
+            others = [task for task in tasks if task not in confirmed]
+            stale = self._reuse_each(others, may_start=may_start)
             if lookups:
-                lookups.save()
-        return {task: None for task in tasks if task in stale} if stale else stale
+                lookups.save({task: self.outcomes[task] for task in others if task not in stale})
+        return stale
+
+    def _reuse_each(self, tasks: Sequence[Task], *, may_start: bool) -> dict[Task, None]:
+        stale: dict[Task, None] = {}
+        for task in tasks:
+            if (
+                task.step in self._head_start.steps
+                or not stale.keys().isdisjoint(task.needs)
+                or not self._is_ready(task)
+            ):
+                stale[task] = None
+            elif not self._reuse(task):
+                stale[task] = None
+                if may_start:
+                    self._first_task.setdefault(task.step, task)
+                    self._head_start.add(task.step)
+        return stale
 
     def _reuse(self, task: Task, *, fetch: bool = False) -> bool:
         """Settles the task if nothing has to run for that."""

@@ -15,7 +15,8 @@ from msgspec import Struct
 
 from toolchain.engine.cache.digests import signature, without_change_time
 from toolchain.engine.cache.packages import is_installed
-from toolchain.engine.observe.probes import is_data, listing_of
+from toolchain.engine.observe.probes import listing_of
+from toolchain.engine.observe.system_paths import is_data
 
 Kind = Literal["read", "lookup", "listing", "link", "claim"]
 """A claim makes a name that must be new, as `mkdir` does, and so learns whether that was taken."""

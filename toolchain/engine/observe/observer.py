@@ -10,9 +10,10 @@ from typing import NamedTuple
 from toolchain.engine.cache.own_code import PACKAGE, PACKAGE_FOLDER
 from toolchain.engine.cache.packages import installed_folders, is_installed
 from toolchain.engine.observe.accesses import Access, Accesses
-from toolchain.engine.observe.probes import OF_THE_SYSTEM, PYTHONS_FOLDERS, Probes
+from toolchain.engine.observe.probes import Probes
 from toolchain.engine.observe.python_hooks import PythonHooks
 from toolchain.engine.observe.supervisor import Supervised
+from toolchain.engine.observe.system_paths import OF_THE_SYSTEM, PYTHONS_FOLDERS
 from toolchain.spec.source_code import View
 
 _QUESTIONS = {"read": "file", "lookup": "file", "claim": "file", "listing": "folder", "link": "link"}

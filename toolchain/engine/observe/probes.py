@@ -23,7 +23,6 @@ from toolchain.engine.observe.environment import visible_variables
 from toolchain.spec import source_code
 from toolchain.spec.source_code import SourceCode, View
 
-PYTHONS_FOLDERS = (os.path.join(sys.prefix, ""), os.path.join(sys.base_prefix, ""))
 TODAY = "date:"
 EVERY_VARIABLE = "*"
 WHOLE_ENVIRONMENT = "env:"
@@ -33,13 +32,8 @@ _OF_THE_SESSION = re.compile(r"(_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|WINDOWID|STY)$|
 QUESTION = r"(file|code|model|folder|link|env|package|source|functions|date):"
 OF_A_FILE = ("file:", "code:", "model:")
 _PARSER = os.path.join(os.path.dirname(source_code.__file__), "source_parsing.py")
-# Every program loads these, and they differ between machines.
-OF_THE_SYSTEM = re.compile(
-    r"/(etc|run|var/run|(usr/)?(s?bin|lib(32|64|exec)?)|usr/share/(locale|locale-langpack|zoneinfo|ca-certificates))(/|$)"
-)
 _BETWEEN_PARTS = "//"
 _OF_PARTS = ("source", "functions")
-_NOT_DATA = re.compile(r"/(proc|sys|dev(?!/shm/))(/|$)")
 _IN_WORDS = {
     "file": "{}",
     "code": "{}",
@@ -52,11 +46,6 @@ _IN_WORDS = {
     "functions": "the source of {}",
     "date": "the date",
 }
-
-
-def is_data(path: str) -> bool:
-    """False for what the kernel makes up as it is read."""
-    return not _NOT_DATA.match(path)
 
 
 def names_data(answered: tuple[str, str]) -> bool:

@@ -18,8 +18,9 @@ from typing import Any
 from toolchain.engine.cache.own_code import PACKAGE
 from toolchain.engine.cache.packages import is_installed
 from toolchain.engine.observe.accesses import NETWORKS, Accesses, normalized
-from toolchain.engine.observe.probes import EVERY_VARIABLE, PYTHONS_FOLDERS, TODAY, WHOLE_ENVIRONMENT
+from toolchain.engine.observe.probes import EVERY_VARIABLE, TODAY, WHOLE_ENVIRONMENT
 from toolchain.engine.observe.spies import frames, module_of, package_of, spy, with_absolute
+from toolchain.engine.observe.system_paths import PYTHONS_FOLDERS
 
 _STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
 # After any of these audit events, files may be read where Python does not see it.

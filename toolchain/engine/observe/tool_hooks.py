@@ -23,8 +23,9 @@ from typing import Any, Literal, NamedTuple
 from toolchain.engine.cache.own_code import PACKAGE, PACKAGE_FOLDER
 from toolchain.engine.cache.packages import Packages, is_installed, place_in_site_packages
 from toolchain.engine.observe.accesses import state_of
-from toolchain.engine.observe.probes import OF_THE_SYSTEM, WHOLE_ENVIRONMENT, is_data, source_question
+from toolchain.engine.observe.probes import WHOLE_ENVIRONMENT, source_question
 from toolchain.engine.observe.spies import frames, module_of, package_of, spy, with_absolute
+from toolchain.engine.observe.system_paths import OF_THE_SYSTEM, is_data
 
 # These use files and variables to quote source, or to find a module, a program or a temporary folder.
 _ASKING_ABOUT_THE_MACHINE = frozenset(

@@ -126,6 +126,9 @@ def test_tester():
 def test_needs_a_simulator(tmp_path):
     raise FileNotFoundError
 
+def test_gives_up():
+    pytest.xfail("not yet")
+
 def test_fixture(tmp_path):
     TosaPipelineFP(Net(), x(), []).run()
 """
@@ -158,6 +161,7 @@ OUTCOMES = {
     "test_expects_a_raise": "tosa-fp fail",
     "test_own_stage": "tosa-fp fail",
     "test_needs_a_simulator": "tosa-fp not-run",
+    "test_gives_up": "tosa-fp expected-failure",
 } | dict.fromkeys(["test_no_pipeline", "test_two_pipelines", "test_tester", "test_fixture"], "tosa-fp pass")
 
 

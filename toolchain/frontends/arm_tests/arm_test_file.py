@@ -82,6 +82,8 @@ class ArmTestFile:
         with intercepting(lambda pipeline: readings.append(Reading(pipeline, self._spy))):
             try:
                 item.call()
+            except pytest.xfail.Exception as error:
+                raise InexpressibleError("it calls pytest.xfail") from error
             except (Exception, pytest.fail.Exception) as error:
                 if readings:
                     raise InexpressibleError("it examines what its pipeline did, or expects it to raise") from error
